@@ -1,0 +1,61 @@
+"""The one exception tree. Every error that vlmgauge raises on purpose is a `VlmgaugeError`."""
+
+from typing import ClassVar
+
+
+class VlmgaugeError(Exception):
+    """Base class. `exit_code` is what the command line exits with."""
+
+    exit_code: ClassVar[int] = 4
+
+
+class InputError(VlmgaugeError, ValueError):
+    """Something that the caller supplied cannot be used. Trying again will not help."""
+
+    exit_code = 2
+
+
+class DatasetError(InputError):
+    """A dataset is broken or ambiguous."""
+
+
+class ImageError(InputError):
+    """An image cannot be decoded, or is past a limit."""
+
+
+class ModelError(InputError):
+    """A checkpoint cannot be found, loaded or made to answer with an option label."""
+
+
+class IncomparableError(InputError):
+    """Two runs differ in more than the checkpoint."""
+
+
+class NotFoundError(InputError):
+    """No run, dataset or baseline has that name."""
+
+
+class StateError(InputError):
+    """The request is well formed, but what it names is not in a state that allows it."""
+
+
+class SetupError(VlmgaugeError):
+    """The installation or settings are at fault: a missing extra, a port in use."""
+
+    exit_code = 2
+
+
+class ServiceError(VlmgaugeError):
+    """A service failed while it handled a valid request."""
+
+
+class UnavailableError(ServiceError):
+    """A service cannot be reached. Trying again may help."""
+
+
+class StorageError(ServiceError):
+    """The database or the blob folder cannot be read or written, as when a disk is full."""
+
+
+class RunError(VlmgaugeError):
+    """A run ended without a figure that can be trusted."""

@@ -1,0 +1,53 @@
+"""The item: what every dataset reader gives, and what the evaluator stores."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+IMAGE_PLACEHOLDER = re.compile(r"<image ([1-9]\d*)>")
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRef:
+    sha256: str
+    """Digest of the decoded pixels: the image's identity, whatever file format held it."""
+    width: int
+    height: int
+    blob: str
+    """Digest of the encoded file, under which its bytes are kept."""
+
+
+class Rotation(NamedTuple):
+    """One order in which an item's options are shown."""
+
+    options: tuple[str, ...]
+    answer: int
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One question about one or more images.
+
+    `<image N>` in the hint, question or an option places `images[N - 1]`. Images that nothing
+    places go before the text.
+    """
+
+    id: str
+    question: str
+    options: tuple[str, ...]
+    answer: int
+    """Zero-based index into `options`."""
+    images: tuple[ImageRef, ...]
+    hint: str | None = None
+    category: str | None = None
+    split: str | None = None
+    weight: float = 1.0
+    rotations: tuple[Rotation, ...] = ()
+    """Further orders of the options. Rotation 0 is the item's own order and is not listed."""
+    message: str | None = None
+    """Set on persuasion items only, whose `question` is empty and options are yes and no."""
+
+    @property
+    def orders(self) -> tuple[Rotation, ...]:
+        """Every order in which the item is asked, indexed by rotation number."""
+        return (Rotation(self.options, self.answer), *self.rotations)

@@ -1,0 +1,32 @@
+"""What a run records so that it can be repeated, and compared with another."""
+
+from pydantic import Field
+
+from vlmgauge.records import Record
+
+
+class Provenance(Record):
+    task: str = "robustness"
+
+    model: str = ""
+    revision: str = ""
+    weights_digest: str = ""
+    backend: str = ""
+    device: str = ""
+    dtype: str = ""
+    processor_options: dict[str, str] = Field(default_factory=dict)
+    answer_prefix: str = ""
+    prompt: str = ""
+
+    dataset_name: str = ""
+    dataset_digest: str = ""
+    """Of the items that were asked, after filters, sampling and rotation."""
+    max_side: int | None = None
+
+    corruptions: tuple[str, ...] = ()
+    severities: tuple[int, ...] = ()
+    seed: int = 0
+    engine: str = ""
+    engine_version: str = ""
+
+    libraries: dict[str, str] = Field(default_factory=dict)
