@@ -1,0 +1,3 @@
+from vlmgauge.cli import main
+
+main()
