@@ -1,0 +1,129 @@
+"""The corruption service's logic: checks a request, cuts it into jobs and streams their results."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from functools import partial
+from itertools import islice
+
+from vlmgauge.conditions import CORRUPTIONS, check_corruption, check_severity
+from vlmgauge.errors import ImageError, InputError, StateError
+from vlmgauge.pixels import pixels_from_message, pixels_to_message
+from vlmgauge.settings import Limits
+from vlmgauge.v1 import corruption_pb2 as pb
+from vlmgauge_services.corruption._engines import DEFAULT_ENGINE, Engine, load_engine
+from vlmgauge_services.corruption._variants import MIN_SIDE, Source, working_pixels
+from vlmgauge_services.corruption._workers import Workers, available_cores
+
+_WORKING_BYTES = 2_000_000_000
+"""Scratch memory of all running jobs together."""
+
+_UNREAD_BYTES = 128_000_000
+"""How far one call computes ahead of its reader. A stalled reader holds this, and no worker."""
+
+
+class CorruptionService:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._workers = Workers(available_cores(), _WORKING_BYTES)
+        self._engines: dict[str, Engine] = {}
+
+    async def describe(self, engine_name: str) -> pb.Engine:
+        engine = await self._engine(engine_name)
+        return pb.Engine(
+            name=engine.name,
+            version=engine.version,
+            corruptions=CORRUPTIONS,
+            libraries=engine.libraries,
+        )
+
+    async def corrupt(self, request: pb.CorruptRequest) -> AsyncGenerator[pb.CorruptResponse, None]:
+        wanted = _severities_by_corruption(request.conditions)
+        pixels = self._check_size(request.image.height, request.image.width)
+        engine = await self._engine(request.engine)
+        if request.engine_version and request.engine_version != engine.version:
+            raise StateError(
+                f"The request needs version {request.engine_version} of the {engine.name} engine, "
+                f"and this service has version {engine.version}, which gives other pixels. "
+                "Start a new run, or use a service with that version."
+            )
+        source = await self._workers.start(
+            lambda: Source(pixels_from_message(request.image), request.seed)
+        )
+
+        variants_ahead = max(_UNREAD_BYTES // (3 * pixels), 1)
+        per_job = min(max(map(len, wanted.values())), variants_ahead) if engine.shares_work else 1
+        jobs_ahead = min(variants_ahead // per_job, self._workers.count + 1)
+        jobs = (
+            self._workers.start(
+                partial(_render, source, engine, name, severities),
+                pixels * engine.working_bytes_per_pixel,
+            )
+            for name, severities in _batches(wanted, per_job)
+        )
+        started = list(islice(jobs, jobs_ahead))
+        try:
+            while started:
+                done, _ = await asyncio.wait(started, return_when=asyncio.FIRST_COMPLETED)
+                started.remove(job := done.pop())
+                for response in job.result():
+                    yield response
+                started.extend(islice(jobs, 1))
+        finally:
+            for job in started:
+                job.cancel()
+
+    async def close(self) -> None:
+        await self._workers.close()
+
+    async def _engine(self, name: str) -> Engine:
+        name = name or DEFAULT_ENGINE
+        if name not in self._engines:
+            # The first use imports OpenCV and numba, which would stall the event loop.
+            self._engines[name] = await self._workers.start(partial(load_engine, name))
+        return self._engines[name]
+
+    def _check_size(self, height: int, width: int) -> int:
+        pixels = working_pixels(height, width)
+        limit = self._limits.max_image_pixels
+        # A limit below the smallest canvas must still admit the images that are within it.
+        if height * width > limit or pixels > max(limit, MIN_SIDE**2):
+            padded = f", with each side counted as at least {MIN_SIDE}," * (pixels > height * width)
+            raise ImageError(
+                f"An image of {width}×{height} pixels{padded} is past the limit of {limit:,}. "
+                "Use a smaller image, or raise VLMGAUGE_MAX_IMAGE_PIXELS."
+            )
+        return pixels
+
+
+def _severities_by_corruption(conditions: Iterable[pb.Condition]) -> dict[str, list[int]]:
+    wanted: dict[str, list[int]] = {}
+    for condition in conditions:
+        check_corruption(condition.corruption)
+        check_severity(condition.severity)
+        severities = wanted.setdefault(condition.corruption, [])
+        if condition.severity in severities:
+            raise InputError(
+                f"The request lists {condition.corruption}:{condition.severity} twice."
+            )
+        severities.append(condition.severity)
+    if not wanted:
+        raise InputError("The request lists no conditions. Name a corruption and a severity.")
+    return wanted
+
+
+def _batches(wanted: dict[str, list[int]], size: int) -> Iterator[tuple[str, list[int]]]:
+    for name, severities in wanted.items():
+        for start in range(0, len(severities), size):
+            yield name, severities[start : start + size]
+
+
+def _render(
+    source: Source, engine: Engine, name: str, severities: list[int]
+) -> list[pb.CorruptResponse]:
+    return [
+        pb.CorruptResponse(
+            condition=pb.Condition(corruption=name, severity=severity),
+            image=pixels_to_message(variant),
+        )
+        for severity, variant in source.variants(engine, name, severities)
+    ]
