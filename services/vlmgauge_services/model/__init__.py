@@ -1,0 +1,1 @@
+"""The model service: it runs checkpoints, and knows nothing of datasets or metrics."""

@@ -1,0 +1,101 @@
+"""What the model service asks of a back end. Nothing here needs torch."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from vlmgauge.pixels import Pixels
+
+Part: TypeAlias = str | int
+"""Plain text, or an index into the call's images."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    revision: str = ""
+    digest: str = ""
+    dtype: str = ""
+    processor_options: tuple[tuple[str, str], ...] = ()
+    """Sorted by name."""
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """Everything that can change a probability: callers key their caches on it."""
+
+    checkpoint: Checkpoint
+    backend: str
+    device: str = "cpu"
+    takes_several_images: bool = True
+    libraries: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: Literal["user", "assistant"]
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Question:
+    turns: tuple[Turn, ...]
+    """The conversation so far. The last turn is the user's."""
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Each label's log-probability before renormalising, or the reason that there is none."""
+
+    log_probs: tuple[float, ...] = ()
+    error: str = ""
+
+    @property
+    def option_mass(self) -> float:
+        return min(1.0, float(np.exp(self.log_probs).sum()))
+
+    @property
+    def probs(self) -> tuple[float, ...]:
+        return tuple(np.exp(self.log_probs - np.logaddexp.reduce(self.log_probs)).tolist())
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The last event of a generation."""
+
+    truncated: bool
+
+
+class LoadedModel(Protocol):
+    """A checkpoint in memory. Calls overlap, may be cancelled, and must not block the loop."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    async def score(
+        self, images: Sequence[Pixels], questions: Sequence[Question], answer_prefix: str
+    ) -> Sequence[Prediction]:
+        """One prediction for each question. A question that fails does not fail the others."""
+
+    def generate(
+        self, images: Sequence[Pixels], turns: Sequence[Turn], max_new_tokens: int
+    ) -> AsyncGenerator[str | Finish, None]:
+        """The greedy reply in pieces, leading space included, and then a `Finish`."""
+
+    async def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Fill in the revision, digest and dtype, or raise `ModelError`.
+
+        Raises `StateError` if a digest was given and the checkpoint has another.
+        """
+
+    async def load(self, checkpoint: Checkpoint) -> LoadedModel:
+        """Load a resolved checkpoint. Raises `StateError` if it has changed since."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,143 @@
+"""The model service's logic, the same for every back end."""
+
+import math
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from vlmgauge.errors import InputError
+from vlmgauge.pixels import Pixels
+from vlmgauge.settings import Settings
+from vlmgauge_services.model.answer_prefix import AnswerPrefix, find_answer_prefix
+from vlmgauge_services.model.backend import (
+    Backend,
+    Checkpoint,
+    Finish,
+    LoadedModel,
+    ModelInfo,
+    Prediction,
+    Question,
+    Turn,
+)
+from vlmgauge_services.model.registry import Registry
+
+
+@dataclass(frozen=True)
+class Generation:
+    rationale: str
+    truncated: bool
+    prediction: Prediction | None
+
+
+class ModelService:
+    def __init__(self, settings: Settings, backend: Backend) -> None:
+        self._settings = settings
+        self._backend = backend
+        self._registry = Registry(backend, settings.max_loaded_models)
+
+    async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
+        return await self._backend.resolve(checkpoint)
+
+    async def load(self, checkpoint: Checkpoint) -> ModelInfo:
+        async with self._registry.use(checkpoint) as model:
+            return model.info
+
+    def loaded(self) -> list[ModelInfo]:
+        return self._registry.loaded()
+
+    async def find_answer_prefix(
+        self, checkpoint: Checkpoint, images: Sequence[Pixels], probes: Sequence[Question]
+    ) -> AnswerPrefix:
+        self._check_questions(images, probes)
+        async with self._registry.use(checkpoint) as model:
+            return await find_answer_prefix(model, images, probes)
+
+    async def score(
+        self,
+        checkpoint: Checkpoint,
+        images: Sequence[Pixels],
+        questions: Sequence[Question],
+        answer_prefix: str,
+    ) -> list[Prediction]:
+        self._check_questions(images, questions)
+        async with self._registry.use(checkpoint) as model:
+            return await _score(model, images, questions, answer_prefix)
+
+    async def generate(
+        self,
+        checkpoint: Checkpoint,
+        images: Sequence[Pixels],
+        prompt: Turn,
+        max_new_tokens: int,
+        decision: Question | None,
+        answer_prefix: str,
+    ) -> AsyncGenerator[str | Generation, None]:
+        self._check_turn(images, prompt)
+        if decision:
+            self._check_questions(images, [decision])
+        rationale, truncated, prediction = "", False, None
+        async with self._registry.use(checkpoint) as model:
+            async with aclosing(model.generate(images, [prompt], max_new_tokens)) as events:
+                async for event in events:
+                    if isinstance(event, Finish):
+                        truncated = event.truncated
+                    elif piece := event if rationale else event.lstrip():
+                        rationale += piece
+                        yield piece
+            if decision:
+                turns = (prompt, Turn("assistant", (rationale,)), *decision.turns)
+                question = replace(decision, turns=turns)
+                (prediction,) = await _score(model, images, [question], answer_prefix)
+        yield Generation(rationale, truncated, prediction)
+
+    async def close(self) -> None:
+        await self._registry.close()
+        await self._backend.close()
+
+    def _check_questions(self, images: Sequence[Pixels], questions: Sequence[Question]) -> None:
+        if not questions:
+            raise InputError("The request has no question.")
+        most = self._settings.max_options
+        for question in questions:
+            labels = question.labels
+            if not 2 <= len(labels) <= most:
+                raise InputError(f"A question needs 2 to {most} labels, and has {len(labels)}.")
+            if len(set(labels)) < len(labels) or any(not x or x != x.strip() for x in labels):
+                raise InputError(
+                    f"Labels must differ, and be neither empty nor padded with spaces: {labels}."
+                )
+            for turn in question.turns:
+                self._check_turn(images, turn)
+
+    def _check_turn(self, images: Sequence[Pixels], turn: Turn) -> None:
+        if not turn.parts:
+            raise InputError("A question or prompt has no parts.")
+        indices = [part for part in turn.parts if isinstance(part, int)]
+        if len(set(indices)) > self._settings.max_images_per_item:
+            raise InputError(
+                f"A question has {len(set(indices))} images, and VLMGAUGE_MAX_IMAGES_PER_ITEM is "
+                f"{self._settings.max_images_per_item}."
+            )
+        for index in indices:
+            if index >= len(images):
+                raise InputError(
+                    f"A part names image {index}, counting from 0, of a request with {len(images)}."
+                )
+            height, width = images[index].shape[:2]
+            if height * width > self._settings.max_image_pixels:
+                raise InputError(
+                    f"Image {index} has {width}×{height} pixels, and VLMGAUGE_MAX_IMAGE_PIXELS is "
+                    f"{self._settings.max_image_pixels}."
+                )
+
+
+async def _score(
+    model: LoadedModel, images: Sequence[Pixels], questions: Sequence[Question], answer_prefix: str
+) -> list[Prediction]:
+    predictions = await model.score(images, questions, answer_prefix)
+    return [
+        prediction
+        if all(map(math.isfinite, prediction.log_probs))
+        else Prediction(error=f"A log-probability is not finite: {prediction.log_probs}.")
+        for prediction in predictions
+    ]

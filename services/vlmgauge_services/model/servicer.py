@@ -1,0 +1,153 @@
+"""The contract's messages in and out of `ModelService`.
+
+No method reads its context, and each raises the exceptions of `vlmgauge.errors`: the host turns
+them into status codes.
+"""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing
+
+from vlmgauge.errors import InputError, ModelError
+from vlmgauge.pixels import Pixels, pixels_from_message
+from vlmgauge.settings import Settings
+from vlmgauge.v1 import image_pb2, model_pb2, model_pb2_grpc
+from vlmgauge_services.model.backend import (
+    Backend,
+    Checkpoint,
+    ModelInfo,
+    Part,
+    Prediction,
+    Question,
+    Turn,
+)
+from vlmgauge_services.model.service import ModelService
+from vlmgauge_services.model.transformers_backend import TransformersBackend
+
+_DEFAULT_NEW_TOKENS = 128
+
+
+class ModelServicer(model_pb2_grpc.ModelServiceServicer):
+    def __init__(self, settings: Settings, backend: Backend | None = None) -> None:
+        self._service = ModelService(settings, backend or TransformersBackend(settings))
+
+    async def ResolveModel(
+        self, request: model_pb2.ResolveModelRequest, context: object
+    ) -> model_pb2.Checkpoint:
+        return _checkpoint_message(await self._service.resolve(_checkpoint(request.checkpoint)))
+
+    async def LoadModel(
+        self, request: model_pb2.LoadModelRequest, context: object
+    ) -> model_pb2.ModelInfo:
+        return _info_message(await self._service.load(_checkpoint(request.checkpoint)))
+
+    async def ListModels(
+        self, request: model_pb2.ListModelsRequest, context: object
+    ) -> model_pb2.ListModelsResponse:
+        return model_pb2.ListModelsResponse(models=map(_info_message, self._service.loaded()))
+
+    async def FindAnswerPrefix(
+        self, request: model_pb2.FindAnswerPrefixRequest, context: object
+    ) -> model_pb2.FindAnswerPrefixResponse:
+        prefix = await self._service.find_answer_prefix(
+            _checkpoint(request.checkpoint),
+            _images(request.images),
+            [_question(probe) for probe in request.probes],
+        )
+        return model_pb2.FindAnswerPrefixResponse(
+            answer_prefix=prefix.text, option_mass=prefix.option_mass
+        )
+
+    async def Score(
+        self, request: model_pb2.ScoreRequest, context: object
+    ) -> model_pb2.ScoreResponse:
+        predictions = await self._service.score(
+            _checkpoint(request.checkpoint),
+            _images(request.images),
+            [_question(question) for question in request.questions],
+            request.answer_prefix,
+        )
+        return model_pb2.ScoreResponse(predictions=map(_prediction_message, predictions))
+
+    async def Generate(
+        self, request: model_pb2.GenerateRequest, context: object
+    ) -> AsyncIterator[model_pb2.GenerateResponse]:
+        events = self._service.generate(
+            _checkpoint(request.checkpoint),
+            _images(request.images),
+            _user_turn(request.prompt),
+            request.max_new_tokens or _DEFAULT_NEW_TOKENS,
+            _question(request.decision) if request.HasField("decision") else None,
+            request.answer_prefix,
+        )
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, str):
+                    yield model_pb2.GenerateResponse(text=event)
+                    continue
+                result = model_pb2.Generation(
+                    rationale=event.rationale,
+                    truncated=event.truncated,
+                    prediction=_prediction_message(event.prediction) if event.prediction else None,
+                )
+                yield model_pb2.GenerateResponse(result=result)
+
+    async def close(self) -> None:
+        await self._service.close()
+
+
+def _checkpoint(message: model_pb2.Checkpoint) -> Checkpoint:
+    if not message.name:
+        raise ModelError("The request names no checkpoint.")
+    options = tuple(sorted(message.processor_options.items()))
+    return Checkpoint(message.name, message.revision, message.digest, message.dtype, options)
+
+
+def _images(messages: Iterable[image_pb2.RawImage]) -> list[Pixels]:
+    return [pixels_from_message(message) for message in messages]
+
+
+def _question(message: model_pb2.Question) -> Question:
+    return Question((_user_turn(message.parts),), tuple(message.labels))
+
+
+def _user_turn(messages: Iterable[model_pb2.Part]) -> Turn:
+    parts: list[Part] = []
+    for message in messages:
+        if message.HasField("image"):
+            parts.append(message.image)
+        elif not message.HasField("text"):
+            raise InputError("A part has neither text nor an image.")
+        elif parts and isinstance(parts[-1], str):
+            # Chat templates trim or pad each piece, so the prompt would depend on how it was cut.
+            parts[-1] += message.text
+        else:
+            parts.append(message.text)
+    return Turn("user", tuple(parts))
+
+
+def _checkpoint_message(checkpoint: Checkpoint) -> model_pb2.Checkpoint:
+    return model_pb2.Checkpoint(
+        name=checkpoint.name,
+        revision=checkpoint.revision,
+        digest=checkpoint.digest,
+        dtype=checkpoint.dtype,
+        processor_options=dict(checkpoint.processor_options),
+    )
+
+
+def _info_message(info: ModelInfo) -> model_pb2.ModelInfo:
+    return model_pb2.ModelInfo(
+        checkpoint=_checkpoint_message(info.checkpoint),
+        backend=info.backend,
+        device=info.device,
+        takes_several_images=info.takes_several_images,
+        libraries=info.libraries,
+    )
+
+
+def _prediction_message(prediction: Prediction) -> model_pb2.Prediction:
+    if prediction.error:
+        return model_pb2.Prediction(error=prediction.error)
+    return model_pb2.Prediction(
+        probs=prediction.probs, option_mass=prediction.option_mass, log_probs=prediction.log_probs
+    )
