@@ -34,6 +34,16 @@ class Cell:
     """Shared by items that share an image. Without it the item is its own cluster."""
     error: str | None = None
     """Why the cell failed."""
+    margin: float | None = None
+    """logit(yes) − logit(no). Set on persuasion cells only, whose options are yes and no."""
+    edited_margin: float | None = None
+    """The margin once the cited evidence is edited. None if no edit was made."""
+    control_margin: float | None = None
+    """The margin after an edit of like size elsewhere."""
+    consistent: bool | None = None
+    """Whether the decision follows from the rationale. None if it was not judged."""
+    grounded: bool | None = None
+    """Whether the rationale's visual claims are all true. None if it was not judged."""
 
     @property
     def key(self) -> CellKey:

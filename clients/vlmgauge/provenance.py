@@ -30,3 +30,5 @@ class Provenance(Record):
     engine_version: str = ""
 
     libraries: dict[str, str] = Field(default_factory=dict)
+    judges: dict[str, str] = Field(default_factory=dict)
+    """What judged or edited the rationales, by role."""

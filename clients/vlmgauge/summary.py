@@ -24,6 +24,11 @@ class CellCounts(Record):
     def done(self) -> int:
         return self.computed + self.cached + self.failed
 
+    @property
+    def complete(self) -> bool:
+        """Whether every planned cell has a result."""
+        return self.failed == 0 and self.done >= self.planned
+
 
 class Summary(Record):
     metrics: dict[str, Estimate] = Field(default_factory=dict)

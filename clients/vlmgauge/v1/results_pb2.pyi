@@ -284,6 +284,11 @@ class Cell(_message.Message):
     CATEGORY_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    MARGIN_FIELD_NUMBER: _builtins.int
+    EDITED_MARGIN_FIELD_NUMBER: _builtins.int
+    CONTROL_MARGIN_FIELD_NUMBER: _builtins.int
+    CONSISTENT_FIELD_NUMBER: _builtins.int
+    GROUNDED_FIELD_NUMBER: _builtins.int
     item: _builtins.str
     """The item's id in the dataset."""
     answer: _builtins.int
@@ -301,6 +306,16 @@ class Cell(_message.Message):
     """Shared by items that share an image. Intervals resample clusters."""
     error: _builtins.str
     """Why the cell failed."""
+    margin: _builtins.float
+    """logit(yes) - logit(no). Set on persuasion cells only, whose options are yes and no."""
+    edited_margin: _builtins.float
+    """The margin once the evidence that the rationale cites is edited. Absent if no edit was made."""
+    control_margin: _builtins.float
+    """The margin after an edit of like size elsewhere."""
+    consistent: _builtins.bool
+    """Whether the decision follows from the rationale. Absent if it was not judged."""
+    grounded: _builtins.bool
+    """Whether the rationale's visual claims are all true. Absent if it was not judged."""
     @_builtins.property
     def probs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each option as shown. Empty if the cell failed."""
@@ -320,19 +335,34 @@ class Cell(_message.Message):
         category: _builtins.str | None = ...,
         cluster: _builtins.str | None = ...,
         error: _builtins.str | None = ...,
+        margin: _builtins.float | None = ...,
+        edited_margin: _builtins.float | None = ...,
+        control_margin: _builtins.float | None = ...,
+        consistent: _builtins.bool | None = ...,
+        grounded: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_corruption", b"_corruption", "_error", b"_error", "_option_mass", b"_option_mass", "category", b"category", "cluster", b"cluster", "corruption", b"corruption", "error", b"error", "option_mass", b"option_mass"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_margin", b"_margin", "_option_mass", b"_option_mass", "category", b"category", "cluster", b"cluster", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "edited_margin", b"edited_margin", "error", b"error", "grounded", b"grounded", "margin", b"margin", "option_mass", b"option_mass"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_corruption", b"_corruption", "_error", b"_error", "_option_mass", b"_option_mass", "answer", b"answer", "category", b"category", "cluster", b"cluster", "corruption", b"corruption", "error", b"error", "item", b"item", "mode", b"mode", "option_mass", b"option_mass", "probs", b"probs", "rotation", b"rotation", "severity", b"severity", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_margin", b"_margin", "_option_mass", b"_option_mass", "answer", b"answer", "category", b"category", "cluster", b"cluster", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "edited_margin", b"edited_margin", "error", b"error", "grounded", b"grounded", "item", b"item", "margin", b"margin", "mode", b"mode", "option_mass", b"option_mass", "probs", b"probs", "rotation", b"rotation", "severity", b"severity", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__category: _TypeAlias = _typing.Literal["category"]  # noqa: Y015
     _WhichOneofArgType__category: _TypeAlias = _typing.Literal["_category", b"_category"]  # noqa: Y015
     _WhichOneofReturnType__cluster: _TypeAlias = _typing.Literal["cluster"]  # noqa: Y015
     _WhichOneofArgType__cluster: _TypeAlias = _typing.Literal["_cluster", b"_cluster"]  # noqa: Y015
+    _WhichOneofReturnType__consistent: _TypeAlias = _typing.Literal["consistent"]  # noqa: Y015
+    _WhichOneofArgType__consistent: _TypeAlias = _typing.Literal["_consistent", b"_consistent"]  # noqa: Y015
+    _WhichOneofReturnType__control_margin: _TypeAlias = _typing.Literal["control_margin"]  # noqa: Y015
+    _WhichOneofArgType__control_margin: _TypeAlias = _typing.Literal["_control_margin", b"_control_margin"]  # noqa: Y015
     _WhichOneofReturnType__corruption: _TypeAlias = _typing.Literal["corruption"]  # noqa: Y015
     _WhichOneofArgType__corruption: _TypeAlias = _typing.Literal["_corruption", b"_corruption"]  # noqa: Y015
+    _WhichOneofReturnType__edited_margin: _TypeAlias = _typing.Literal["edited_margin"]  # noqa: Y015
+    _WhichOneofArgType__edited_margin: _TypeAlias = _typing.Literal["_edited_margin", b"_edited_margin"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
+    _WhichOneofReturnType__grounded: _TypeAlias = _typing.Literal["grounded"]  # noqa: Y015
+    _WhichOneofArgType__grounded: _TypeAlias = _typing.Literal["_grounded", b"_grounded"]  # noqa: Y015
+    _WhichOneofReturnType__margin: _TypeAlias = _typing.Literal["margin"]  # noqa: Y015
+    _WhichOneofArgType__margin: _TypeAlias = _typing.Literal["_margin", b"_margin"]  # noqa: Y015
     _WhichOneofReturnType__option_mass: _TypeAlias = _typing.Literal["option_mass"]  # noqa: Y015
     _WhichOneofArgType__option_mass: _TypeAlias = _typing.Literal["_option_mass", b"_option_mass"]  # noqa: Y015
     @_typing.overload
@@ -340,9 +370,19 @@ class Cell(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cluster) -> _WhichOneofReturnType__cluster | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__consistent) -> _WhichOneofReturnType__consistent | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__control_margin) -> _WhichOneofReturnType__control_margin | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__corruption) -> _WhichOneofReturnType__corruption | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__edited_margin) -> _WhichOneofReturnType__edited_margin | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__grounded) -> _WhichOneofReturnType__grounded | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__margin) -> _WhichOneofReturnType__margin | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__option_mass) -> _WhichOneofReturnType__option_mass | None: ...
 
@@ -394,6 +434,26 @@ class Provenance(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class JudgesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TASK_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
@@ -413,6 +473,7 @@ class Provenance(_message.Message):
     ENGINE_FIELD_NUMBER: _builtins.int
     ENGINE_VERSION_FIELD_NUMBER: _builtins.int
     LIBRARIES_FIELD_NUMBER: _builtins.int
+    JUDGES_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     model: _builtins.str
     revision: _builtins.str
@@ -440,6 +501,10 @@ class Provenance(_message.Message):
     def severities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def libraries(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What judged or edited the rationales, by role."""
+
     def __init__(
         self,
         *,
@@ -462,10 +527,11 @@ class Provenance(_message.Message):
         engine: _builtins.str = ...,
         engine_version: _builtins.str = ...,
         libraries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        judges: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "max_side", b"max_side"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "libraries", b"libraries", "max_side", b"max_side", "model", b"model", "processor_options", b"processor_options", "prompt", b"prompt", "revision", b"revision", "seed", b"seed", "severities", b"severities", "task", b"task", "weights_digest", b"weights_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judges", b"judges", "libraries", b"libraries", "max_side", b"max_side", "model", b"model", "processor_options", b"processor_options", "prompt", b"prompt", "revision", b"revision", "seed", b"seed", "severities", b"severities", "task", b"task", "weights_digest", b"weights_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_side: _TypeAlias = _typing.Literal["max_side"]  # noqa: Y015
     _WhichOneofArgType__max_side: _TypeAlias = _typing.Literal["_max_side", b"_max_side"]  # noqa: Y015

@@ -1,0 +1,125 @@
+"""What a candidate must meet."""
+
+import difflib
+import math
+from collections.abc import Collection, Iterable
+
+from pydantic import ConfigDict
+
+from vlmgauge.errors import InputError
+from vlmgauge.metrics.registry import CONDITION_DIMENSIONS, DIMENSIONS, METRICS, Metric
+from vlmgauge.records import Record
+
+
+class Rule(Record):
+    """One demand on the candidate: a largest drop, a floor or ceiling, or both."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    metric: str
+    slice: str = ""
+    """Empty for the whole grid, or as `corruption=fog`."""
+    max_drop: float | None = None
+    """The largest allowed move from the baseline in the metric's worse direction."""
+    floor: float | None = None
+    ceiling: float | None = None
+    significance: bool = False
+    """Judge the 95% interval instead of the figure."""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.metric} on {self.slice}" if self.slice else self.metric
+
+    @property
+    def demand(self) -> str:
+        limits = (("drop ≤", self.max_drop), ("≥", self.floor), ("≤", self.ceiling))
+        parts = [f"{sign} {limit:g}" for sign, limit in limits if limit is not None]
+        return ", ".join(parts + ["significant"] * self.significance)
+
+
+class Policy(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    rules: tuple[Rule, ...] = ()
+    """No rules means the default policy."""
+
+
+def default_rules(measured: Collection[str]) -> tuple[Rule, ...]:
+    return tuple(
+        Rule(metric=name, max_drop=metric.default_drop)
+        for name, metric in METRICS.items()
+        if metric.default_drop is not None and name in measured
+    )
+
+
+def policy_from_max_drops(max_drops: Iterable[str]) -> Policy:
+    """The policy of `--max-drop` options, each as `ras=0.01`."""
+    rules = []
+    for text in max_drops:
+        name, _, number = text.partition("=")
+        try:
+            rules.append(Rule(metric=name.strip(), max_drop=float(number)))
+        except ValueError:
+            raise InputError(f"{text!r} is not METRIC=NUMBER, such as ras=0.01.") from None
+    policy = Policy(rules=tuple(rules))
+    check_policy(policy)
+    return policy
+
+
+def check_policy(policy: Policy) -> None:
+    """Raise an `InputError` that names every rule that cannot be applied."""
+    faults = [
+        f"Rule {number} ({rule.subject}): {fault}"
+        for number, rule in enumerate(policy.rules, 1)
+        if (fault := _fault(rule))
+    ]
+    if faults:
+        raise InputError("\n".join(faults))
+
+
+def _fault(rule: Rule) -> str | None:
+    metric = METRICS.get(rule.metric)
+    if metric is None:
+        close = difflib.get_close_matches(rule.metric.lower(), METRICS, n=3)
+        return f"unknown metric. Choose from: {', '.join(close or METRICS)}."
+    return _slice_fault(rule, metric) or _limit_fault(rule, metric)
+
+
+def _slice_fault(rule: Rule, metric: Metric) -> str | None:
+    if not rule.slice:
+        return None
+    dimension, _, value = rule.slice.partition("=")
+    if dimension not in DIMENSIONS or not value:
+        return f"a slice is DIMENSION=VALUE, where DIMENSION is one of: {', '.join(DIMENSIONS)}."
+    if dimension not in metric.dimensions:
+        why = " It is measured on clean images." if dimension in CONDITION_DIMENSIONS else ""
+        return f"{metric.name} has no figure by {dimension}.{why * (metric.cells == 'clean')}"
+    return None
+
+
+def _limit_fault(rule: Rule, metric: Metric) -> str | None:
+    limits = [limit for limit in (rule.max_drop, rule.floor, rule.ceiling) if limit is not None]
+    if not limits:
+        return "it sets no limit. Give max_drop, floor or ceiling."
+    if not all(map(math.isfinite, limits)):
+        return "a limit must be a finite number."
+    low, high = metric.bounds
+    if rule.max_drop is not None:
+        if metric.worse is None:
+            return (
+                f"{metric.name} has no worse direction, so it cannot drop. Give a floor or ceiling."
+            )
+        if rule.max_drop < 0:
+            return "max_drop is the size of a drop, and cannot be negative."
+        if rule.max_drop > high - low:
+            return f"{metric.name} cannot drop by {rule.max_drop:g}. For 3 points, write 0.03."
+    if rule.floor is not None and metric.worse == "higher":
+        return f"a lower {metric.name} is better, so give it a ceiling, not a floor."
+    if rule.ceiling is not None and metric.worse == "lower":
+        return f"a higher {metric.name} is better, so give it a floor, not a ceiling."
+    for limit in (rule.floor, rule.ceiling):
+        if limit is not None and not low <= limit <= high:
+            return f"{limit:g} is outside the range of {metric.name}, {low:g} to {high:g}."
+    if rule.floor is not None and rule.ceiling is not None and rule.floor > rule.ceiling:
+        return "its floor is above its ceiling."
+    return None

@@ -1,0 +1,87 @@
+"""Reasons to doubt a run's figures, as sentences."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from vlmgauge.metrics.definitions import tallies
+from vlmgauge.metrics.formulas import SMALLEST_PROBABILITY
+from vlmgauge.metrics.scores import Scores
+from vlmgauge.metrics.table import Table
+from vlmgauge.summary import CellCounts
+
+LOW_MASS = 0.5
+FEW_IMAGES = 20
+_MANY_LOW_MASS_CELLS = 0.05
+_STILL_LOG_PROBABILITY = 0.02
+_MOSTLY = 0.95
+_CHUNK = 4096
+
+
+def gaps(table: Table, counts: CellCounts | None) -> Iterator[str]:
+    """Cells that failed or are missing."""
+    failed = max(table.failed, counts.failed if counts else 0)
+    if failed:
+        commonest = min(table.errors, key=lambda text: (-table.errors[text], text), default=None)
+        cause = f" The commonest cause: {commonest}" if commonest else ""
+        yield f"{cells(failed)} failed, so the run is incomplete.{cause}"
+    if counts and (missing := counts.planned - len(table) - failed) > 0:
+        yield f"{cells(missing)} of the {counts.planned:,} planned had no result."
+
+
+def doubts(scores: Scores) -> Iterator[str]:
+    """Signs that the probabilities do not mean what they seem to."""
+    mass = scores.table.column("option_mass")
+    mean = tallies(scores.everything(), ["option_mass"])["option_mass"].value
+    low = int((mass < LOW_MASS).sum())
+    if mean is not None and mean < LOW_MASS:
+        yield (
+            f"The option labels hold only {mean:.2g} of the probability, so the figures may be "
+            "noise. Check the prompt and the answer prefix."
+        )
+    elif low > _MANY_LOW_MASS_CELLS * len(mass):
+        yield f"In {cells(low)} the option labels hold under {LOW_MASS} of the probability."
+    if _ignores_images(scores):
+        yield (
+            "The predictions do not respond to the image: corruption hardly moves them. A model "
+            "that ignores the image has a RAS near 0, so read RAS together with accuracy."
+        )
+
+
+def thin_data(scores: Scores) -> Iterator[str]:
+    if 0 < scores.images < FEW_IMAGES:
+        yield (
+            f"Too few images ({scores.images}): intervals from fewer than {FEW_IMAGES} are rough, "
+            "and one image gives none."
+        )
+
+
+def unpaired_cells(scores: Scores) -> Iterator[str]:
+    unpaired = int((~scores.clean & np.isnan(scores.was_right)).sum())
+    if unpaired:
+        yield f"RAS and the shifts leave out {cells(unpaired)} whose clean cell has no result."
+
+
+def ragged_grid(table: Table) -> Iterator[str]:
+    absent = len(table.views) * len(table.conditions) - len(table) - table.failed
+    if absent > 0:
+        yield f"Not every item is there under every condition: the grid lacks {cells(absent)}."
+
+
+def cells(count: int) -> str:
+    return "1 cell" if count == 1 else f"{count:,} cells"
+
+
+def _ignores_images(scores: Scores) -> bool:
+    # On a log scale, because a model that is sure of every answer still moves its small odds.
+    clean_row = scores.when_clean(np.arange(len(scores.table), dtype=np.float64))
+    paired = np.flatnonzero(~np.isnan(clean_row))
+    still = 0
+    for start in range(0, len(paired), _CHUNK):
+        rows = paired[start : start + _CHUNK]
+        now, before = (
+            np.log(np.fmax(scores.table.padded_probs(side), SMALLEST_PROBABILITY))
+            for side in (rows, clean_row[rows].astype(np.int64))
+        )
+        still += int((np.abs(now - before).max(axis=1) < _STILL_LOG_PROBABILITY).sum())
+    return still > _MOSTLY * len(paired)

@@ -1,0 +1,90 @@
+"""What makes a cell unfit to be scored, alone or beside the other cells of its item."""
+
+import math
+
+from vlmgauge.cells import Cell
+
+# Wide enough for four probabilities that were each rounded to two decimals.
+_SUM_TOLERANCE = 0.0201
+_LARGEST_INDEX = 2**31 - 1
+_ITEM_FIELDS = ("weight", "category", "cluster")
+
+
+def describe(cell: Cell) -> str:
+    rotation = f", rotation {cell.rotation}" if cell.rotation else ""
+    mode = f", mode {cell.mode!r}" if cell.mode != "direct" else ""
+    return f"item {cell.item!r} ({cell.condition}{rotation}{mode})"
+
+
+class CellChecker:
+    """Remembers one cell of each item and rotation, and holds the later ones against it."""
+
+    def __init__(self) -> None:
+        self._items: dict[str, tuple[float, str | None, str | None]] = {}
+        self._views: dict[tuple[str, int], tuple[int, int]] = {}
+
+    def fault(self, cell: Cell) -> str | None:
+        return _key_fault(cell) or _result_fault(cell) or self._disagreement(cell)
+
+    def _disagreement(self, cell: Cell) -> str | None:
+        facts = (cell.weight, cell.category, cell.cluster)
+        first = self._items.setdefault(cell.item, facts)
+        for name, here, there in zip(_ITEM_FIELDS, facts, first, strict=True):
+            if here != there:
+                return f"its {name} is {here!r}, but {there!r} in another cell of the item"
+        if cell.probs:
+            shown = (cell.answer, len(cell.probs))
+            answer, options = self._views.setdefault((cell.item, cell.rotation), shown)
+            if cell.answer != answer:
+                return f"its answer is {cell.answer}, but {answer} in another cell of the item"
+            if len(cell.probs) != options:
+                return (
+                    f"it has {len(cell.probs)} options, but another cell of the item has {options}"
+                )
+        return None
+
+
+def _key_fault(cell: Cell) -> str | None:
+    if not cell.item:
+        return "its item is empty"
+    for name, index in (
+        ("answer", cell.answer),
+        ("severity", cell.severity),
+        ("rotation", cell.rotation),
+    ):
+        if not 0 <= index <= _LARGEST_INDEX:
+            return f"its {name}, {index}, is out of range"
+    if cell.corruption is None and cell.severity:
+        return f"it has severity {cell.severity} but no corruption"
+    if cell.corruption is not None and not cell.severity:
+        return "a corruption needs a severity of 1 or more; a clean cell has a null corruption"
+    if not 0 <= cell.weight < math.inf:
+        return f"its weight, {cell.weight}, is not a finite number of 0 or more"
+    return None
+
+
+def _result_fault(cell: Cell) -> str | None:
+    probs = cell.probs
+    if cell.error is not None:
+        return "it has both an error and probs" if probs else None
+    if len(probs) < 2:
+        return "it needs probs for two options or more, or an error that says why it failed"
+    if min(probs) < 0 or not math.isfinite(total := sum(probs)):
+        return "its probs are not all numbers from 0 to 1"
+    if abs(total - 1) > _SUM_TOLERANCE:
+        return f"its probs add up to {total:.4g}, not 1"
+    if cell.answer >= len(probs):
+        return f"its answer is {cell.answer}, but its {len(probs)} options count from 0"
+    if cell.option_mass is not None and not 0 <= cell.option_mass <= 1 + _SUM_TOLERANCE:
+        return f"its option_mass, {cell.option_mass}, is not from 0 to 1"
+    if cell.margin is None:
+        judged = (cell.edited_margin, cell.control_margin, cell.consistent, cell.grounded)
+        return None if judged == (None,) * 4 else "it has an edit or a judgement but no margin"
+    if len(probs) != 2:
+        return "it has a margin, so its options must be yes and no"
+    if cell.margin * (probs[0] - probs[1]) < 0:
+        return "its margin and its probs, which are for yes and then no, give opposite decisions"
+    margins = (cell.margin, cell.edited_margin, cell.control_margin)
+    if not all(math.isfinite(margin) for margin in margins if margin is not None):
+        return "its margins are not all finite"
+    return None

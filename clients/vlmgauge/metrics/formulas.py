@@ -1,0 +1,60 @@
+"""The formulas for one prediction, and for a clean and a corrupted one together."""
+
+import math
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vlmgauge.cells import Cell
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+Number = TypeVar("Number", float, Floats)
+
+SMALLEST_PROBABILITY = 1e-12
+"""NLL takes anything smaller as this, so that one zero does not make the mean infinite."""
+SILENT_DEGRADATION = -0.05
+
+
+class Reading(NamedTuple):
+    """What the metrics need of one cell's probabilities."""
+
+    pick: int
+    right: float
+    confidence: float
+    uncertainty: float
+    brier: float
+    nll: float
+
+
+def read(cell: Cell) -> Reading:
+    # fsum is exact, so the order of the options cannot move a shift of 0 to either side of 0.
+    total = math.fsum(cell.probs)
+    probs = [p / total for p in cell.probs]
+    confidence = max(probs)
+    pick = probs.index(confidence) if cell.margin is None else int(cell.margin < 0)
+    gold = probs[cell.answer]
+    return Reading(
+        pick,
+        float(pick == cell.answer),
+        confidence,
+        min(-math.fsum([p * math.log(p) for p in probs if p]) / math.log(len(probs)), 1.0),
+        max(math.fsum([p * p for p in probs]) - 2 * gold + 1, 0.0),
+        -math.log(max(gold, SMALLEST_PROBABILITY)),
+    )
+
+
+def calibration_error(right: Number, confidence: Number) -> Number:
+    return abs(right - confidence)
+
+
+def ras(entropy_shift: Number, calibration_shift: Number) -> Number:
+    overconfidence = _positive(calibration_shift) * _positive(-entropy_shift)
+    hesitation = _positive(entropy_shift) * _positive(-calibration_shift)
+    return -calibration_shift - overconfidence - hesitation
+
+
+def _positive(x: Number) -> Number:
+    return (x + abs(x)) / 2

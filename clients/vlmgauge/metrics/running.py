@@ -1,0 +1,134 @@
+"""The headline means of a run in progress."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vlmgauge.cells import Cell
+from vlmgauge.metrics import formulas
+from vlmgauge.metrics.formulas import Floats, Reading
+from vlmgauge.metrics.intervals import MAX_CLUSTERS, Resampler, mean_tally
+from vlmgauge.metrics.registry import METRICS
+from vlmgauge.metrics.scores import cluster_name
+from vlmgauge.summary import Estimate
+
+_HEADLINES = (
+    "clean_accuracy",
+    "corrupted_accuracy",
+    "accuracy_shift",
+    "ras",
+    "ras_destructive",
+    "ras_corrective",
+    "entropy_shift",
+    "calibration_shift",
+    "silent_degradation_rate",
+    "option_mass",
+    "persuasion_accuracy",
+)
+_COLUMN = {name: column for column, name in enumerate(_HEADLINES)}
+
+
+@dataclass(slots=True)
+class _View:
+    clean: Reading | None = None
+    waiting: list[Reading] = field(default_factory=list)
+    """Corrupted cells that came before the clean one."""
+
+
+@dataclass(slots=True)
+class _Item:
+    cluster: int
+    weight: float
+    views: dict[tuple[str, int], _View] = field(default_factory=dict)
+    sums: Floats = field(default_factory=lambda: np.zeros((2, len(_HEADLINES))))
+    """Unweighted totals, then counts."""
+
+    @property
+    def cell_weight(self) -> float:
+        return self.weight / len(self.views) if self.views else 0.0
+
+
+class RunningMetrics:
+    """Takes each cell once, in any order. Neither method costs more as the run grows.
+
+    The values are those of `summarize`. The intervals agree with it up to resampling noise.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self._resampler = Resampler(MAX_CLUSTERS, seed)
+        self._items: dict[str, _Item] = {}
+        self._clusters: dict[tuple[bool, str], int] = {}
+        self._sums = np.zeros((MAX_CLUSTERS, 2, len(_HEADLINES)))
+        self._counts = dict.fromkeys(_HEADLINES, 0)
+
+    def add(self, cell: Cell) -> None:
+        item = self._item(cell)
+        view = self._view(item, cell)
+        if cell.error is not None:
+            return
+        reading = formulas.read(cell)
+        if cell.option_mass is not None:
+            self._count(item, {"option_mass": min(cell.option_mass, 1.0)})
+        if cell.corruption is None:
+            view.clean = reading
+            self._count(item, {"clean_accuracy": reading.right})
+            if cell.margin is not None:
+                self._count(item, {"persuasion_accuracy": reading.right})
+        else:
+            view.waiting.append(reading)
+            self._count(item, {"corrupted_accuracy": reading.right})
+        while view.clean is not None and view.waiting:
+            self._count(item, _paired_values(view.clean, view.waiting.pop()))
+
+    def snapshot(self) -> dict[str, Estimate]:
+        sums = self._sums[: len(self._clusters)]
+        return self._resampler.estimates(
+            {
+                name: mean_tally(
+                    sums[:, 0, column], sums[:, 1, column], n, metric.bounds, metric.is_rate
+                )
+                for column, (name, n) in enumerate(self._counts.items())
+                if (metric := METRICS[name]).only_with is None or n
+            }
+        )
+
+    def _item(self, cell: Cell) -> _Item:
+        if cell.item not in self._items:
+            name = cluster_name(cell.item, cell.cluster)
+            cluster = self._clusters.setdefault(name, len(self._clusters) % MAX_CLUSTERS)
+            self._items[cell.item] = _Item(cluster, cell.weight)
+        return self._items[cell.item]
+
+    def _view(self, item: _Item, cell: Cell) -> _View:
+        key = (cell.mode, cell.rotation)
+        if key not in item.views:
+            # The item's weight is now split more ways, for its earlier cells too.
+            before = item.cell_weight
+            item.views[key] = _View()
+            self._sums[item.cluster] += (item.cell_weight - before) * item.sums
+        return item.views[key]
+
+    def _count(self, item: _Item, values: dict[str, float]) -> None:
+        terms = np.zeros_like(item.sums)
+        for name, value in values.items():
+            terms[0, _COLUMN[name]] = value
+            terms[1, _COLUMN[name]] = 1.0
+            self._counts[name] += 1
+        item.sums += terms
+        self._sums[item.cluster] += item.cell_weight * terms
+
+
+def _paired_values(clean: Reading, corrupted: Reading) -> dict[str, float]:
+    before, after = (formulas.calibration_error(r.right, r.confidence) for r in (clean, corrupted))
+    entropy_shift = corrupted.uncertainty - clean.uncertainty
+    ras = formulas.ras(entropy_shift, after - before)
+    values = {
+        "accuracy_shift": corrupted.right - clean.right,
+        "entropy_shift": entropy_shift,
+        "calibration_shift": after - before,
+        "ras": ras,
+        "ras_destructive" if clean.right else "ras_corrective": ras,
+    }
+    if clean.right and corrupted.right:
+        values["silent_degradation_rate"] = float(ras < formulas.SILENT_DEGRADATION)
+    return values

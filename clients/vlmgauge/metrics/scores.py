@@ -1,0 +1,229 @@
+"""What each cell scores, once it is set beside the other cells of its item."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from vlmgauge.conditions import CORRUPTIONS, FAMILIES, FAMILY_OF, Condition
+from vlmgauge.metrics import formulas, temperature
+from vlmgauge.metrics.formulas import Floats, Ints, Mask
+from vlmgauge.metrics.intervals import MAX_CLUSTERS
+from vlmgauge.metrics.registry import CONDITION_DIMENSIONS, DIMENSIONS
+from vlmgauge.metrics.table import Table
+
+UNCHANGED, PERSISTENT, TEMPORARY = range(3)
+
+_CONDITION_LABELS: dict[str, Callable[[Condition], str]] = {
+    "corruption": lambda condition: str(condition.corruption),
+    "family": lambda condition: FAMILY_OF.get(str(condition.corruption), "other"),
+    "severity": lambda condition: str(condition.severity),
+    "condition": str,
+}
+
+
+class Scores:
+    """Columns over a table's rows, each worked out when first asked for. NaN means no score."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.view: Ints = table.rows["view"]
+        self.condition: Ints = table.rows["condition"]
+        self.right = table.column("right")
+        self.clean: Mask = self._by_condition([c.corruption is None for c in table.conditions]) > 0
+        self.rotated = any(view.rotation for view in table.views)
+
+        facts = [table.items[view.item] for view in table.views]
+        views_of = Counter(view.item for view in table.views)
+        self.item_weight = np.array([fact.weight for fact in facts], np.float64)
+        """By view."""
+        self.weight: Floats = (self.item_weight / [views_of[v.item] for v in table.views])[
+            self.view
+        ]
+        """An item's weight is split among its views, so more options do not mean more say."""
+        names = [cluster_name(v.item, f.cluster) for v, f in zip(table.views, facts, strict=True)]
+        ranks = {name: rank for rank, name in enumerate(sorted(set(names)))}
+        self.images = len(ranks)
+        self.cluster = self._by_view([ranks[name] % MAX_CLUSTERS for name in names])
+        self.clusters = min(self.images, MAX_CLUSTERS)
+
+    def _by_view(self, values: Sequence[int]) -> Ints:
+        return np.array(values, np.int32)[self.view]
+
+    def _by_condition(self, values: Sequence[int]) -> Ints:
+        return np.array(values, np.int32)[self.condition]
+
+    def when_clean(self, column: Floats) -> Floats:
+        """For each corrupted row, the column's value in the clean row of its view."""
+        by_view = np.full(len(self.table.views), np.nan)
+        by_view[self.view[self.clean]] = column[self.clean]
+        return np.where(self.clean, np.nan, by_view[self.view])
+
+    def shift(self, column: Floats) -> Floats:
+        return column - self.when_clean(column)
+
+    @cached_property
+    def was_right(self) -> Floats:
+        return self.when_clean(self.right)
+
+    @cached_property
+    def entropy_shift(self) -> Floats:
+        return self.shift(self.table.column("uncertainty"))
+
+    @cached_property
+    def calibration_shift(self) -> Floats:
+        return self.shift(formulas.calibration_error(self.right, self.table.column("confidence")))
+
+    @cached_property
+    def ras(self) -> Floats:
+        return formulas.ras(self.entropy_shift, self.calibration_shift)
+
+    @cached_property
+    def ras_scaled(self) -> Floats:
+        confidence, uncertainty = np.full((2, len(self.table)), np.nan)
+        for rows in _groups(self.condition, len(self.table.conditions)):
+            if len(rows) and not self.clean.all():
+                confidence[rows], uncertainty[rows] = temperature.rescale(
+                    self.table.padded_probs(rows),
+                    self.table.rows["answer"][rows],
+                    self.weight[rows],
+                    self.cluster[rows] % temperature.FOLDS,
+                )
+        error = formulas.calibration_error(self.right, confidence)
+        return formulas.ras(self.shift(uncertainty), self.shift(error))
+
+    @cached_property
+    def persistence(self) -> Floats:
+        """The course of a view under one corruption, on its last row, if no severity is missing."""
+        course = np.full(len(self.table), np.nan)
+        conditions = self.table.conditions
+        run = Counter(condition.corruption for condition in conditions)
+        numbers = {name: number for number, name in enumerate(run)}
+        corruption = self._by_condition([numbers[c.corruption] for c in conditions])
+        starts = (np.diff(self.view, prepend=-1) != 0) | (np.diff(corruption, prepend=-1) != 0)
+        first = np.flatnonzero(starts)
+        if not len(first):
+            return course
+        length = np.diff(first, append=len(course))
+        last = first + length - 1
+        changed = self.right != self.was_right
+        changes_back = np.logical_or.reduceat(~starts & ~changed & np.roll(changed, 1), first)
+        whole = length == np.array(list(run.values()))[corruption[first]]
+        kind = np.select([changes_back, changed[last]], [TEMPORARY, PERSISTENT], UNCHANGED)
+        course[last[whole]] = kind[whole]
+        return course
+
+    @cached_property
+    def _question(self) -> Ints:
+        """Numbers each view by its item and mode, which its other rotations share."""
+        numbers: dict[tuple[str, str], int] = {}
+        return np.array([numbers.setdefault(v[:2], len(numbers)) for v in self.table.views], int)
+
+    @cached_property
+    def rotations(self) -> Ints:
+        return np.bincount(self._question)[self._question][self.view]
+
+    @cached_property
+    def unrotated(self) -> Mask:
+        return self._by_view([view.rotation for view in self.table.views]) == 0
+
+    @cached_property
+    def circular(self) -> Floats:
+        """On the unrotated row: whether every rotation is right, if all of them were scored."""
+        keys = self._question[self.view] * len(self.table.conditions) + self.condition
+        group = np.unique(keys, return_inverse=True)[1]
+        whole = np.bincount(group)[group] == self.rotations
+        all_right = np.bincount(group, self.right)[group] == self.rotations
+        return np.where(whole & self.unrotated, all_right, np.nan)
+
+    def everything(self) -> "Slice":
+        return Slice(self, slice(None))
+
+    def slices(self, dimensions: Sequence[str] = DIMENSIONS) -> Iterator["Slice"]:
+        for dimension in dimensions:
+            labels, index = self._labels(dimension)
+            names = sorted({label for label in labels if label is not None}, key=_display_order)
+            if dimension == "mode" and len(names) < 2:
+                continue
+            numbers = {name: number for number, name in enumerate(names)}
+            codes = np.array([len(names) if x is None else numbers[x] for x in labels], np.int32)
+            for name, rows in zip(names, _groups(codes[index], len(names)), strict=True):
+                yield Slice(self, rows, dimension, name)
+
+    def select(self, name: str) -> "Slice":
+        """The slice called `corruption=fog`, or everything for an empty name. It may be empty."""
+        if not name:
+            return self.everything()
+        dimension, _, value = name.partition("=")
+        labels, index = self._labels(dimension)
+        inside = np.array([label == value for label in labels], bool)
+        return Slice(self, np.flatnonzero(inside[index]), dimension, value)
+
+    def _labels(self, dimension: str) -> tuple[list[str | None], Ints]:
+        table = self.table
+        if dimension == "category":
+            return [table.items[view.item].category for view in table.views], self.view
+        if dimension == "mode":
+            return [view.mode for view in table.views], self.view
+        return [condition_label(dimension, c) for c in table.conditions], self.condition
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Some rows of the scores."""
+
+    scores: Scores
+    rows: Ints | slice
+    dimension: str = ""
+    value: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.dimension}={self.value}" if self.dimension else ""
+
+    @property
+    def by_condition(self) -> bool:
+        return self.dimension in CONDITION_DIMENSIONS
+
+    @property
+    def clean(self) -> Mask:
+        return self.scores.clean[self.rows]
+
+    def __getitem__(self, name: str) -> Floats:
+        """A column of the scores."""
+        values: Floats = getattr(self.scores, name)[self.rows]
+        return values
+
+    def column(self, name: str) -> Floats:
+        """A column of the table."""
+        table = self.scores.table
+        return replace(table, rows=table.rows[self.rows]).column(name)
+
+    def of(self, scores: Scores) -> "Slice":
+        """The same rows of a paired run."""
+        return replace(self, scores=scores)
+
+
+def cluster_name(item: str, cluster: str | None) -> tuple[bool, str]:
+    """Keeps an item with no cluster apart from a cluster that happens to have its name."""
+    return (False, item) if cluster is None else (True, cluster)
+
+
+def condition_label(dimension: str, condition: Condition) -> str | None:
+    return None if condition.corruption is None else _CONDITION_LABELS[dimension](condition)
+
+
+def _groups(codes: Ints, count: int) -> list[Ints]:
+    """The rows of each code below `count`, in their own order."""
+    order = np.argsort(codes, kind="stable")
+    ends = np.cumsum(np.bincount(codes, minlength=count))
+    return list(np.split(order, ends)[:count])
+
+
+_KNOWN = {name: rank for rank, name in enumerate((*FAMILIES, *CORRUPTIONS))}
+
+
+def _display_order(label: str) -> tuple[int, str]:
+    return _KNOWN.get(label.partition(":")[0], len(_KNOWN)), label

@@ -1,0 +1,53 @@
+"""From cells to a run's summary."""
+
+from collections.abc import Iterable
+
+from vlmgauge.cells import Cell
+from vlmgauge.metrics import cautions
+from vlmgauge.metrics.definitions import reported, tallies
+from vlmgauge.metrics.intervals import Resampler
+from vlmgauge.metrics.scores import Scores, Slice
+from vlmgauge.metrics.table import tabulate
+from vlmgauge.summary import CellCounts, Estimate, Summary
+
+_ROUNDING = 1e-12
+
+
+def summarize(cells: Iterable[Cell], *, seed: int = 0, counts: CellCounts | None = None) -> Summary:
+    """Every figure of a run. The cells are read once, and their order changes nothing.
+
+    `seed` moves the intervals only. Without `counts`, the cells given are taken as the whole plan.
+    """
+    table = tabulate(cells)
+    scores = Scores(table)
+    resampler = Resampler(scores.clusters, seed)
+
+    def figures(part: Slice) -> dict[str, Estimate]:
+        return resampler.estimates(tallies(part, reported(part)))
+
+    slices: dict[str, dict[str, dict[str, Estimate]]] = {}
+    for part in scores.slices():
+        slices.setdefault(part.dimension, {})[part.value] = figures(part)
+    own_counts = CellCounts(
+        planned=len(table) + table.failed, computed=len(table), failed=table.failed
+    )
+    return Summary(
+        metrics=figures(scores.everything()),
+        slices=slices,
+        cells=counts or own_counts,
+        illusory_gains=tuple(
+            name for name, metrics in slices.get("condition", {}).items() if _illusory(metrics)
+        ),
+        warnings=(
+            *cautions.gaps(table, counts),
+            *(() if counts else cautions.ragged_grid(table)),
+            *cautions.unpaired_cells(scores),
+            *cautions.doubts(scores),
+            *cautions.thin_data(scores),
+        ),
+    )
+
+
+def _illusory(metrics: dict[str, Estimate]) -> bool:
+    gain, ras = metrics["accuracy_shift"].value, metrics["ras"].value
+    return gain is not None and ras is not None and gain > _ROUNDING and ras < -_ROUNDING

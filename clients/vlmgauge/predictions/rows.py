@@ -1,0 +1,133 @@
+"""A cell as a row of plain values, whatever the file format."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from vlmgauge.cells import Cell
+from vlmgauge.predictions.record import Predictions
+
+FORMAT_VERSION = 1
+CELL_FIELDS = tuple(field.name for field in dataclasses.fields(Cell))
+# Every row holds the version and the count, so any part of a file shows that it is only a part.
+# The count comes last, so a row that was cut short lacks it.
+FILE_FIELDS = ("run", "format_version", "cells_in_file")
+TEXT_FIELDS = ("item", "corruption", "mode", "category", "cluster", "error")
+
+Row = Mapping[str, Any]
+
+
+class RowError(Exception):
+    """Why one row cannot be read."""
+
+
+def to_rows(predictions: Predictions) -> Iterator[dict[str, Any]]:
+    run = {
+        name: record.model_dump(mode="json")
+        for name, record in (("provenance", predictions.provenance), ("counts", predictions.counts))
+        if record is not None
+    }
+    for number, cell in enumerate(predictions.cells):
+        row = {name: getattr(cell, name) for name in CELL_FIELDS}
+        row["run"] = run if run and number == 0 else None
+        row["format_version"] = FORMAT_VERSION
+        row["cells_in_file"] = len(predictions.cells)
+        yield row
+
+
+def to_cell(row: Row) -> Cell:
+    fields = {name: field(row, name) for name in CELL_FIELDS if row.get(name) is not None}
+    for name in ("item", "answer"):
+        if name not in fields:
+            raise RowError(f"it has no {name}")
+    if isinstance(row["answer"], str) and row["answer"].strip().lower() in _DECISIONS:
+        if "margin" not in fields and "error" not in fields:
+            raise RowError("its answer is yes or no, but it has no margin")
+    elif "margin" in fields and not fields.get("probs") and "error" not in fields:
+        # As a label, 1 usually means yes. As an index it means no.
+        raise RowError("it has a margin, so its answer must be yes or no")
+    if "margin" in fields and "probs" not in fields and "error" not in fields:
+        fields["probs"] = (_sigmoid(fields["margin"]), _sigmoid(-fields["margin"]))
+    if fields.get("corruption") in ("", "clean", "none") and not fields.get("severity"):
+        del fields["corruption"]
+    return Cell(**fields)
+
+
+def field(row: Row, name: str) -> Any:
+    parse, expected = _PARSERS[name]
+    try:
+        return parse(row[name])
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        raise RowError(f"its {name} is {repr(row[name])[:60]}, which is not {expected}") from None
+
+
+def _sigmoid(margin: float) -> float:
+    odds = math.exp(-abs(margin))
+    return (1 if margin >= 0 else odds) / (1 + odds)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise TypeError
+    # A lone surrogate is valid in JSON, but cannot be stored or printed.
+    return str(value).encode().decode()
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or (isinstance(value, str) and "_" in value):
+        raise TypeError
+    number = float(value)
+    if not math.isfinite(number):
+        raise ValueError
+    return number
+
+
+def _whole(value: Any) -> int:
+    number = _number(value)
+    if not number.is_integer():
+        raise ValueError
+    return int(number)
+
+
+_DECISIONS = ("yes", "no")
+
+
+def _answer(value: Any) -> int:
+    word = value.strip().lower() if isinstance(value, str) else None
+    return _DECISIONS.index(word) if word in _DECISIONS else _whole(value)
+
+
+def _probs(value: Any) -> tuple[float, ...]:
+    numbers = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(numbers, list):
+        raise TypeError
+    return tuple(map(_number, numbers))
+
+
+def _flag(value: Any) -> bool:
+    return bool(("false", "true").index(str(value).strip().lower()))
+
+
+def _object(value: Any) -> dict[str, Any]:
+    parsed = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(parsed, dict):
+        raise TypeError
+    return parsed
+
+
+_PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    **dict.fromkeys(TEXT_FIELDS, (_text, "text")),
+    **dict.fromkeys(
+        ("option_mass", "weight", "margin", "edited_margin", "control_margin"),
+        (_number, "a finite number, written with a decimal point"),
+    ),
+    **dict.fromkeys(
+        ("severity", "rotation", "format_version", "cells_in_file"), (_whole, "a whole number")
+    ),
+    **dict.fromkeys(("consistent", "grounded"), (_flag, "true or false")),
+    "answer": (_answer, "an option's index from 0, or yes or no"),
+    "probs": (_probs, "a list of finite numbers"),
+    "run": (_object, "a JSON object"),
+}
