@@ -1,0 +1,22 @@
+"""Reads the datasets that people already have into one item type, and selects from them."""
+
+from vlmgauge.datasets._checks import check_items, dataset_digest
+from vlmgauge.datasets._dataset import Dataset, ReadOptions, ReadReport
+from vlmgauge.datasets._load import DatasetSource, load_dataset
+from vlmgauge.datasets._python import Example
+from vlmgauge.datasets._rotation import rotate_options
+from vlmgauge.datasets._selection import Selection, select_items
+
+__all__ = [
+    "Dataset",
+    "DatasetSource",
+    "Example",
+    "ReadOptions",
+    "ReadReport",
+    "Selection",
+    "check_items",
+    "dataset_digest",
+    "load_dataset",
+    "rotate_options",
+    "select_items",
+]

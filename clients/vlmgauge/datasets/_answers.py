@@ -1,0 +1,147 @@
+"""Works out which option an answer means: a letter, an option's text, or a number.
+
+One cell can allow several readings: `2` may be a position or an option's text. A file follows one
+convention, so its other rows often settle that. Where they do not, the row is an error.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from string import ascii_uppercase
+
+from vlmgauge.datasets._cells import whole_number
+from vlmgauge.datasets._checks import quote
+from vlmgauge.errors import DatasetError
+
+_LETTER = re.compile(r"(?:option\s+)?[(\[]?([a-z])[)\].:]{0,2}", re.ASCII | re.IGNORECASE)
+_LETTER_AND_TEXT = re.compile(r"\(?([A-Za-z])[).:]\s*(.+)", re.DOTALL)
+
+
+class Style(Enum):
+    LETTER = "letters"
+    TEXT = "the options' text"
+    FROM_0 = "positions counted from 0"
+    FROM_1 = "positions counted from 1"
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    written: str
+    readings: dict[Style, int]
+    """The option that it means under each convention in which it is valid."""
+    is_number: bool = False
+    usual: Style | None = None
+    """The convention of the row's format, for when the file gives no evidence."""
+
+
+def parse_answer(
+    written: str,
+    options: Sequence[str],
+    *,
+    base: int | None = None,
+    lettered: bool = False,
+    quoted: bool = False,
+) -> Answer:
+    """`lettered` says that the file labels its options, `quoted` that the cell is typed as text."""
+    if not written:
+        raise DatasetError("There is no answer.")
+    plain = unicodedata.normalize("NFKC", written)
+    number = whole_number(plain)
+    if number is not None and base is not None:
+        if not 0 <= number - base < len(options):
+            raise DatasetError(
+                f"The answer is {number}, but the options are {base} to {len(options) - 1 + base}."
+            )
+        return Answer(written, {Style.FROM_1 if base else Style.FROM_0: number - base})
+
+    readings = {}
+    same_text = _with_text(written, options)
+    if len(same_text) == 1:
+        readings[Style.TEXT] = same_text[0]
+    if number is not None:
+        for style, index in ((Style.FROM_0, number), (Style.FROM_1, number - 1)):
+            if 0 <= index < len(options):
+                readings[style] = index
+    elif (letter := _letter(plain, written, options)) is not None:
+        readings[Style.LETTER] = letter
+    if len(same_text) > 1 and Style.LETTER not in readings:
+        letters = " and ".join(ascii_uppercase[index] for index in same_text)
+        raise DatasetError(f"The answer {quote(written)} is the text of options {letters}.")
+    if not readings:
+        raise DatasetError(
+            f"The answer {quote(written)} is none of the options A to "
+            f"{ascii_uppercase[len(options) - 1]}, by letter or by text."
+        )
+    if number is not None:
+        return Answer(written, readings, True, Style.TEXT if quoted else None)
+    return Answer(written, readings, False, Style.LETTER if lettered else None)
+
+
+class Convention:
+    """What a whole file's answers show about how they are written."""
+
+    def __init__(self, answers: Iterable[Answer]) -> None:
+        self._for_numbers = {Style.TEXT, Style.FROM_0, Style.FROM_1}
+        self._for_words: set[Style] = set()
+        self.inferred: set[Style] = set()
+        """The conventions that settled an answer which, alone, was ambiguous."""
+        for answer in answers:
+            if answer.is_number:
+                self._for_numbers &= answer.readings.keys()
+            elif len(answer.readings) == 1:
+                self._for_words |= answer.readings.keys() & {Style.LETTER, Style.TEXT}
+
+    def settle(self, answer: Answer) -> int:
+        if answer.is_number:
+            styles = self._for_numbers
+            if Style.TEXT in styles and (answer.usual is Style.TEXT or self._for_words):
+                return answer.readings[Style.TEXT]
+            # Beside rows that are plainly positions, an 8 among 4 options is still only text.
+            if not styles and answer.readings.keys() == {Style.TEXT}:
+                return answer.readings[Style.TEXT]
+        elif len(set(answer.readings.values())) == 1:
+            return next(iter(answer.readings.values()))
+        else:
+            styles = self._for_words or ({answer.usual} if answer.usual else set())
+        if len(meant := {answer.readings[style] for style in styles}) == 1:
+            if len(styles) == 1:
+                self.inferred |= styles
+            return meant.pop()
+        raise DatasetError(_ambiguity(answer))
+
+
+def _with_text(written: str, options: Sequence[str]) -> list[int]:
+    exact = [index for index, option in enumerate(options) if option == written]
+    loose = _loosely(written)
+    return exact or [index for index, option in enumerate(options) if _loosely(option) == loose]
+
+
+def _loosely(text: str) -> str:
+    return " ".join(text.casefold().split()).removesuffix(".")
+
+
+def _letter(plain: str, written: str, options: Sequence[str]) -> int | None:
+    found = _LETTER.fullmatch(plain) or _LETTER_AND_TEXT.fullmatch(written)
+    if not found or (index := ascii_uppercase.index(found[1].upper())) >= len(options):
+        return None
+    if found.re is _LETTER_AND_TEXT and _loosely(found[2]) != _loosely(options[index]):
+        return None
+    return index
+
+
+def _ambiguity(answer: Answer) -> str:
+    readings = ", or ".join(
+        f"{ascii_uppercase[index]} if answers are {style.value}"
+        for style, index in answer.readings.items()
+    )
+    if not answer.is_number:
+        return (
+            f"The answer {quote(answer.written)} is ambiguous: it means {readings}. "
+            "Write the letter in brackets."
+        )
+    return (
+        f"The answer {quote(answer.written)} is ambiguous: it means {readings}, and the other rows "
+        "do not agree on one reading. Give --answer-base 0 or 1, or write the letter."
+    )

@@ -1,0 +1,133 @@
+"""Reads one cell as text, a number or a list. Nothing in a cell is ever evaluated."""
+
+import datetime
+import json
+import math
+import numbers
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from vlmgauge.datasets._checks import quote
+from vlmgauge.errors import DatasetError
+
+PADDING = "nan"
+"""What pandas leaves of an empty cell. `NaN`, `None`, `NA` and `null` are people's own text."""
+
+_MAX_ENTRIES = 10_000
+_NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
+_WHOLE = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
+# NumPy prints its arrays with spaces where Python has commas.
+_ENTRY = re.compile(
+    rf"""\s*+(?:'(?P<single>(?:[^'\\]++|\\.)*+)'|"(?P<double>(?:[^"\\]++|\\.)*+)"|"""
+    rf"(?P<bare>{_NUMBER}|nan|NaN|None|null|[Tt]rue|[Ff]alse))(?:\s*+,|\s++|(?=\]))",
+    re.DOTALL,
+)
+_ESCAPE = re.compile(r"""\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[\\'"nrt])""")
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """A spreadsheet cell with no usable value. It is a fault only if its column is read."""
+
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class ShownNumber:
+    """A spreadsheet's number, with the text that its format shows: 0.5 and `50%`."""
+
+    value: float
+    text: str
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or (isinstance(value, float | np.floating) and math.isnan(value))
+
+
+def cell_text(value: object, name: str) -> str:
+    """The cell as text that is the same whichever system saved it. Empty if it is missing."""
+    if is_blank(value):
+        return ""
+    if isinstance(value, str):
+        text = value.strip().replace("\r\n", "\n").replace("\r", "\n")
+        return unicodedata.normalize("NFC", text)
+    if isinstance(value, ShownNumber):
+        return value.text
+    if isinstance(value, Unreadable):
+        raise DatasetError(f"The {name} {value.cause}")
+    if isinstance(value, bool | np.bool_):
+        return str(bool(value))
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0")
+    if isinstance(value, numbers.Integral | Decimal | datetime.date | datetime.time):
+        return str(value)
+    raise DatasetError(f"The {name} must be text, not {type(value).__name__}.")
+
+
+def optional_text(value: object, name: str) -> str | None:
+    text = cell_text(value, name)
+    return None if text in ("", PADDING) else text
+
+
+def cell_number(value: object, name: str) -> float:
+    if isinstance(value, ShownNumber):
+        return value.value
+    text = cell_text(value, name)
+    # 0,5 can only be a decimal comma, but 1,200 may be a thousands separator.
+    if re.fullmatch(r"0,[0-9]+|[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})", text):
+        text = text.replace(",", ".")
+    if not re.fullmatch(_NUMBER, text):
+        raise DatasetError(f"The {name} is {quote(text)}, and must be a number such as 1200.5.")
+    return float(text)
+
+
+def whole_number(text: str) -> int | None:
+    """The integer in `3`, or in the `3.0` that pandas makes of it."""
+    return int(found[1]) if (found := _WHOLE.fullmatch(text)) else None
+
+
+def as_list(value: object) -> Sequence[object] | None:
+    """The entries of a list, or of text that spells one in Python or JSON. Otherwise None."""
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        return list(value)
+    if isinstance(value, str) and (text := value.strip()).startswith("[") and text.endswith("]"):
+        return _parse_list(text)
+    return None
+
+
+def _parse_list(text: str) -> list[object] | None:
+    # ast.literal_eval would join ['a' 'b'] into one string, and can exhaust the stack.
+    entries: list[object] = []
+    position = 1
+    while entry := _ENTRY.match(text, position):
+        position = entry.end()
+        if entry["bare"] is not None:
+            entries.append(None if entry["bare"] in ("None", "null", "NaN") else entry["bare"])
+        elif entry["single"] is not None:
+            entries.append(_unescape(entry["single"]))
+        else:
+            entries.append(_double_quoted(entry["double"]))
+        if len(entries) > _MAX_ENTRIES:
+            raise DatasetError(f"A list has more than {_MAX_ENTRIES:,} entries.")
+    return entries if text[position:].strip() == "]" else None
+
+
+def _double_quoted(body: str) -> str:
+    try:
+        return str(json.loads(f'"{body}"')) if "\\" in body else body
+    except ValueError:
+        return _unescape(body)
+
+
+def _unescape(body: str) -> str:
+    """Undo the escapes that `repr` writes. Others, as in LaTeX's `\\frac`, stay as they are."""
+    return _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), body)

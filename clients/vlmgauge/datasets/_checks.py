@@ -1,0 +1,168 @@
+"""What makes items fit to store and to run, wherever they came from, and their digest."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from vlmgauge.errors import DatasetError
+from vlmgauge.items import IMAGE_PLACEHOLDER, ImageRef, Item
+from vlmgauge.settings import Limits, load_settings
+
+YES_NO = ("yes", "no")
+# At four bytes a character, this still fits in an entry of a PostgreSQL index.
+MAX_ID_CHARS = 500
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_DIGEST = re.compile("[0-9a-f]{64}")
+
+
+def check_items(items: Sequence[Item], limits: Limits | None = None) -> None:
+    """Raise a `DatasetError` that lists every item which cannot be stored or run."""
+    limits = limits or load_settings()
+    if not items:
+        raise DatasetError("The dataset has no items.")
+    check_count(len(items), limits, "The dataset")
+    faults = []
+    seen = set()
+    for number, item in enumerate(items, 1):
+        causes = list(item_faults(item, limits))
+        if item.id in seen:
+            causes.append("An earlier item has the same id.")
+        seen.add(item.id)
+        if causes:
+            faults.append(f"  item {number} (id {quote(item.id)}): {' '.join(causes)}")
+    if faults:
+        heading = f"{len(faults):,} of {len(items):,} items cannot be used:"
+        raise DatasetError("\n".join([heading, *faults]))
+
+
+def dataset_digest(items: Iterable[Item]) -> str:
+    """A digest of what is asked. Row order and the images' file formats do not change it."""
+    digest = hashlib.sha256()
+    for item_digest in sorted(map(_item_digest, items)):
+        digest.update(item_digest)
+    return digest.hexdigest()
+
+
+def check_count(count: int, limits: Limits, name: str) -> None:
+    if count > limits.max_items:
+        raise DatasetError(
+            f"{name} has more rows than the limit of {limits.max_items:,} items "
+            "(VLMGAUGE_MAX_ITEMS)."
+        )
+
+
+def item_faults(item: Item, limits: Limits) -> Iterator[str]:
+    if not item.id or len(item.id) > MAX_ID_CHARS:
+        yield f"An id needs 1 to {MAX_ID_CHARS} characters, and this one has {len(item.id):,}."
+    if not (math.isfinite(item.weight) and item.weight > 0):
+        yield f"The weight is {item.weight}, and must be a finite number above 0."
+    if item.message is None and not item.question.strip():
+        yield "The question is empty."
+    if item.message is not None and not item.message.strip():
+        yield "The message is empty."
+    if item.message is not None and (item.question or item.options != YES_NO or item.rotations):
+        yield "A persuasion item has no question or rotations, and the options yes and no."
+    yield from _option_faults(item, limits)
+    yield from _text_faults(item, limits)
+    yield from _image_faults(item, limits)
+
+
+def quote(text: str) -> str:
+    """A user's text for a message: short, on one line, and free of terminal controls."""
+    return repr(text if len(text) <= 80 else f"{text[:77]}...")
+
+
+def too_long(name: str, length: int, limits: Limits) -> str:
+    return (
+        f"The {name} has {length:,} characters, past the limit of "
+        f"{limits.max_question_chars:,} (VLMGAUGE_MAX_QUESTION_CHARS)."
+    )
+
+
+def too_many_images(count: int, limits: Limits) -> str:
+    return (
+        f"There are {count:,} images, past the limit of {limits.max_images_per_item} "
+        "(VLMGAUGE_MAX_IMAGES_PER_ITEM)."
+    )
+
+
+def too_many_options(count: int, limits: Limits) -> str:
+    return (
+        f"There are {count:,} options, past the limit of {limits.max_options} "
+        "(VLMGAUGE_MAX_OPTIONS)."
+    )
+
+
+def _option_faults(item: Item, limits: Limits) -> Iterator[str]:
+    count = len(item.options)
+    if count < 2:
+        yield f"An item needs at least 2 options, and this one has {count}."
+    if count > limits.max_options:
+        yield too_many_options(count, limits)
+    if len(item.rotations) > limits.max_options:
+        yield f"There are {len(item.rotations):,} rotations, past {limits.max_options}."
+    for number, (options, answer) in enumerate(item.orders):
+        where = f" in rotation {number}" if number else ""
+        if len(options) != count:
+            yield f"There are {len(options)} options{where}, but the item has {count}."
+        if not 0 <= answer < len(options):
+            yield f"The answer{where} is index {answer}, with {len(options)} options."
+        if not all(option.strip() for option in options):
+            yield f"An option{where} is empty."
+
+
+def _text_faults(item: Item, limits: Limits) -> Iterator[str]:
+    fields = ("id", "question", "hint", "message", "category", "split")
+    texts = [(field, getattr(item, field) or "") for field in fields]
+    texts += [("option", option) for option in _every_option(item)]
+    for name, text in texts:
+        if len(text) > limits.max_question_chars and name != "id":
+            yield too_long(name, len(text), limits)
+        elif found := _UNSTORABLE.search(text):
+            kind = "a NUL" if found[0] == "\0" else "half of a surrogate pair"
+            yield f"The {name} holds {kind} (U+{ord(found[0]):04X}), which cannot be stored."
+
+
+def _image_faults(item: Item, limits: Limits) -> Iterator[str]:
+    count = len(item.images)
+    if not count:
+        yield "There is no image."
+    if count > limits.max_images_per_item:
+        yield too_many_images(count, limits)
+    for image in item.images[: limits.max_images_per_item]:
+        yield from _reference_faults(image, limits)
+    for text in (item.hint or "", item.question, *_every_option(item)):
+        for placeholder in IMAGE_PLACEHOLDER.finditer(text):
+            if len(placeholder[1]) > 9 or int(placeholder[1]) > count:
+                yield f"The text refers to {quote(placeholder[0])}, but the last image is {count}."
+                return
+
+
+def _reference_faults(image: ImageRef, limits: Limits) -> Iterator[str]:
+    if not (_DIGEST.fullmatch(image.sha256) and _DIGEST.fullmatch(image.blob)):
+        yield "An image's digests must each be 64 lower-case hexadecimal digits."
+    if min(image.width, image.height) < 1 or image.width * image.height > limits.max_image_pixels:
+        yield (
+            f"An image is {image.width}×{image.height}, and must have 1 to "
+            f"{limits.max_image_pixels:,} pixels (VLMGAUGE_MAX_IMAGE_PIXELS)."
+        )
+
+
+def _every_option(item: Item) -> Iterable[str]:
+    return dict.fromkeys(option for order in item.orders for option in order.options)
+
+
+def _item_digest(item: Item) -> bytes:
+    content = [
+        item.id,
+        item.question,
+        item.orders,
+        [image.sha256 for image in item.images],
+        # Absent and empty are alike on the wire, so they must be alike here.
+        [text or "" for text in (item.hint, item.category, item.split, item.message)],
+        float(item.weight),
+    ]
+    return hashlib.sha256(json.dumps(content).encode()).digest()

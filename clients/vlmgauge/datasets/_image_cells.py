@@ -1,0 +1,127 @@
+"""Turns an image cell into files: another row's index, then a path, then image data."""
+
+import binascii
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+from vlmgauge.datasets._cells import PADDING, as_list, cell_text, is_blank, whole_number
+from vlmgauge.datasets._checks import quote, too_many_images
+from vlmgauge.datasets._drafts import Draft, ImageFile
+from vlmgauge.datasets._image_store import ImageStore
+from vlmgauge.datasets._paths import Folder
+from vlmgauge.errors import DatasetError
+from vlmgauge.images import check_file_size, encode_png
+from vlmgauge.settings import Limits
+
+_MAX_INDEX_CHARS = 64
+_DATA_URL = re.compile(r"data:[\w/+.-]*;base64,")
+# How the files that the decoder takes begin in base64. AVIF starts with a length.
+_IMAGE_DATA = re.compile(r"/9j/|iVBOR|UklGR|R0lGOD|Qk[0-3]|SUk[qr]|TU0A|AAAA..Z0eX|UD[EIMQUY]")
+_FROM_URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
+
+
+def image_entries(cell: object) -> list[object]:
+    entries = as_list(cell)
+    return [entry for entry in ([cell] if entries is None else entries) if not _is_absent(entry)]
+
+
+def row_key(text: str) -> str:
+    """`7` and pandas' `7.0` are the same index."""
+    return str(number) if "." in text and (number := whole_number(text)) is not None else text
+
+
+def _is_absent(entry: object) -> bool:
+    if isinstance(entry, Mapping):
+        return not entry.get("bytes") and not entry.get("path")
+    return is_blank(entry) or (isinstance(entry, str) and entry == PADDING)
+
+
+class ImageCells:
+    def __init__(self, store: ImageStore, limits: Limits) -> None:
+        self._store = store
+        self._limits = limits
+
+    def take(self, entries: Sequence[object], folder: Folder) -> list[ImageFile | str]:
+        """Put what is embedded on disk. Text short enough to be an index has to wait."""
+        if len(entries) > self._limits.max_images_per_item:
+            raise DatasetError(too_many_images(len(entries), self._limits))
+        return [self._take(entry, folder) for entry in entries]
+
+    def resolve(self, draft: Draft, rows: Mapping[str, Draft]) -> list[ImageFile]:
+        """The row's files, with those that it borrows from other rows."""
+        files: list[ImageFile] = []
+        waiting: list[tuple[Draft, ImageFile | str, int]] = [
+            (draft, image, 0) for image in reversed(draft.images)
+        ]
+        while waiting:
+            owner, image, depth = waiting.pop()
+            lender = rows.get(row_key(image)) if isinstance(image, str) else None
+            if not isinstance(image, str):
+                files.append(image)
+            elif lender is None or lender is owner:
+                files.append(self._from_text(image, owner.table.folder))
+            elif not lender.images:
+                raise DatasetError(f"The image is that of row {quote(image)}, which has none.")
+            elif lender is draft or depth > 100:
+                raise DatasetError("The image cell leads from row to row, and never to an image.")
+            else:
+                waiting += [(lender, each, depth + 1) for each in reversed(lender.images)]
+            if (count := len(files) + len(waiting)) > self._limits.max_images_per_item:
+                raise DatasetError(too_many_images(count, self._limits))
+        # Rows that borrow from this one need not follow the chain again.
+        draft.images = list(files)
+        return files
+
+    def _take(self, entry: object, folder: Folder) -> ImageFile | str:
+        if isinstance(entry, Mapping):
+            entry = entry.get("bytes") or entry.get("path")
+        if isinstance(entry, np.ndarray):
+            if entry.dtype != np.uint8 or entry.ndim < 2 or entry.shape[2:] not in ((), (3,), (4,)):
+                raise DatasetError("An image array must be uint8, and H×W, H×W×3 or H×W×4.")
+            entry = Image.fromarray(entry)
+        if isinstance(entry, Image.Image):
+            entry = encode_png(entry, self._limits)
+        if isinstance(entry, bytes | bytearray | memoryview):
+            return self._embedded(bytes(entry))
+        if isinstance(entry, os.PathLike):
+            return self._from_text(os.fsdecode(entry), folder)
+        text = entry.strip() if isinstance(entry, str) else cell_text(entry, "image")
+        return text if len(text) <= _MAX_INDEX_CHARS else self._from_text(text, folder)
+
+    def _embedded(self, data: bytes) -> ImageFile:
+        return ImageFile(self._store.spool(data), "Embedded image")
+
+    def _from_text(self, text: str, folder: Folder) -> ImageFile:
+        if path := folder.find(text):
+            return ImageFile(path, f"Image {quote(text)}")
+        prefix = _DATA_URL.match(text)
+        if prefix or (_IMAGE_DATA.match(text) and "." not in text):
+            return self._embedded(self._decode_base64(text[prefix.end() :] if prefix else text))
+        if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
+            raise DatasetError(f"The image {quote(text)} is a URL, and those are never fetched.")
+        where = (
+            "a file that came with the dataset (a zip archive can hold both)"
+            if folder.root
+            else f"a file under {folder.base}"
+        )
+        raise DatasetError(
+            f"The image {quote(text)} is not another row's index, {where}, or an image in base64."
+        )
+
+    def _decode_base64(self, text: str) -> bytes:
+        breaks = text.count("\n") + text.count("\r")
+        check_file_size((len(text) - breaks - text[-2:].count("=")) * 3 // 4, self._limits)
+        try:
+            return binascii.a2b_base64(text, strict_mode=True)
+        except ValueError:
+            bare = text.translate(_FROM_URL_SAFE)
+        try:
+            return binascii.a2b_base64(bare + "=" * (-len(bare) % 4), strict_mode=True)
+        except ValueError:
+            raise DatasetError(
+                "The image's base64 is damaged. A spreadsheet cuts a cell at 32,767 characters."
+            ) from None

@@ -1,0 +1,219 @@
+"""Reads one row as a multiple-choice question or a persuasion item, in any of the layouts."""
+
+import dataclasses
+import numbers
+import re
+from collections.abc import Mapping
+from string import ascii_uppercase
+
+from vlmgauge.datasets._answers import parse_answer
+from vlmgauge.datasets._cells import (
+    PADDING,
+    as_list,
+    cell_number,
+    cell_text,
+    is_blank,
+    optional_text,
+    whole_number,
+)
+from vlmgauge.datasets._checks import YES_NO, quote, too_long, too_many_options
+from vlmgauge.datasets._drafts import Draft
+from vlmgauge.datasets._image_cells import ImageCells, image_entries, row_key
+from vlmgauge.datasets._inline_options import split_inline_options
+from vlmgauge.datasets._persuasion import persuasion_label, persuasion_message
+from vlmgauge.datasets._tables import Reading, Row
+from vlmgauge.errors import DatasetError
+from vlmgauge.items import IMAGE_PLACEHOLDER, Item
+
+UNANSWERABLE = "unanswerable (the right option is nan)"
+_ROTATION_STRIDE = 1_000_000
+
+
+def identify(row: Row, draft: Draft, position: int) -> None:
+    """Fill in what names the row, which even a broken row needs."""
+    fields = row.layout.fields
+    if "id" not in fields:
+        draft.id = str(position) if row.fault is None else ""
+        return
+    draft.id = cell_text(row["id"], "id")
+    draft.key = row_key(cell_text(row["index"], "index") or draft.id)
+    if group := optional_text(row["g_index"], "g_index"):
+        draft.group = f"g_index {row_key(group)}"
+    elif (
+        "index" in fields and row.layout.options and (index := whole_number(draft.key)) is not None
+    ):
+        draft.group = f"index {index % _ROTATION_STRIDE}"
+
+
+def read_question(row: Row, draft: Draft, images: ImageCells, reading: Reading) -> None:
+    if cell_text(row["data_type"], "data_type").casefold() == "video":
+        draft.left_out = "video"
+        return
+    numbered = _numbered_images(row)
+    if not numbered:
+        # First, because other rows may borrow the images of one that is broken or left out.
+        _take_images(row, draft, images)
+
+    def text(field: str) -> str | None:
+        return _bounded(optional_text(row[field], field), field, reading)
+
+    question = cell_text(row["question"], "question")
+    item = Item(
+        id=draft.id,
+        question=question,
+        options=(),
+        answer=0,
+        images=(),
+        hint=text("hint"),
+        category=text("category"),
+        split=text("split") or draft.table.split,
+        weight=1.0 if is_blank(row["weight"]) else cell_number(row["weight"], "weight"),
+    )
+    _bounded(question, "question", reading)
+    if not question and not (is_blank(row["message"]) and is_blank(row["conversations"])):
+        message = _bounded(persuasion_message(row), "message", reading)
+        label = persuasion_label(row["answer"])
+        item = dataclasses.replace(item, options=YES_NO, answer=label, message=message)
+    elif not question:
+        raise DatasetError(
+            f"The {'question' if 'question' in row.layout.fields else 'message'} is empty."
+        )
+    else:
+        item = _with_options(item, row, draft, reading)
+    if numbered and draft.left_out is None:
+        item, entries = _place_images(item, numbered)
+        draft.images = images.take(entries, draft.table.folder)
+    if not draft.images and draft.left_out is None:
+        # ScienceQA mixes in questions that never had a picture.
+        if not (draft.table.typed and row.layout.column("options") == "choices"):
+            raise DatasetError("There is no image.")
+        draft.left_out = "no image"
+    draft.item = item
+
+
+def _bounded(text: str | None, name: str, reading: Reading) -> str | None:
+    if text and len(text) > reading.limits.max_question_chars:
+        raise DatasetError(too_long(name, len(text), reading.limits))
+    return text
+
+
+def _take_images(row: Row, draft: Draft, images: ImageCells) -> None:
+    entries, paths = image_entries(row["image"]), image_entries(row["image_path"])
+    draft.path_count = len(paths) if entries else 0
+    draft.images = images.take(entries or paths, draft.table.folder)
+
+
+def _numbered_images(row: Row) -> dict[int, object]:
+    numbered = {}
+    for number, position in sorted(row.layout.images.items()):
+        if len(entries := image_entries(row.at(position))) > 1:
+            raise DatasetError(f"image_{number} holds {len(entries)} images, and may hold one.")
+        if entries:
+            numbered[number] = entries[0]
+    if numbered and image_entries(row["image"]):
+        raise DatasetError("There are images both in image and in numbered image columns.")
+    return numbered
+
+
+def _place_images(item: Item, numbered: Mapping[int, object]) -> tuple[Item, list[object]]:
+    """Keep the images that the text refers to, and renumber it to match. With none, keep all."""
+    texts = (item.hint or "", item.question, *item.options)
+    referred = {number for text in texts for number in IMAGE_PLACEHOLDER.findall(text)}
+    if missing := sorted(referred - {str(number) for number in numbered}):
+        raise DatasetError(f"The text refers to {quote(f'<image {missing[0]}>')}, which is empty.")
+    kept = [number for number in numbered if not referred or str(number) in referred]
+
+    def renumber(placeholder: re.Match[str]) -> str:
+        return f"<image {kept.index(int(placeholder[1])) + 1}>"
+
+    hint, question, *options = (IMAGE_PLACEHOLDER.sub(renumber, text) for text in texts)
+    placed = dataclasses.replace(item, hint=hint or None, question=question, options=tuple(options))
+    return placed, [numbered[number] for number in kept]
+
+
+def _with_options(item: Item, row: Row, draft: Draft, reading: Reading) -> Item:
+    cells = [cell_text(row.at(position), "option") for position in row.layout.options]
+    lettered = True
+    if not _unpadded(cells):
+        cells, lettered = _listed_options(row["options"]), bool(row.layout.images)
+    if not cells and (inline := split_inline_options(item.question)):
+        cells, lettered = inline.options, True
+        hint = "\n".join(filter(None, (item.hint, inline.hint))) or None
+        item = dataclasses.replace(item, question=inline.question, hint=hint)
+    options = _unpadded(cells)
+    kind = cell_text(row["question_type"], "question_type").casefold()
+    if kind == "open" or (not options and (kind or row.layout.images) and "multi" not in kind):
+        draft.left_out = "open question"
+        return item
+    if len(options) > reading.limits.max_options:
+        raise DatasetError(too_many_options(len(options), reading.limits))
+    written = _bounded(cell_text(row["answer"], "answer"), "answer", reading) or ""
+    if _names_padding(written, cells, options, row, draft, reading):
+        draft.left_out = UNANSWERABLE
+        return item
+    if not options:
+        raise DatasetError(
+            "There are no options: not in columns A, B and so on, an options list or the question."
+        )
+    if "" in options:
+        letter = ascii_uppercase[options.index("")]
+        raise DatasetError(f"Option {letter} is empty, but a later one is not.")
+    for option in options:
+        _bounded(option, "option", reading)
+    draft.answer = parse_answer(
+        written,
+        options,
+        base=_answer_base(row, draft, reading),
+        lettered=lettered,
+        quoted=draft.table.typed and isinstance(row["answer"], str),
+    )
+    return dataclasses.replace(item, options=tuple(options))
+
+
+def _listed_options(cell: object) -> list[str]:
+    if is_blank(cell) or (isinstance(cell, str) and cell == PADDING):
+        return []
+    if isinstance(cell, Mapping):
+        by_letter = {str(letter).upper(): option for letter, option in cell.items()}
+        if sorted(by_letter) != list(ascii_uppercase[: len(cell)]):
+            raise DatasetError("Options given as an object must have the keys A, B and so on.")
+        cell = [by_letter[letter] for letter in sorted(by_letter)]
+    if (entries := as_list(cell)) is None:
+        raise DatasetError(
+            f"The options must be a list such as ['cat', 'dog'], not {quote(cell_text(cell, 'options'))}."
+        )
+    return [cell_text(entry, "option") for entry in entries]
+
+
+def _unpadded(cells: list[str]) -> list[str]:
+    count = len(cells)
+    while count and cells[count - 1] in ("", PADDING):
+        count -= 1
+    return cells[:count]
+
+
+def _names_padding(
+    written: str, cells: list[str], options: list[str], row: Row, draft: Draft, reading: Reading
+) -> bool:
+    """Whether the answer can only mean a `nan` after the last option."""
+    if PADDING not in cells[len(options) :]:
+        return False
+    cells = cells[: len(ascii_uppercase)]
+    if written == PADDING:
+        return True
+    try:
+        answer = parse_answer(written, cells, base=_answer_base(row, draft, reading))
+    except DatasetError:
+        return False  # The caller reports it, against the real options.
+    return all(cells[index] == PADDING for index in answer.readings.values())
+
+
+def _answer_base(row: Row, draft: Draft, reading: Reading) -> int | None:
+    if reading.options.answer_base is not None:
+        return reading.options.answer_base
+    is_science_qa = (
+        draft.table.typed
+        and row.layout.column("options") == "choices"
+        and isinstance(row["answer"], numbers.Integral)
+    )
+    return 0 if is_science_qa or row.layout.column("answer") == "correct_choice_idx" else None

@@ -1,0 +1,54 @@
+"""Rotates an item's options, so that a model's taste for a position can be told from skill."""
+
+import dataclasses
+import re
+from string import ascii_uppercase
+
+from vlmgauge.items import Item, Rotation
+
+_BY_POSITION = re.compile(
+    r"\b(?:all|none|both|neither|either|any|one|two|some)\s+of\s+(?:the\s+)?"
+    r"(?:\w+\s+){0,2}?(?:above|below|preceding|previous|foregoing|following)\b"
+    r"|\b(?:all|none|both|neither)\s+(?:the\s+)?(?:above|below)\W*$"
+    r"|\bthe\s+above\b"
+    r"|\b(?:above|preceding|previous|first|second|third|last)\s+(?:\w+\s+)?"
+    r"(?:option|choice|answer)s?\b"
+    r"|\b(?:option|choice|answer)s?\s+(?:above|below)\b"
+    r"|以上(?:都|均|皆|全|所有|选项|答案|说法)|上述",
+    re.IGNORECASE,
+)
+
+
+def rotate_options(item: Item) -> Item:
+    """The item with every cyclic shift of its options in `rotations`.
+
+    It comes back unchanged if it has rotations already, if it is a persuasion item, or if an
+    option such as "both A and B" would change its meaning when moved.
+    """
+    if item.rotations or item.message is not None or _depends_on_order(item):
+        return item
+    count = len(item.options)
+    rotations = tuple(
+        Rotation(item.options[shift:] + item.options[:shift], (item.answer - shift) % count)
+        for shift in range(1, count)
+    )
+    return dataclasses.replace(item, rotations=rotations)
+
+
+def _depends_on_order(item: Item) -> bool:
+    letters = ascii_uppercase[: len(item.options)]
+    upper = rf"\(?(?<![A-Za-z0-9])[{letters}](?![A-Za-z0-9])\)?"
+    either = f"(?i:{upper})"
+    joint = r"\s*(?:,\s*(?:and|or)|,|&|、|和|或|\b(?i:and|n?or|but not)\b)\s*"
+    by_letter = re.compile(
+        rf"{upper}{joint}{upper}"
+        rf"|^(?i:both|neither|either|only)?\s*{either}(?:{joint}{either})+"
+        r"(?:\s+(?:only|both|are\b.*))?\W*$"
+        rf"|\b(?i:options?|choices?|answers?|same as)\s+{upper}"
+        rf"|^(?:(?i:only|not)\s+{upper}|{upper}\s+only)\W*$"
+    )
+    # A question that lists the options itself would contradict them once they moved.
+    listed = re.search(r"(?ms)^\(?A[.:)]\s.*?^\(?B[.:)]\s", item.question)
+    return bool(listed) or any(
+        _BY_POSITION.search(option) or by_letter.search(option) for option in item.options
+    )
