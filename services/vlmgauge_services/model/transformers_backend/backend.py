@@ -26,7 +26,7 @@ class TransformersBackend:
         self._digester = Digester()
         self._device: Device | None = None
         self._opening = threading.Lock()
-        # transformers changes torch's default dtype while it loads, for the whole process.
+        # transformers patches torch for the whole process while it loads.
         self._loading = threading.Lock()
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:

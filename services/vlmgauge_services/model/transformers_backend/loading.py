@@ -1,0 +1,132 @@
+"""Loads a checkpoint's processor and weights, and refuses whatever would be a guess."""
+
+import warnings
+from contextlib import nullcontext
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from vlmgauge.errors import ModelError, VlmgaugeError
+from vlmgauge_services.model.backend import Checkpoint, ModelInfo
+from vlmgauge_services.model.checkpoint_files import read_json
+from vlmgauge_services.model.sources import Source
+from vlmgauge_services.model.transformers_backend.chat import Chat
+from vlmgauge_services.model.transformers_backend.device import Device
+from vlmgauge_services.model.transformers_backend.feeds import PlainFeed
+from vlmgauge_services.model.transformers_backend.generation import greedy_config
+from vlmgauge_services.model.transformers_backend.model import TransformersModel
+from vlmgauge_services.model.transformers_backend.processor_options import parse_options
+from vlmgauge_services.model.transformers_backend.self_check import try_out
+
+# Raise this with any change that can move a probability: stored results are keyed on it.
+_SCORING_VERSION = "1"
+_LIBRARIES = ("torch", "transformers", "tokenizers", "pillow", "numpy")
+_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+
+
+def load_model(checkpoint: Checkpoint, source: Source, device: Device) -> TransformersModel:
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    # The option works, and `parse_options` will refuse it when it no longer does.
+    warnings.filterwarnings("ignore", "Passing `min_pixels` and `max_pixels`", FutureWarning)
+    try:
+        return _load(checkpoint, source, device)
+    except VlmgaugeError:
+        raise
+    # A broken file can surface as any exception of several libraries.
+    except Exception as error:
+        reason = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+    # Outside the handler, whose traceback still holds whatever was loaded.
+    device.release_memory()
+    raise ModelError(f"{checkpoint.name} cannot be loaded. {reason}")
+
+
+def _load(checkpoint: Checkpoint, source: Source, device: Device) -> TransformersModel:
+    name = checkpoint.name
+    config = _config(name, source.folder)
+    processor = _processor(name, source.folder)
+    options = parse_options(processor, checkpoint.processor_options)
+    chat = Chat(processor)
+    # While it builds a network, transformers changes torch's default dtype for every thread,
+    # which would change the results of a model that was running.
+    with nullcontext() if checkpoint.dtype == "float32" else device.exclusive:
+        network = _network(checkpoint, source, config, device)
+    network.generation_config = greedy_config(source.folder, config, processor.tokenizer)
+    device.make_interruptible(network)
+    feed, takes_several_images = try_out(name, PlainFeed(network, processor, chat, options), device)
+
+    libraries = {library: version(library) for library in _LIBRARIES}
+    libraries["scoring"] = _SCORING_VERSION
+    libraries["image_processor"] = type(processor.image_processor).__name__
+    libraries["attention"] = network.config._attn_implementation
+    libraries["feed"] = "reusing" if feed.batches else "plain"
+    if device.torch_device.type == "cuda":
+        libraries["cuda"] = str(torch.version.cuda)
+        libraries["gpu"] = torch.cuda.get_device_name(device.torch_device)
+    if "Pil" not in libraries["image_processor"]:
+        libraries["torchvision"] = version("torchvision")
+    kind = device.torch_device.type
+    info = ModelInfo(checkpoint, "transformers", kind, takes_several_images, libraries)
+    return TransformersModel(info, network, chat, feed, device)
+
+
+def _config(name: str, folder: Path) -> Any:
+    saved = read_json(folder / "config.json")
+    if "auto_map" in saved and saved.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise ModelError(
+            f"{name} needs code of its own, which is never run. Use a conversion of it to "
+            "transformers' format."
+        )
+    config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
+    if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        raise ModelError(f"{name} is a {config.model_type} model, not an image-text-to-text one.")
+    if getattr(config, "is_encoder_decoder", False):
+        raise ModelError(f"{name} is an encoder-decoder model. Only decoders are supported.")
+    return config
+
+
+def _processor(name: str, folder: Path) -> Any:
+    # The default resizes with torchvision if that is installed, and gives other probabilities.
+    images = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_LOCAL)  # type: ignore[no-untyped-call]
+    processor = transformers.AutoProcessor.from_pretrained(folder, **_LOCAL)  # type: ignore[no-untyped-call]
+    processor.image_processor = images
+    processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
+    if not processor.chat_template:
+        raise ModelError(
+            f"{name} has no chat template, so its prompt format is unknown. Put a "
+            "chat_template.jinja in its folder."
+        )
+    return processor
+
+
+def _network(checkpoint: Checkpoint, source: Source, config: Any, device: Device) -> Any:
+    network, report = transformers.AutoModelForImageTextToText.from_pretrained(
+        source.folder,
+        config=config,
+        dtype=getattr(torch, checkpoint.dtype),
+        device_map={"": device.torch_device},
+        # PyTorch's fused attention where the architecture has it. A checkpoint's own choice may
+        # name a kernel to download.
+        attn_implementation=None,
+        generation_config=transformers.GenerationConfig(),  # type: ignore[no-untyped-call]
+        use_safetensors=True,
+        # Mapped weights change when their file is overwritten, and crash if it is cut short.
+        disable_mmap=not source.commit,
+        # They are reported below, with their names.
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        **_LOCAL,
+    )
+    faults = {
+        "missing": report["missing_keys"],
+        "not of the shape that config.json gives": {key for key, *_ in report["mismatched_keys"]},
+    }
+    for fault, keys in faults.items():
+        if keys:
+            raise ModelError(
+                f"{len(keys)} weights of {checkpoint.name} are {fault}, and would be random: "
+                f"{', '.join(sorted(keys)[:5])}{', …' if len(keys) > 5 else ''}."
+            )
+    return network.eval()
