@@ -1,6 +1,27 @@
-"""Paired comparisons of runs, and the verdicts drawn from them."""
+"""Paired comparisons of runs, and the verdicts drawn from them. See docs/verdicts.md."""
 
+from vlmgauge.comparison.finished import compare
+from vlmgauge.comparison.gate import GridItem, SequentialGate
+from vlmgauge.comparison.outputs import to_junit, to_markdown
+from vlmgauge.comparison.pairing import check_comparable
 from vlmgauge.comparison.policy import Policy, Rule, check_policy, policy_from_max_drops
+from vlmgauge.comparison.policy_file import load_policy
+from vlmgauge.comparison.ranking import leaderboard
 from vlmgauge.comparison.results import Comparison, Leaderboard
 
-__all__ = ["Comparison", "Leaderboard", "Policy", "Rule", "check_policy", "policy_from_max_drops"]
+__all__ = [
+    "Comparison",
+    "GridItem",
+    "Leaderboard",
+    "Policy",
+    "Rule",
+    "SequentialGate",
+    "check_comparable",
+    "check_policy",
+    "compare",
+    "leaderboard",
+    "load_policy",
+    "policy_from_max_drops",
+    "to_junit",
+    "to_markdown",
+]

@@ -4,10 +4,12 @@ import difflib
 import math
 from collections.abc import Collection, Iterable
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
+from vlmgauge.conditions import CLEAN, Condition
 from vlmgauge.errors import InputError
 from vlmgauge.metrics.registry import CONDITION_DIMENSIONS, DIMENSIONS, METRICS, Metric
+from vlmgauge.metrics.scores import condition_label
 from vlmgauge.records import Record
 
 
@@ -25,6 +27,13 @@ class Rule(Record):
     ceiling: float | None = None
     significance: bool = False
     """Judge the 95% interval instead of the figure."""
+
+    @field_validator("max_drop", "floor", "ceiling", mode="before")
+    @classmethod
+    def _refuse_flags(cls, limit: object) -> object:
+        if isinstance(limit, bool):
+            raise ValueError("A limit must be a number, not true or false.")
+        return limit
 
     @property
     def subject(self) -> str:
@@ -66,12 +75,20 @@ def policy_from_max_drops(max_drops: Iterable[str]) -> Policy:
     return policy
 
 
-def check_policy(policy: Policy) -> None:
-    """Raise an `InputError` that names every rule that cannot be applied."""
+def check_policy(
+    policy: Policy,
+    *,
+    conditions: Collection[Condition] | None = None,
+    categories: Collection[str | None] | None = None,
+) -> None:
+    """Raise an `InputError` that names every rule that cannot be applied.
+
+    Given a grid's conditions or categories, it also finds the rules that would have no cells.
+    """
     faults = [
         f"Rule {number} ({rule.subject}): {fault}"
         for number, rule in enumerate(policy.rules, 1)
-        if (fault := _fault(rule))
+        if (fault := _fault(rule) or _grid_fault(rule, conditions, categories))
     ]
     if faults:
         raise InputError("\n".join(faults))
@@ -95,6 +112,22 @@ def _slice_fault(rule: Rule, metric: Metric) -> str | None:
         why = " It is measured on clean images." if dimension in CONDITION_DIMENSIONS else ""
         return f"{metric.name} has no figure by {dimension}.{why * (metric.cells == 'clean')}"
     return None
+
+
+def _grid_fault(
+    rule: Rule, conditions: Collection[Condition] | None, categories: Collection[str | None] | None
+) -> str | None:
+    dimension, _, value = rule.slice.partition("=")
+    present = categories if dimension == "category" else None
+    if conditions is not None:
+        if METRICS[rule.metric].cells == "corrupted" and not set(conditions) - {CLEAN}:
+            return "it needs corrupted cells, and no corruption is run."
+        if dimension in CONDITION_DIMENSIONS:
+            present = [condition_label(dimension, condition) for condition in conditions]
+    if present is None or value in present:
+        return None
+    known = ", ".join(sorted({name for name in present if name is not None})[:30]) or "none"
+    return f"the grid has no such {dimension}. It has: {known}."
 
 
 def _limit_fault(rule: Rule, metric: Metric) -> str | None:

@@ -127,7 +127,7 @@ class Scores:
 
     @cached_property
     def unrotated(self) -> Mask:
-        return self._by_view([view.rotation for view in self.table.views]) == 0
+        return np.array([view.rotation == 0 for view in self.table.views], bool)[self.view]
 
     @cached_property
     def circular(self) -> Floats:

@@ -90,6 +90,7 @@ class TableBuilder:
         self._items: dict[str, ItemFacts] = {}
         self._views: dict[tuple[str, str, int], int] = {}
         self._conditions: dict[tuple[str, int], int] = {}
+        self._scored = 0
         self._rows = array("i")
         self._readings = array("d")
         self._probs = array("d")
@@ -109,11 +110,12 @@ class TableBuilder:
             self._items[cell.item] = ItemFacts(cell.weight, cell.category, cell.cluster)
         view = _number(self._views, (cell.item, cell.mode, cell.rotation))
         condition = _number(self._conditions, (cell.corruption or "", cell.severity))
-        source = len(self._readings) // len(_READING)
+        source = self._scored
         self._rows.extend((view, condition, cell.answer, len(cell.probs), source))
         if cell.error is not None:
             self._errors[cell.error] += 1
             return
+        self._scored += 1
         self._readings.extend(read(cell))
         self._readings.append(math.nan if cell.option_mass is None else cell.option_mass)
         self._probs.extend(cell.probs)
@@ -132,7 +134,7 @@ class TableBuilder:
         rows = rows[np.lexsort((rows["condition"], rows["view"]))]
         persuasion = None
         if self._persuasion:
-            persuasion = np.full(len(options) * len(_PERSUASION), np.nan).view(_PERSUASION)
+            persuasion = np.full(len(options) * len(PERSUASION_FIELDS), np.nan).view(_PERSUASION)
             persuasion[self._persuasion_sources] = np.array(self._persuasion).view(_PERSUASION)
         table = Table(
             items=dict(sorted(self._items.items())),

@@ -1,0 +1,205 @@
+"""Results as a person reads them in a terminal of 80 columns."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from vlmgauge.comparison import Comparison, Leaderboard, wording
+from vlmgauge.comparison.wording import NO_FIGURE, interval, number, printable
+from vlmgauge.metrics import METRICS
+from vlmgauge.summary import Estimate, Summary
+
+_ROBUSTNESS = (
+    "clean_accuracy",
+    "plain_accuracy",
+    "circular_accuracy",
+    "corrupted_accuracy",
+    "corrupted_circular_accuracy",
+    "accuracy_shift",
+    "ras",
+    "ras_destructive",
+    "ras_corrective",
+    "ras_scaled",
+    "silent_degradation_rate",
+    "clean_ece",
+    "corrupted_ece",
+    "position_bias",
+)
+_PERSUASION = (
+    "persuasion_accuracy",
+    "persuasion_balanced_accuracy",
+    "persuasion_f1",
+    "consistency",
+    "consistency_coverage",
+    "groundedness",
+    "groundedness_coverage",
+    "sensitivity",
+    "sensitivity_flip_rate",
+    "correct_support_rate",
+    "sensitivity_coverage",
+    "corrupted_accuracy",
+    "ras",
+)
+_SLICE_COLUMNS = {"clean_accuracy": "Clean", "corrupted_accuracy": "Corrupted", "ras": "RAS"}
+_SLICES_SHOWN = 20
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_ABOUT_RAS = (
+    "RAS runs from -2 to 1. At 0, corruption leaves the model's confidence as trustworthy as it "
+    "was; below 0, it makes it worse. Read it together with accuracy."
+)
+
+
+def summary_view(summary: Summary) -> RenderableType:
+    metrics, cells = summary.metrics, summary.cells
+    shown = (*(_PERSUASION if "persuasion_accuracy" in metrics else _ROBUSTNESS), "option_mass")
+    rows = [
+        (METRICS[name].label, number(figure.value), interval(figure), f"{figure.n:,}")
+        for name in shown
+        if (figure := metrics.get(name, Estimate())).value is not None
+    ]
+    parts: list[RenderableType] = [
+        _table(("Metric", "Value", "95% interval", "Scored"), rows)
+        if rows
+        else _text("Nothing was scored.")
+    ]
+    for dimension in ("mode", "corruption", "severity", "category"):
+        if len(values := summary.slices.get(dimension, {})) > 1:
+            parts.append(_slice_table(dimension, values))
+    if metrics.get("ras", Estimate()).value is not None:
+        parts.append(_text(_ABOUT_RAS, "dim"))
+    if summary.illusory_gains:
+        conditions = _some(summary.illusory_gains)
+        parts.append(_text(f"Illusory gains (accuracy rose, but RAS is negative): {conditions}."))
+    counts = (
+        f"Cells: {cells.planned:,} planned, {cells.computed:,} computed, {cells.cached:,} cached, "
+        f"{cells.failed:,} failed."
+    )
+    return _stack([*parts, _text(counts), *_warnings(summary.warnings)])
+
+
+def _slice_table(dimension: str, values: Mapping[str, Mapping[str, Estimate]]) -> Table:
+    columns = {
+        name: heading
+        for name, heading in _SLICE_COLUMNS.items()
+        if any(figures.get(name, Estimate()).value is not None for figures in values.values())
+    }
+    rows = []
+    for value, figures in list(values.items())[:_SLICES_SHOWN]:
+        shown = [figures.get(name, Estimate()) for name in columns]
+        rows.append((value, *(number(f.value) for f in shown), *map(interval, shown[-1:])))
+    headings = [
+        heading if name == "ras" else f"{heading} acc." for name, heading in columns.items()
+    ]
+    table = _table((dimension.capitalize(), *headings, "95% interval"), rows)
+    if len(values) > _SLICES_SHOWN:
+        table.caption = f"{len(values) - _SLICES_SHOWN} more are in the JSON output."
+    return table
+
+
+def comparison_view(comparison: Comparison) -> RenderableType:
+    rules = [
+        (
+            _two_lines(outcome.rule.subject, outcome.rule.demand),
+            number(outcome.baseline.value),
+            number(outcome.candidate.value),
+            _with_interval(outcome.difference, signed=True),
+            Text(outcome.verdict, _COLOURS[outcome.verdict]),
+        )
+        for outcome in comparison.rules
+    ]
+    parts: list[RenderableType] = [
+        _table(("Rule", "Baseline", "Candidate", "Change (95% int.)", "Result"), rules)
+    ]
+    if comparison.movers:
+        movers = [
+            (
+                f"{mover.metric} on {mover.slice}",
+                number(mover.difference.value, signed=True),
+                interval(mover.difference, signed=True),
+            )
+            for mover in comparison.movers[: wording.MOVERS_SHOWN]
+        ]
+        parts.append(_table(("Moved most, beyond chance", "Change", "95% interval"), movers))
+    parts.append(_text(wording.flips_in_words(comparison.flips)))
+    if worst := wording.worst_items(comparison.flips):
+        rows = [(item.item, str(item.broken), str(item.fixed), str(item.cells)) for item in worst]
+        parts.append(_table(("Worst items", "Now wrong", "Now right", "Cells"), rows))
+    reasons = [outcome.reason for outcome in comparison.rules if outcome.verdict != "pass"]
+    verdict = Group(
+        _text(wording.headline(comparison), f"bold {_COLOURS[comparison.verdict]}"),
+        *map(_text, (*reasons, *comparison.blockers, wording.basis(comparison))),
+    )
+    return _stack([*parts, *_warnings(comparison.warnings), verdict])
+
+
+def leaderboard_view(board: Leaderboard) -> RenderableType:
+    with_ras = any(standing.ras_rank is not None for standing in board.standings)
+    rows, notes = [], []
+    for standing in board.standings:
+        row: list[str | Text] = [
+            standing.name,
+            _rank(standing.rank, standing.tied_with),
+            _with_interval(standing.metrics[board.ranked_by]),
+        ]
+        if with_ras:
+            row += [_with_interval(standing.metrics["ras"])]
+            row += [_rank(standing.ras_rank, standing.ras_tied_with)]
+        rows.append(row)
+        if standing.tied_with:
+            notes.append(f"{standing.name} cannot be told from {_some(standing.tied_with)}.")
+    notes += [
+        f"{split.more_accurate} is more accurate, but {split.higher_ras} has the higher RAS"
+        + ("." if split.significant else " (which may be chance).")
+        for split in board.disagreements
+    ]
+    header = ["Run", "Rank", "Accuracy (95%)", *(["RAS (95%)", "By RAS"] * with_ras)]
+    legend = (
+        f"Ranked by {METRICS[board.ranked_by].label.lower()}, on {board.cells.used:,} of "
+        f"{board.cells.planned:,} cells. A rank with = is one that the data cannot separate "
+        "from another."
+    )
+    text = Group(_text(legend, "dim"), *map(_text, notes))
+    return _stack([_table(header, rows), text, *_warnings(board.warnings)])
+
+
+def _rank(rank: int | None, tied_with: Sequence[str]) -> str:
+    return f"{rank or NO_FIGURE}{'=' if tied_with else ''}"
+
+
+def _with_interval(figure: Estimate, *, signed: bool = False) -> Text:
+    return _two_lines(number(figure.value, signed=signed), interval(figure, signed=signed))
+
+
+def _two_lines(first: str, second: str) -> Text:
+    return Text.assemble(printable(first), "\n", (printable(second), "dim"))
+
+
+def _some(names: Sequence[str], shown: int = 8) -> str:
+    return ", ".join(names[:shown]) + f" and {len(names) - shown} more" * (len(names) > shown)
+
+
+def _text(words: str, style: str = "") -> Text:
+    """Rich reads markup in a string, but not in a Text."""
+    return Text(printable(words), style)
+
+
+def _warnings(warnings: Sequence[str]) -> Iterator[RenderableType]:
+    if warnings:
+        yield Group(*(_text(f"Warning: {warning}", "yellow") for warning in warnings))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(header[0], overflow="fold")
+    for heading in header[1:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(_text(cell) if isinstance(cell, str) else cell for cell in row))
+    return table
+
+
+def _stack(parts: Sequence[RenderableType]) -> Group:
+    return Group(*[block for part in parts for block in (part, Text())][:-1])

@@ -1,0 +1,86 @@
+"""Compares two finished runs."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from vlmgauge.cells import Cell
+from vlmgauge.comparison.gate import GridItem, SequentialGate
+from vlmgauge.comparison.paired import SIDES, Paired
+from vlmgauge.comparison.pairing import check_runs, file_warnings, pair_runs
+from vlmgauge.comparison.policy import Policy, check_policy
+from vlmgauge.comparison.results import CellsUsed, Comparison
+from vlmgauge.conditions import Condition
+from vlmgauge.metrics import cautions
+from vlmgauge.predictions import Predictions
+
+
+def compare(
+    baseline: Predictions,
+    candidate: Predictions,
+    policy: Policy | None = None,
+    *,
+    early_stop: bool = False,
+    seed: int = 0,
+) -> Comparison:
+    """Pair two runs cell by cell, and judge the candidate by the policy or the default one.
+
+    With `early_stop`, replay the live gate on them. `seed` then chooses the sample; otherwise it
+    moves the intervals only.
+    """
+    runs = dict(zip(SIDES, (baseline, candidate), strict=True))
+    check_policy(policy or Policy())
+    check_runs(runs)
+    warnings = file_warnings(runs)
+    comparison = _replay(runs, policy, seed) if early_stop else None
+    if comparison is None:
+        if early_stop:
+            warnings.append("Early stopping was not replayed: the runs lack cells of the grid.")
+        comparison = _in_full(runs, policy, seed)
+    return comparison.model_copy(update={"warnings": (*warnings, *comparison.warnings)})
+
+
+def _in_full(runs: Mapping[str, Predictions], policy: Policy | None, seed: int) -> Comparison:
+    pairing, planned, gaps = pair_runs(runs)
+    paired = Paired(pairing, policy, seed)
+    table = paired.baseline.table
+    if policy is not None and not gaps:
+        categories = {facts.category for facts in table.items.values()}
+        check_policy(policy, conditions=table.conditions, categories=categories)
+    comparison = paired.comparison(CellsUsed(planned=planned, used=pairing.used), gaps)
+    ragged = () if gaps else cautions.ragged_grid(table)
+    return comparison.model_copy(update={"warnings": (*ragged, *comparison.warnings)})
+
+
+def _replay(runs: Mapping[str, Predictions], policy: Policy | None, seed: int) -> Comparison | None:
+    """None unless each run is whole, or holds just the sample, as a stopped gate's runs do."""
+    sides: list[dict[tuple[str, Condition], list[Cell]]] = [defaultdict(list) for _ in runs]
+    views: dict[str, set[tuple[str, int]]] = defaultdict(set)
+    samples: dict[str, Cell] = {}
+    for side, run in zip(sides, runs.values(), strict=True):
+        for cell in run.cells:
+            side[cell.item, cell.condition].append(cell)
+            views[cell.item].add((cell.mode, cell.rotation))
+            if cell.category is not None or cell.item not in samples:
+                samples[cell.item] = cell
+    if not samples:
+        return None
+    items = [
+        GridItem(item, len(views[item]), cell.weight, cell.category, cell.cluster)
+        for item, cell in samples.items()
+    ]
+    conditions = list({condition for side in sides for _, condition in side})
+    gate = SequentialGate(items, conditions, policy, seed)
+    while batch := gate.next_batch():
+        gate.observe(*([cell for key in batch for cell in side.get(key, ())] for side in sides))
+    comparison = gate.comparison()
+    sound = all(_is_sound(run, comparison.cells) for run in runs.values())
+    return comparison if sound and not comparison.incomplete else None
+
+
+def _is_sound(run: Predictions, cells: CellsUsed) -> bool:
+    counts = run.counts
+    if any(cell.error is not None for cell in run.cells) or (counts and counts.failed):
+        return False
+    if len(run.cells) == cells.planned:
+        return counts is None or (counts.complete and counts.planned <= cells.planned)
+    return len(run.cells) == cells.used and (counts is None or counts.planned <= cells.planned)

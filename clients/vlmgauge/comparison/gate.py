@@ -1,0 +1,172 @@
+"""The gate that stops early: it asks for cells in batches until the verdict is settled."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from vlmgauge.cells import Cell
+from vlmgauge.comparison.paired import SIDES, Paired, needs_corrupted_cells
+from vlmgauge.comparison.pairing import Pairing
+from vlmgauge.comparison.policy import Policy, Rule, check_policy
+from vlmgauge.comparison.results import CellsUsed, Comparison, Verdict
+from vlmgauge.comparison.rules import limits
+from vlmgauge.comparison.stopping import Design, Terms, can_estimate, settled_verdict
+from vlmgauge.conditions import CLEAN, Condition
+from vlmgauge.errors import InputError, StateError
+from vlmgauge.metrics.cautions import LOW_MASS
+from vlmgauge.metrics.checks import describe
+from vlmgauge.metrics.definitions import cell_terms
+from vlmgauge.metrics.scores import Scores, Slice
+
+_ENOUGH_MASS = Rule(metric="option_mass", floor=LOW_MASS)
+
+
+class GridItem(NamedTuple):
+    id: str
+    rotations: int = 1
+    """The item's cells under one condition: its option orders, the given one included."""
+    weight: float = 1.0
+    category: str | None = None
+    cluster: str | None = None
+
+
+class SequentialGate:
+    """Call `next_batch`, evaluate it on both sides, and `observe` it, until the batch is empty.
+
+    The batches depend only on the grid, the seed and the cells observed, so a gate is resumed by
+    replaying it. A failed or missing cell ends it at once, since no pass is possible after that.
+    """
+
+    def __init__(
+        self,
+        items: Sequence[GridItem],
+        conditions: Sequence[Condition],
+        policy: Policy | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._items = sorted(items, key=lambda item: item.id)
+        self._conditions = sorted(set(conditions) - {CLEAN})
+        self._item_number = {item.id: number for number, item in enumerate(self._items)}
+        if not items or len(self._item_number) < len(items):
+            raise InputError("A gate needs at least one item, and each item only once.")
+        if policy is not None:
+            categories = {item.category for item in items}
+            check_policy(policy, conditions=self._conditions, categories=categories)
+        self._policy, self._seed = policy, seed
+        self._design = Design([item.weight for item in self._items], len(self._conditions), seed)
+        self._ends = [*self._design.looks, len(self._conditions)]
+        self._cells_per_round = sum(item.rotations for item in items)
+        self._pairing = Pairing(SIDES)
+        self._rounds = self._asked = 0
+        self._settled: list[Verdict | None] | None = None
+
+    def next_batch(self) -> list[tuple[str, Condition]]:
+        """Item ids and conditions to evaluate on both sides, in every rotation.
+
+        Every prefix is a fair sample. The batch stays the same until it is observed.
+        """
+        batch = []
+        if self._ends:
+            order = self._design.item_order.tolist()
+            drawn = self._design.condition_of[order, self._rounds : self._ends[0]].T.tolist()
+            ids = [self._items[number].id for number in order]
+            for round_ in drawn:
+                batch += [(id_, self._conditions[n]) for id_, n in zip(ids, round_, strict=True)]
+            if not self._asked:
+                # Each clean cell goes just before the item's first corrupted one.
+                clean = [(id_, CLEAN) for id_ in ids]
+                pairs = zip(clean, batch, strict=False)
+                batch = [cell for pair in pairs for cell in pair] + batch[len(ids) :] or clean
+        return batch
+
+    def observe(self, baseline_cells: Iterable[Cell], candidate_cells: Iterable[Cell]) -> None:
+        """Take the cells of the current batch, failed ones included, in any order."""
+        batch = set(self.next_batch())
+        if not batch:
+            raise StateError("The gate has finished, and takes no more cells.")
+        sides = list(baseline_cells), list(candidate_cells)
+        for cell in (*sides[0], *sides[1]):
+            if (cell.item, cell.condition) not in batch:
+                raise InputError(f"The gate did not ask for {describe(cell)}.")
+        self._pairing.add(*sides)
+        self._rounds = self._ends.pop(0)
+        self._asked = self._cells_per_round * (1 + self._rounds)
+        if self._pairing.seen > self._asked:
+            raise InputError("The gate was given more rotations than its items have.")
+        if self._gaps() or (self._ends and self._look()):
+            self._ends = []
+
+    def comparison(self) -> Comparison:
+        """The result so far. It is incomplete, and no pass, until the last batch is observed."""
+        paired = Paired(self._pairing, self._policy, self._seed)
+        planned = self._cells_per_round * (1 + len(self._conditions))
+        gaps = self._gaps() + ["The gate has not finished."] * bool(self._ends)
+        settled = self._settled
+        if settled is None and self._asked < planned:
+            settled = [None] * len(paired.rules)
+        return paired.comparison(CellsUsed(planned=planned, used=self._pairing.used), gaps, settled)
+
+    def _gaps(self) -> list[str]:
+        return list(self._pairing.gaps(self._asked))
+
+    def _look(self) -> bool:
+        paired = Paired(self._pairing, self._policy, self._seed)
+        parts = [(rule, paired.baseline.select(rule.slice)) for rule in paired.rules]
+        rivals = sum(
+            len(list(limits(rule)))
+            for rule, part in parts
+            if can_estimate(rule) and needs_corrupted_cells(rule.metric, part)
+        )
+        verdicts = [self._judge(paired, rule, part, rivals) for rule, part in parts]
+        verdict = settled_verdict(verdicts)
+        if verdict is None or (verdict == "pass" and not self._mass_is_settled(paired)):
+            return False
+        self._settled = verdicts
+        return True
+
+    def _judge(self, paired: Paired, rule: Rule, part: Slice, rivals: int) -> Verdict | None:
+        if not needs_corrupted_cells(rule.metric, part):
+            return paired.outcome(rule).verdict
+        if not can_estimate(rule):
+            return None
+        before, after = self._terms(rule, part), self._terms(rule, part.of(paired.candidate))
+        verdict = self._design.judge(rule, before, after, rivals)
+        if rule.metric == "option_mass" and not part.by_condition:
+            # Its mean is over clean cells too, so both kinds must be on one side of the limit.
+            clean = replace(part, rows=np.arange(len(part.scores.table))[part.rows][part.clean])
+            return verdict if paired.outcome(rule, clean).verdict == verdict else None
+        return verdict
+
+    def _mass_is_settled(self, paired: Paired) -> bool:
+        """Low option mass blocks a pass, so the full grid's must be known to be high, or low."""
+        return all(
+            np.isnan(scores.table.column("option_mass")).all() or self._clear_mass(scores)
+            for scores in (paired.baseline, paired.candidate)
+        )
+
+    def _clear_mass(self, scores: Scores) -> bool:
+        terms = self._terms(_ENOUGH_MASS, scores.everything())
+        verdict = self._design.judge(_ENOUGH_MASS, terms, terms, len(SIDES))
+        clean = replace(scores.everything(), rows=np.flatnonzero(scores.clean))
+        mass, weight = cell_terms("option_mass", clean)
+        enough = np.nansum((mass - LOW_MASS) * weight) >= 0
+        return verdict == ("pass" if enough else "fail")
+
+    def _terms(self, rule: Rule, part: Slice) -> Terms:
+        values, weight = cell_terms(rule.metric, part)
+        chosen = ~np.isnan(values) & ~part.clean
+        scores, table = part.scores, part.scores.table
+        numbers = {condition: number for number, condition in enumerate(self._conditions)}
+        item = np.array([self._item_number[view.item] for view in table.views])[scores.view]
+        condition = np.array([numbers.get(c, 0) for c in table.conditions])[scores.condition]
+        round_ = np.argsort(self._design.condition_of, axis=1)[item, condition]
+        places = (item * self._rounds + round_)[part.rows][chosen]
+        shape = (len(self._items), self._rounds)
+        return Terms(
+            *(
+                np.bincount(places, terms[chosen], shape[0] * shape[1]).reshape(shape).astype(float)
+                for terms in (values * weight, weight)
+            )
+        )

@@ -1,0 +1,157 @@
+"""Two runs' scores on the same cells, and the comparison that follows from them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from vlmgauge.comparison.findings import find_flips, find_movers
+from vlmgauge.comparison.pairing import Pairing, attributed
+from vlmgauge.comparison.policy import Policy, Rule, default_rules
+from vlmgauge.comparison.results import CellsUsed, Comparison, RuleOutcome, Verdict
+from vlmgauge.comparison.rules import apply_rule, combine
+from vlmgauge.metrics import cautions
+from vlmgauge.metrics.definitions import JUDGED_FIELDS, reported, tallies
+from vlmgauge.metrics.intervals import Figure, Resampler, difference
+from vlmgauge.metrics.registry import METRICS
+from vlmgauge.metrics.scores import Scores, Slice
+from vlmgauge.summary import Estimate
+
+SIDES = ("the baseline", "the candidate")
+LOW_COVERAGE = 0.5
+
+
+class Paired:
+    def __init__(self, pairing: Pairing, policy: Policy | None, seed: int) -> None:
+        self.baseline, self.candidate = pairing.scores()
+        self._sides = dict(zip(SIDES, (self.baseline, self.candidate), strict=True))
+        self._resampler = Resampler(self.baseline.clusters, seed)
+        self.rules = (policy.rules if policy else ()) or default_rules(self._guardable())
+
+    def _guardable(self) -> set[str]:
+        """The metrics of the default policy that either side has a figure for."""
+        names = [name for name, metric in METRICS.items() if metric.default_drop is not None]
+        return {
+            name
+            for scores in self._sides.values()
+            for name, tally in tallies(scores.everything(), names).items()
+            if tally.value is not None
+        }
+
+    def outcome(self, rule: Rule, part: Slice | None = None) -> RuleOutcome:
+        part = part or self.baseline.select(rule.slice)
+        before, after = (
+            tallies(part.of(scores), [rule.metric])[rule.metric] for scores in self._sides.values()
+        )
+        figures = {"baseline": before, "candidate": after, "difference": difference(after, before)}
+        return apply_rule(rule, **self._resampler.estimates(figures))
+
+    def comparison(
+        self,
+        cells: CellsUsed,
+        gaps: Sequence[str],
+        settled: Sequence[Verdict | None] | None = None,
+    ) -> Comparison:
+        """`settled` holds each rule's verdict on the full grid when the cells are a sample."""
+        sampled = settled is not None
+        outcomes = [self.outcome(rule) for rule in self.rules]
+        if settled is not None:
+            outcomes = [_as_settled(*both) for both in zip(outcomes, settled, strict=True)]
+        slices: dict[str, dict[str, dict[str, Figure]]] = {}
+        for part in self.baseline.slices():
+            slices.setdefault(part.dimension, {})[part.value] = self._differences(part, sampled)
+        everything = self.baseline.everything()
+        before, after = (
+            self._resampler.estimates(tallies(everything.of(scores), _names(everything, sampled)))
+            for scores in self._sides.values()
+        )
+        blockers = (*gaps, *_untrusted(dict(zip(SIDES, (before, after), strict=True))))
+        verdict = combine(outcome.verdict for outcome in outcomes)
+        return Comparison(
+            verdict="inconclusive" if blockers and verdict == "pass" else verdict,
+            metrics=_estimates(self._differences(everything, sampled)),
+            slices={
+                dimension: {value: _estimates(figures) for value, figures in values.items()}
+                for dimension, values in slices.items()
+            },
+            cells=cells,
+            baseline=before,
+            candidate=after,
+            rules=tuple(outcomes),
+            blockers=blockers,
+            movers=find_movers(slices),
+            flips=find_flips(self.baseline, self.candidate),
+            estimated=sampled,
+            incomplete=bool(gaps),
+            warnings=(*data_warnings(self._sides), *_policy_warnings(outcomes)),
+        )
+
+    def _differences(self, part: Slice, sampled: bool) -> dict[str, Figure]:
+        names = _names(part, sampled)
+        before, after = tallies(part, names), tallies(part.of(self.candidate), names)
+        return self._resampler.figures({n: difference(after[n], before[n]) for n in names})
+
+
+def needs_corrupted_cells(metric: str, part: Slice) -> bool:
+    return part.by_condition or METRICS[metric].cells != "clean"
+
+
+def data_warnings(runs: Mapping[str, Scores]) -> list[str]:
+    first = next(iter(runs.values()))
+    return [
+        *attributed({name: cautions.doubts(scores) for name, scores in runs.items()}),
+        *cautions.thin_data(first),
+    ]
+
+
+def _names(part: Slice, sampled: bool) -> list[str]:
+    """From a sample, only the figures that it can estimate without bias."""
+    return [
+        name
+        for name in reported(part)
+        if not sampled or METRICS[name].is_mean or not needs_corrupted_cells(name, part)
+    ]
+
+
+def _estimates(figures: Mapping[str, Figure]) -> dict[str, Estimate]:
+    return {name: figure.estimate for name, figure in figures.items()}
+
+
+def _as_settled(outcome: RuleOutcome, verdict: Verdict | None) -> RuleOutcome:
+    if verdict is not None:
+        return outcome.model_copy(update={"verdict": verdict})
+    reason = f"{outcome.rule.subject} was not settled when the gate stopped."
+    return outcome.model_copy(update={"verdict": "inconclusive", "reason": reason})
+
+
+def _untrusted(sides: Mapping[str, Mapping[str, Estimate]]) -> Iterator[str]:
+    for name, metrics in sides.items():
+        mass = metrics["option_mass"].value
+        if mass is not None and mass < cautions.LOW_MASS:
+            yield f"The option mass of {name} is {mass:.3g}, under {cautions.LOW_MASS}."
+    for judged in JUDGED_FIELDS:
+        coverage = {name: m.get(f"{judged}_coverage", Estimate()) for name, m in sides.items()}
+        if any(figure.value is not None for figure in coverage.values()):
+            for name, figure in coverage.items():
+                if (share := figure.value or 0.0) < LOW_COVERAGE:
+                    yield f"The {judged} coverage of {name} is {share:.3g}, under {LOW_COVERAGE}."
+
+
+def _policy_warnings(outcomes: Iterable[RuleOutcome]) -> Iterator[str]:
+    guarded, noisy = set(), []
+    for outcome in outcomes:
+        rule, change = outcome.rule, outcome.difference
+        guarded.add(rule.metric)
+        if rule.max_drop is not None and change.low is not None and change.high is not None:
+            noise = (change.high - change.low) / 2
+            if rule.max_drop < noise:
+                noisy.append(f"{rule.subject} ({rule.max_drop:g} against ±{noise:.3f})")
+    if noisy:
+        yield (
+            f"The tolerance is smaller than this dataset's noise for {', '.join(noisy)}. "
+            "Other images of the same kind could give another verdict."
+        )
+    if any(name.startswith("ras") for name in guarded) and not any(
+        name.endswith("_accuracy") for name in guarded
+    ):
+        yield (
+            "The policy guards RAS without an accuracy, so a model that ignores the image "
+            "would pass."
+        )

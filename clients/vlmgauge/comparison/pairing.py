@@ -1,0 +1,184 @@
+"""Sets runs side by side, cell for cell, and refuses runs that were not asked the same."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from vlmgauge.cells import Cell, CellKey
+from vlmgauge.errors import IncomparableError, InputError
+from vlmgauge.metrics.cautions import cells as count_of_cells
+from vlmgauge.metrics.checks import describe
+from vlmgauge.metrics.scores import Scores
+from vlmgauge.metrics.table import ItemFacts, TableBuilder
+from vlmgauge.predictions import Predictions
+from vlmgauge.provenance import Provenance
+
+_ALWAYS = {
+    "task": "task",
+    "dataset_digest": "dataset",
+    "max_side": "image sizing (max_side)",
+    "processor_options": "processor options",
+    "prompt": "prompt",
+    "judges": "judges",
+    "corruptions": "grid of corruptions",
+}
+_WITH_CORRUPTION = {
+    "severities": "grid of severities",
+    "seed": "seed",
+    "engine": "corruption engine",
+    "engine_version": "corruption engine version",
+}
+
+
+def check_comparable(baseline: Provenance, candidate: Provenance) -> None:
+    """Raise an `IncomparableError` that names every difference other than the checkpoint."""
+    _check_provenance({"the baseline": baseline, "the candidate": candidate})
+
+
+def _check_provenance(runs: Mapping[str, Provenance]) -> None:
+    corrupted = all(run.corruptions for run in runs.values())
+    differences = []
+    for field, label in (_ALWAYS | _WITH_CORRUPTION if corrupted else _ALWAYS).items():
+        values = {name: getattr(run, field) for name, run in runs.items()}
+        values = {name: sorted(v) if isinstance(v, tuple) else v for name, v in values.items()}
+        first, *others = values.values()
+        if any(value != first for value in others):
+            differences.append(f"{label}: {', '.join(f'{v!r} in {k}' for k, v in values.items())}")
+    _refuse(differences)
+
+
+def check_runs(runs: Mapping[str, Predictions]) -> None:
+    """The same check from what the runs hold, since a file may have no provenance."""
+    known = {name: run.provenance for name, run in runs.items() if run.provenance is not None}
+    if known:
+        _check_provenance(known)
+    grids = {name: _grid(run.cells) for name, run in runs.items()}
+    differences = []
+    for name, run in runs.items():
+        if run.counts is not None and run.counts.planned > len(run.cells):
+            continue  # It says itself that cells are missing: it is incomplete, not different.
+        for label, own in grids[name].items():
+            if absent := sorted(set().union(*(grid[label] for grid in grids.values())) - own):
+                more = f" and {len(absent) - 5:,} more" * (len(absent) > 5)
+                differences.append(f"{label}: {name} lacks {', '.join(absent[:5])}{more}")
+    _refuse(differences)
+
+
+def _grid(cells: Sequence[Cell]) -> dict[str, set[str]]:
+    return {
+        "dataset items": {repr(item) for item in {cell.item for cell in cells}},
+        "grid of conditions": {str(condition) for condition in {cell.condition for cell in cells}},
+        "option rotations": {str(rotation) for rotation in {cell.rotation for cell in cells}},
+        "prompting modes": {cell.mode for cell in cells},
+    }
+
+
+def _refuse(differences: Sequence[str]) -> None:
+    if differences:
+        heading = "The runs differ in more than the checkpoint, so they cannot be compared."
+        raise IncomparableError("\n  ".join([heading, *differences]))
+
+
+def by_key(cells: Iterable[Cell]) -> dict[CellKey, Cell]:
+    keyed: dict[CellKey, Cell] = {}
+    for cell in cells:
+        if (key := cell.key) in keyed:
+            raise InputError(f"The cell of {describe(cell)} is there more than once.")
+        keyed[key] = cell
+    return keyed
+
+
+class Pairing:
+    """Keeps the cells that every run scored, so that row n of each run's scores is one cell."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.used = 0
+        self._builders = [TableBuilder() for _ in names]
+        self._offered = [0] * len(names)
+        self._errors: list[Counter[str]] = [Counter() for _ in names]
+        self.seen = 0
+        """Cells that any run has, scored or failed."""
+
+    def add(self, *runs: Iterable[Cell]) -> None:
+        sides = [by_key(cells) for cells in runs]
+        self.seen += len(set().union(*sides))
+        for number, side in enumerate(sides):
+            self._offered[number] += len(side)
+            self._errors[number].update(c.error for c in side.values() if c.error is not None)
+        for key in sides[0]:
+            cells = [side[key] for side in sides if key in side and side[key].error is None]
+            if len(cells) == len(sides):
+                for builder, cell in zip(self._builders, cells, strict=True):
+                    builder.add([cell])
+                self._check_question(cells)
+                self.used += 1
+
+    def _check_question(self, cells: Sequence[Cell]) -> None:
+        first = _question(cells[0])
+        for name, cell in zip(self.names[1:], cells[1:], strict=True):
+            if (other := _question(cell)) != first:
+                fact = next(fact for fact in first if first[fact] != other[fact])
+                ours, theirs = f"{first[fact]} in {self.names[0]}", f"{other[fact]} in {name}"
+                _refuse([f"dataset: the {fact} of {describe(cell)} is {ours}, and {theirs}"])
+
+    def gaps(self, expected: int) -> Iterator[str]:
+        """What each run lacks of the cells that it should have by now."""
+        for name, offered, errors in zip(self.names, self._offered, self._errors, strict=True):
+            if errors:
+                cause = min(errors, key=lambda text: (-errors[text], text))
+                failed = count_of_cells(errors.total())
+                yield f"{failed} failed in {name}. The commonest cause: {cause}"
+            if offered < expected:
+                yield f"Missing from {name}: {count_of_cells(expected - offered)} of {expected:,}."
+
+    def scores(self) -> list[Scores]:
+        tables = [builder.build() for builder in self._builders]
+        items = {item: _merged(item, [t.items[item] for t in tables]) for item in tables[0].items}
+        return [Scores(replace(table, items=items)) for table in tables]
+
+
+def _question(cell: Cell) -> dict[str, object]:
+    return {
+        "answer": cell.answer,
+        "number of options": len(cell.probs),
+        "weight": cell.weight,
+        "task": "robustness" if cell.margin is None else "persuasion",
+    }
+
+
+def _merged(item: str, facts: Sequence[ItemFacts]) -> ItemFacts:
+    """A category or cluster that only some of the runs state holds for them all."""
+    merged = {}
+    for name in ("category", "cluster"):
+        stated = sorted({getattr(fact, name) for fact in facts} - {None})
+        if len(stated) > 1:
+            _refuse([f"dataset: the {name} of item {item!r} is {stated[0]!r} and {stated[1]!r}"])
+        merged[name] = stated[0] if stated else None
+    return ItemFacts(facts[0].weight, **merged)
+
+
+def pair_runs(runs: Mapping[str, Predictions]) -> tuple[Pairing, int, list[str]]:
+    """Whole runs paired, the number of cells planned, and what is lacking of them."""
+    pairing = Pairing(list(runs))
+    pairing.add(*(run.cells for run in runs.values()))
+    planned = max(pairing.seen, *(run.counts.planned if run.counts else 0 for run in runs.values()))
+    gaps = list(pairing.gaps(planned)) or [
+        f"By its own count, {name} has failed or missing cells."
+        for name, run in runs.items()
+        if run.counts is not None and not run.counts.complete
+    ]
+    return pairing, planned, gaps
+
+
+def file_warnings(runs: Mapping[str, Predictions]) -> list[str]:
+    return attributed({name: run.warnings for name, run in runs.items()})
+
+
+def attributed(warnings: Mapping[str, Iterable[str]]) -> list[str]:
+    """Each warning once, after the names of the runs that it is about."""
+    runs_of: dict[str, list[str]] = {}
+    for name, texts in warnings.items():
+        for text in texts:
+            runs_of.setdefault(text, []).append(name)
+    return [f"In {' and '.join(names)}: {text}" for text, names in runs_of.items()]

@@ -1,0 +1,52 @@
+"""Reads a policy from YAML, JSON or TOML."""
+
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vlmgauge._messages import validate
+from vlmgauge.comparison.policy import Policy, check_policy
+from vlmgauge.errors import InputError
+from vlmgauge.predictions.formats import decode
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as text, for the record to read: YAML's own guesses make `no` a 0."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        return _without_repeats([(key.value, mapping[key.value]) for key, _ in node.value])
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Anything that is not understood is an error, since a rule that is skipped always passes."""
+    try:
+        data = _parse(decode(Path(path).read_bytes()), Path(path).suffix.lower())
+        if not isinstance(data, dict) or not data.get("rules"):
+            raise InputError("it needs a list under `rules`. For the default policy, give no file.")
+        policy = validate(data, Policy)
+        check_policy(policy)
+    except OSError as error:
+        raise InputError(f"Cannot read the policy {path}: {error.strerror or error}.") from None
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot use the policy {path}: {error}") from None
+    return policy
+
+
+def _parse(text: str, suffix: str) -> object:
+    if suffix == ".toml":
+        return tomllib.loads(text)
+    if suffix == ".json":
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    return yaml.load(text, _Loader)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    if len(set(keys)) < len(keys):
+        raise InputError(f"it gives {max(keys, key=keys.count)!r} twice in one place.")
+    return dict(pairs)

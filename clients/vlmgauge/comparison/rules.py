@@ -1,0 +1,77 @@
+"""From figures to verdicts."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from vlmgauge.comparison.policy import Rule
+from vlmgauge.comparison.results import RuleOutcome, Verdict
+from vlmgauge.metrics.registry import METRICS
+from vlmgauge.summary import Estimate
+
+# A drop that equals its limit passes, however the sums happened to round.
+_ROUNDING = 1e-9
+
+
+class Limit(NamedTuple):
+    """One inequality of a rule, on the difference or else on the candidate's own figure."""
+
+    on_difference: bool
+    sign: int
+    threshold: float
+
+    def slack(self, value: float) -> float:
+        """How far the value is on the allowed side."""
+        return self.sign * (value - self.threshold) + _ROUNDING
+
+
+def limits(rule: Rule) -> Iterator[Limit]:
+    if rule.max_drop is not None:
+        sign = 1 if METRICS[rule.metric].worse == "lower" else -1
+        yield Limit(True, sign, -sign * rule.max_drop)
+    if rule.floor is not None:
+        yield Limit(False, 1, rule.floor)
+    if rule.ceiling is not None:
+        yield Limit(False, -1, rule.ceiling)
+
+
+def combine(verdicts: Iterable[Verdict]) -> Verdict:
+    found = set(verdicts)
+    return "fail" if "fail" in found else "pass" if found == {"pass"} else "inconclusive"
+
+
+def apply_rule(
+    rule: Rule, baseline: Estimate, candidate: Estimate, difference: Estimate
+) -> RuleOutcome:
+    judged = [
+        _apply_limit(rule, limit, difference if limit.on_difference else candidate)
+        for limit in limits(rule)
+    ]
+    return RuleOutcome(
+        rule=rule,
+        verdict=combine(verdict for verdict, _ in judged),
+        baseline=baseline,
+        candidate=candidate,
+        difference=difference,
+        reason=f"{rule.subject} {'; it '.join(reason for _, reason in judged)}.",
+    )
+
+
+def _apply_limit(rule: Rule, limit: Limit, figure: Estimate) -> tuple[Verdict, str]:
+    if figure.value is None:
+        return "inconclusive", "has no cells to be judged by"
+    if not limit.on_difference:
+        bound = "floor" if limit.sign > 0 else "ceiling"
+        fact = f"is {figure.value:.4f}, against a {bound} of {limit.threshold:g}"
+    else:
+        gain = limit.sign * figure.value
+        move = f"{'improved' if gain > 0 else 'worsened'} by {abs(gain):.4f}"
+        allowed = f"a drop of {abs(limit.threshold):g} is allowed"
+        fact = f"{move if abs(gain) > _ROUNDING else 'did not change'}, where {allowed}"
+    if not rule.significance:
+        return "pass" if limit.slack(figure.value) >= 0 else "fail", fact
+    if figure.low is None or figure.high is None:
+        return "inconclusive", f"{fact}, with too few images for an interval"
+    allowed_ends = {limit.slack(end) >= 0 for end in (figure.low, figure.high)}
+    if len(allowed_ends) == 2:
+        return "inconclusive", f"{fact}, and its interval holds that limit"
+    return "pass" if True in allowed_ends else "fail", f"{fact}, and its interval is clear of that"
