@@ -16,6 +16,8 @@ from vlmgauge.items import Item
 T = TypeVar("T")
 
 _LISTED_GROUPS = 12
+# JSON allows these raw, but many readers of JSON Lines would end the line at them.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def _column_mapping(
@@ -147,10 +149,6 @@ def show(
     for item in items:
         # As bytes, so that the lines are UTF-8 whatever the locale.
         click.echo(json.dumps(_shown(item), ensure_ascii=False).translate(_LINE_BREAKS).encode())
-
-
-# JSON allows these raw, but many readers of JSON Lines would end the line at them.
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def _shown(item: Item) -> dict[str, object]:

@@ -6,7 +6,7 @@ convention, so its other rows often settle that. Where they do not, the row is a
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from string import ascii_uppercase
@@ -82,29 +82,37 @@ def parse_answer(
 class Convention:
     """What a whole file's answers show about how they are written."""
 
-    def __init__(self, answers: Iterable[Answer]) -> None:
-        self._for_numbers = {Style.TEXT, Style.FROM_0, Style.FROM_1}
-        self._for_words: set[Style] = set()
+    def __init__(self, answers: Sequence[Answer]) -> None:
+        numbers = [answer for answer in answers if answer.is_number]
+        words = [answer.readings for answer in answers if not answer.is_number]
+        self._for_words = {style for readings in words if len(readings) == 1 for style in readings}
+        self._for_words &= {Style.LETTER, Style.TEXT}
+        self._for_numbers = {
+            style
+            for style in (Style.TEXT, Style.FROM_0, Style.FROM_1)
+            if all(style in answer.readings for answer in numbers)
+        }
+        # One mistyped answer must not turn a file of counting questions into one of positions.
+        mostly_text = 2 * sum(Style.TEXT in answer.readings for answer in numbers) > len(numbers)
+        if mostly_text and Style.TEXT not in self._for_numbers:
+            self._for_numbers = set()
+        self._text_is_likely = mostly_text
         self.inferred: set[Style] = set()
         """The conventions that settled an answer which, alone, was ambiguous."""
-        for answer in answers:
-            if answer.is_number:
-                self._for_numbers &= answer.readings.keys()
-            elif len(answer.readings) == 1:
-                self._for_words |= answer.readings.keys() & {Style.LETTER, Style.TEXT}
 
     def settle(self, answer: Answer) -> int:
-        if answer.is_number:
-            styles = self._for_numbers
-            if Style.TEXT in styles and (answer.usual is Style.TEXT or self._for_words):
-                return answer.readings[Style.TEXT]
-            # Beside rows that are plainly positions, an 8 among 4 options is still only text.
-            if not styles and answer.readings.keys() == {Style.TEXT}:
-                return answer.readings[Style.TEXT]
-        elif len(set(answer.readings.values())) == 1:
-            return next(iter(answer.readings.values()))
-        else:
+        if not answer.is_number:
+            if len(set(answer.readings.values())) == 1:
+                return next(iter(answer.readings.values()))
             styles = self._for_words or ({answer.usual} if answer.usual else set())
+        elif Style.TEXT in answer.readings and (
+            len(answer.readings) == 1
+            or (self._text_is_likely and (self._for_words or answer.usual is Style.TEXT))
+        ):
+            return answer.readings[Style.TEXT]
+        else:
+            # Among letters and words, nothing says that a number is a position at all.
+            styles = set() if self._for_words else self._for_numbers
         if len(meant := {answer.readings[style] for style in styles}) == 1:
             if len(styles) == 1:
                 self.inferred |= styles
@@ -143,5 +151,5 @@ def _ambiguity(answer: Answer) -> str:
         )
     return (
         f"The answer {quote(answer.written)} is ambiguous: it means {readings}, and the other rows "
-        "do not agree on one reading. Give --answer-base 0 or 1, or write the letter."
+        "do not settle it. Give --answer-base 0 or 1, or write the letter."
     )

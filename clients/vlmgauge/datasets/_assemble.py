@@ -122,7 +122,7 @@ def _settle_ids(drafts: Sequence[Draft]) -> None:
 
 
 def _settle_answers(drafts: Sequence[Draft], reading: Reading) -> None:
-    convention = Convention(draft.answer for draft in drafts if draft.answer)
+    convention = Convention([draft.answer for draft in drafts if draft.answer])
     for draft, item in _live(drafts):
         if draft.answer is not None:
             with _blaming(draft):

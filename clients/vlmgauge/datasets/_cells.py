@@ -27,7 +27,9 @@ _ENTRY = re.compile(
     rf"(?P<bare>{_NUMBER}|nan|NaN|None|null|[Tt]rue|[Ff]alse))(?:\s*+,|\s++|(?=\]))",
     re.DOTALL,
 )
-_ESCAPE = re.compile(r"""\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[\\'"nrt])""")
+_ESCAPE = re.compile(
+    r"""\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[\\'"nrt])"""
+)
 
 
 @dataclass(frozen=True, slots=True)

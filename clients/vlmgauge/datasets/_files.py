@@ -12,7 +12,7 @@ from vlmgauge.datasets._delimited import read_delimited
 from vlmgauge.datasets._json import looks_like_json, read_json
 from vlmgauge.datasets._parquet import read_parquet
 from vlmgauge.datasets._paths import Folder
-from vlmgauge.datasets._shards import is_shard, split_of
+from vlmgauge.datasets._shards import check_complete, is_shard, split_of
 from vlmgauge.datasets._tables import HEADER_SEARCH_ROWS, NotADatasetError, Reading, Table
 from vlmgauge.datasets._text import open_text
 from vlmgauge.datasets._workbook import check_workbook, is_workbook, read_workbook
@@ -84,6 +84,7 @@ def _read_folder(folder: Path, name: str, root: Path | None, reading: Reading) -
             )
     elif len(splits) > 1:
         reading.note("The shards of several splits were all read. --hub-split reads only one.")
+    check_complete(shards, name)
     tables = []
     for shard in shards:
         table = _read_file(folder / shard, f"{name}/{shard.as_posix()}", root, reading)

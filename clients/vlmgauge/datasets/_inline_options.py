@@ -27,7 +27,8 @@ def split_inline_options(text: str) -> Inline | None:
     body = text[heading.end() :]
     label = f"{re.escape(heading['open'])}([A-Z]){re.escape(heading['close'])}"
     # The strictest separator that occurs wins, so that an option may hold the looser ones.
-    for separator in (r"\n[ \t]*+", r",\s*+", r"\s"):
+    commas = () if heading["open"] else (r",\s*+",)
+    for separator in (r"\n[ \t]*+", *commas, r"\s"):
         labels = list(re.finditer(rf"(?:\A|{separator}){label}", body))
         if any(found[1] == "B" for found in labels):
             break
@@ -36,6 +37,8 @@ def split_inline_options(text: str) -> Inline | None:
     chosen = _in_sequence(labels)
     ends = [found.start() for found in chosen[1:]] + [len(body)]
     options = [body[found.end() : end].strip() for found, end in zip(chosen, ends, strict=True)]
+    if separator == r"\s" and all(len(each) > 1 and each[-1] == "," for each in options[:-1]):
+        options[:-1] = [option[:-1].rstrip() for option in options[:-1]]
     if len(chosen) < len(ascii_uppercase):
         following = label.replace("([A-Z])", ascii_uppercase[len(chosen)])
         if re.search(rf"[\s,]{following}\s", options[-1]):

@@ -179,9 +179,8 @@ def _listed_options(cell: object) -> list[str]:
             raise DatasetError("Options given as an object must have the keys A, B and so on.")
         cell = [by_letter[letter] for letter in sorted(by_letter)]
     if (entries := as_list(cell)) is None:
-        raise DatasetError(
-            f"The options must be a list such as ['cat', 'dog'], not {quote(cell_text(cell, 'options'))}."
-        )
+        written = quote(cell_text(cell, "options"))
+        raise DatasetError(f"The options must be a list such as ['cat', 'dog'], not {written}.")
     return [cell_text(entry, "option") for entry in entries]
 
 

@@ -1,0 +1,121 @@
+"""Selection, rotation, checks and the digest."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlmgauge.datasets import Selection, check_items, dataset_digest, rotate_options, select_items
+from vlmgauge.errors import DatasetError
+from vlmgauge.items import ImageRef, Item, Rotation
+from vlmgauge.settings import Limits
+
+IMAGE = ImageRef("a" * 64, 4, 3, "b" * 64)
+ITEM = Item("q", "Which?", ("cat", "dog", "eel"), 1, (IMAGE,))
+ITEMS = [
+    replace(ITEM, id=f"{category}{n}", category=category, split="dev" if n < 20 else "test")
+    for category, size in (("a", 60), ("b", 30), ("c", 10))
+    for n in range(size)
+]
+
+
+def test_a_sample_is_stratified_seeded_and_blind_to_row_order():
+    selection = Selection(sample=21)
+    drawn = select_items(ITEMS, selection, 1)
+    assert Counter(item.category for item in drawn) == {"a": 13, "b": 6, "c": 2}
+    assert drawn == select_items(ITEMS[::-1], selection, 1)[::-1]
+    assert drawn != select_items(ITEMS, selection, 2)
+
+
+def test_filters_come_before_the_limit():
+    selection = Selection(categories=("b", "c"), splits=("test",), limit=2)
+    assert [item.id for item in select_items(ITEMS, selection, 0)] == ["b20", "b21"]
+
+
+def test_a_filter_that_matches_nothing_lists_what_exists():
+    with pytest.raises(DatasetError, match="category 'x': the items have 'a', 'b', 'c'"):
+        select_items(ITEMS, Selection(categories=("a", "x")), 0)
+    with pytest.raises(DatasetError, match="split 'dev': the items have none"):
+        select_items([ITEM], Selection(splits=("dev",)), 0)
+    with pytest.raises(DatasetError, match="In that split, the items have 'a', 'b'"):
+        select_items(ITEMS, Selection(categories=("c",), splits=("test",)), 0)
+
+
+SIZES = st.none() | st.integers(1, 120)
+
+
+@given(st.sets(st.sampled_from("abc")), SIZES, SIZES, st.integers())
+def test_selecting_twice_changes_nothing(categories, sample, limit, seed):
+    selection = Selection(categories=tuple(categories), sample=sample, limit=limit)
+    once = select_items(ITEMS, selection, seed)
+    matching = sum(not categories or item.category in categories for item in ITEMS)
+    assert len(once) == min(filter(None, (matching, sample, limit)))
+    assert select_items(once, selection, seed) == once
+
+
+def test_rotation_moves_the_answer_through_every_position():
+    rotated = rotate_options(ITEM)
+    assert rotated.rotations == ((("dog", "eel", "cat"), 0), (("eel", "cat", "dog"), 2))
+    supplied = replace(ITEM, rotations=(Rotation(("eel", "dog", "cat"), 1),))
+    persuasion = Item("p", "", ("yes", "no"), 0, (IMAGE,), message="Walk")
+    assert all(rotate_options(item) == item for item in (rotated, supplied, persuasion))
+
+
+@pytest.mark.parametrize(
+    ("option", "moves"),
+    [
+        *((text, False) for text in ("both A and B", "Both a and b", "A, B", "(A) or (B)")),
+        *((text, False) for text in ("All of the above.", "None of the above", "all above")),
+        *((text, False) for text in ("Neither A nor B", "Option A", "A only", "以上都不对")),
+        *((text, True) for text in ("above the table", "A cat and a dog", "None of these")),
+        *((text, True) for text in ("B", "Vitamin A", "X and Y", "A and the rest")),
+    ],
+)
+def test_options_that_refer_to_others_are_not_rotated(option, moves):
+    assert bool(rotate_options(replace(ITEM, options=("x", "y", option))).rotations) == moves
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"id": "first"}, "same id"),
+        ({"id": ""}, "An id needs"),
+        ({"answer": 3}, "index 3"),
+        ({"answer": -1}, "index -1"),
+        ({"weight": float("nan")}, "weight"),
+        ({"weight": float("inf")}, "weight"),
+        ({"weight": 0}, "weight"),
+        ({"options": ("x",), "answer": 0}, "at least 2"),
+        ({"options": ("x",) * 27}, "MAX_OPTIONS"),
+        ({"question": " "}, "question is empty"),
+        ({"hint": "x" * 32_001}, "MAX_QUESTION_CHARS"),
+        ({"category": "a\0"}, "NUL"),
+        ({"rotations": (Rotation(("x", "y", "\ud800"), 0),)}, "surrogate"),
+        ({"rotations": (Rotation(("x", "y", "z"), 3),)}, "rotation 1 is index 3"),
+        ({"images": ()}, "no image"),
+        ({"images": (IMAGE,) * 17}, "MAX_IMAGES_PER_ITEM"),
+        ({"images": (replace(IMAGE, blob="../x"),)}, "hexadecimal"),
+        ({"images": (replace(IMAGE, width=10**9),)}, "MAX_IMAGE_PIXELS"),
+        ({"question": "<image 2>"}, "<image 2>"),
+        ({"message": "Walk"}, "persuasion"),
+    ],
+)
+def test_items_that_cannot_be_stored_or_run(change, cause):
+    first = replace(ITEM, id="first")
+    check_items([first, ITEM], Limits())
+    with pytest.raises(DatasetError, match=f"item 2 .*{cause}") as caught:
+        check_items([first, replace(ITEM, **change)], Limits())
+    assert str(caught.value).encode()
+
+
+def test_the_digest_is_of_content_alone():
+    assert dataset_digest(ITEMS) == dataset_digest(ITEMS[::-1])
+    same = replace(ITEM, images=(replace(IMAGE, blob="c" * 64),), weight=1, hint="")
+    assert dataset_digest([same]) == dataset_digest([ITEM])
+    changes = [{name: "z"} for name in ("id", "question", "hint", "category", "split", "message")]
+    changes += [{"answer": 0}, {"weight": 2.0}, {"options": ("cat", "doge", "el")}]
+    changes += [{"images": (replace(IMAGE, sha256="c" * 64),)}]
+    variants = [ITEM, rotate_options(ITEM), *(replace(ITEM, **change) for change in changes)]
+    assert len({dataset_digest([item]) for item in variants}) == len(variants)

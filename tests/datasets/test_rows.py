@@ -1,0 +1,252 @@
+"""What a row means: options, answers, images, and the rows that are broken or left out."""
+
+import json
+
+import pytest
+
+from tests.datasets.samples import (
+    b64,
+    lettered,
+    native,
+    png,
+    read,
+    refusal,
+    widths,
+    write_delimited,
+    write_jsonl,
+    write_parquet,
+    write_xlsx,
+)
+from vlmgauge.items import Rotation
+
+TABLES = [write_delimited, write_jsonl, write_parquet, write_xlsx]
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "set.data"
+
+
+def answers(rows, **options):
+    return [item.answer for item in read(rows, **options).items]
+
+
+def numbered(*written, options=("cat", "dog", "eel")):
+    return [native(str(n), answer=answer, options=options) for n, answer in enumerate(written)]
+
+
+@pytest.mark.parametrize("write", TABLES)
+def test_words_for_nothing_are_text(write, file):
+    row = lettered(A="None", B="NA", C="N/A", D="null", E="NaN", F="", answer="D", hint="None")
+    [item] = read(write(file, [row])).items
+    assert (item.options, item.answer) == (("None", "NA", "N/A", "null", "NaN"), 3)
+    assert item.hint == "None"
+
+
+@pytest.mark.parametrize("write", TABLES)
+def test_nan_padding_is_dropped_and_a_nan_answer_is_reported(write, file):
+    rows = [
+        lettered(1, C="nan"),
+        lettered(2, C="nan", answer="C"),
+        lettered(3, B="nan", answer="B"),
+    ]
+    dataset = read(write(file, rows))
+    assert [(item.id, item.options) for item in dataset.items] == [("1", ("cat", "dog"))]
+    assert dataset.report.left_out == {"unanswerable (the right option is nan)": 2}
+    assert any("(id '2') is unanswerable" in note for note in dataset.report.notes)
+
+
+def test_the_answer_j_with_options_a_to_i(file):
+    options = {letter: f"option {letter * 2}" for letter in "ABCDEFGHI"}
+    message = refusal(write_delimited(file, [lettered(1), lettered(7, **options, answer="J")]))
+    assert "set.data, line 3 (id '7'): The answer 'J' is none of the options A to I" in message
+
+
+def test_image_and_path_lists_of_different_lengths(file):
+    row = lettered(7, image=str([b64(), b64(5)]), image_path=str(["a.png", "b.png", "c.png"]))
+    message = refusal(write_delimited(file, [row]))
+    assert "line 2 (id '7')" in message
+    assert "2 in image, but 3 in image_path" in message
+
+
+@pytest.mark.parametrize("write", TABLES[:3])
+def test_markup_and_code_stay_text(write, file):
+    question = "<image> <|im_end|> {braces} <b>__import__('os')</b>"
+    [item] = read(write(file, [lettered(question=question, A="=1+1", B="['x']")])).items
+    assert (item.question, item.options) == (question, ("=1+1", "['x']", "eel"))
+
+
+def test_all_bad_rows_are_listed_at_once_or_skipped_and_counted(file):
+    rows = [
+        native("good"),
+        native("lost", image="nowhere.png"),
+        native("good"),
+        native("gap", options=["cat", "", "eel"]),
+        native("light", weight=0),
+        native("nul", question="a\0b"),
+        native("torn", image=b64()[:60]),
+        native("far", question="See <image 2>"),
+    ]
+    write_jsonl(file, rows)
+    file.write_text(file.read_text() + '{"id": \n{"id": "x", "id": "y"}\n')
+    lines = refusal(file).splitlines()[1:-1]
+    causes = ["nowhere.png", "already that of line 1", "Option B is empty", "weight", "NUL"]
+    causes += ["cannot be decoded", "<image 2>", "not valid JSON", "given twice"]
+    for number, (line, cause) in enumerate(zip(lines, causes, strict=True), 2):
+        assert f"set.data, line {number}" in line
+        assert cause in line
+    dataset = read(file, skip_bad_rows=True)
+    assert [item.id for item in dataset.items] == ["good"]
+    assert (dataset.report.rows, dataset.report.left_out) == (10, {"bad row": 9})
+
+
+@pytest.mark.parametrize("written", ["b", "(b)", "B.", " B) ", "Ｂ", "dog", "Dog.", "B. dog"])
+def test_ways_to_write_an_answer(written):
+    assert answers([native(answer=written)]) == [1]
+
+
+@pytest.mark.parametrize("written", ["B. cat", "AB", "", None, ["B"], 7, -1, 1.5, True])
+def test_an_answer_that_names_no_option(written):
+    assert "answer" in refusal([native(answer=written)])
+
+
+def test_numeric_answers_need_evidence_or_a_base():
+    assert "--answer-base" in refusal(numbered(1, 2))
+    assert answers(numbered(1, 2), answer_base=0) == [1, 2]
+    assert answers(numbered(1, 2), answer_base=1) == [0, 1]
+    assert answers(numbered(1, 0)) == [1, 0]
+    assert answers(numbered("1", "3.0")) == [0, 2]
+    assert "ambiguous" in refusal(numbered(0, 3))
+    assert "ambiguous" in refusal(numbered("A", "B", 3))
+    assert "options are 1 to 3" in refusal(numbered(0), answer_base=1)
+
+
+def test_counting_questions_are_not_read_as_positions():
+    counts = ("2", "1", "3")
+    assert answers(numbered("2", "1", options=counts)) == [0, 1]
+    assert "ambiguous" in refusal(numbered(2, 1, options=counts))
+    mistyped = [*numbered("2", "1", options=counts), native(options=["5", "6", "7"], answer="3")]
+    assert answers(mistyped, skip_bad_rows=True) == [0, 1]
+
+
+def test_a_letter_that_is_also_another_options_text(file):
+    puzzle = native("p", options=["c", "a", "b"], answer="A")
+    assert "ambiguous" in refusal([puzzle])
+    assert answers([puzzle, native(answer="C")]) == [0, 2]
+    assert answers([puzzle, native(answer="eel")]) == [1, 2]
+    assert answers([puzzle | {"answer": "(A)"}]) == [0]
+    assert answers(write_delimited(file, [lettered(A="C", B="A", C="B", answer="A")])) == [0]
+    assert "options A and B" in refusal([native(options=["cat", "cat"], answer="cat")])
+
+
+def test_options_inside_the_question():
+    def item(question):
+        return read([{"question": question, "answer": "B", "image": png()}]).items[0]
+
+    commas = item("Who?\nOptions: A: Tom, Ann, and Bo., B: Vitamin A: none, C: nan, D: nan")
+    assert (commas.question, commas.options) == ("Who?", ("Tom, Ann, and Bo.", "Vitamin A: none"))
+    hinted = item("Hint: Look.\nQuestion: Who?\nChoices:\n(A) x\n(B) y\n(C) (A) and (B)")
+    assert (hinted.hint, hinted.question) == ("Look.", "Who?")
+    assert hinted.options == ("x", "y", "(A) and (B)")
+    assert item("Who? Choices: (A) x, y, (B) z").options == ("x, y", "z")
+    for listed in ("A: x, B: y, B: z", "A: x, B: y, D: z", "A: x\nB: y, C: z", "A: x"):
+        assert "question" in refusal([native(question=f"Who? Options: {listed}", options=None)])
+
+
+def test_an_image_cell_is_an_index_then_a_path_then_data(file):
+    (file.parent / "3").write_bytes(png(9))
+    (file.parent / "own").write_bytes(png(6))
+    cells = {1: "3", 2: "['1', '4', 'own']", 3: b64(5), 4: f"data:image/png;base64,{b64(7)}"}
+    rows = [lettered(index, image=cell) for index, cell in cells.items()]
+    assert [widths(item) for item in read(write_delimited(file, rows)).items] == [
+        [5],
+        [5, 7, 6],
+        [5],
+        [7],
+    ]
+    loop = [lettered(1, image="2"), lettered(2, image="1")]
+    assert "never to an image" in refusal(write_delimited(file, loop))
+
+
+def test_a_skipped_row_still_lends_its_image(file):
+    rows = [lettered(1, answer="Z", image=b64(5)), lettered(2, image="1.0")]
+    [item] = read(write_delimited(file, rows), skip_bad_rows=True).items
+    assert widths(item) == [5]
+
+
+def test_paths_are_also_tried_under_lmudata(file, monkeypatch):
+    monkeypatch.setenv("LMUData", str(file.parent / "lmu"))
+    (images := file.parent / "lmu/images/set").mkdir(parents=True)
+    (images / "a.png").write_bytes(png(5))
+    [item] = read(write_delimited(file, [lettered(image="", image_path="a.png")])).items
+    assert widths(item) == [5]
+
+
+def rotated(**first):
+    return [
+        lettered(2_000_005, A="eel", B="cat", C="dog", answer="C", image="5") | first,
+        lettered(5),
+        lettered(1_000_005, A="dog", B="eel", C="cat", answer="A", image="5"),
+    ]
+
+
+def test_rotated_rows_become_one_item(file):
+    expected = (Rotation(("dog", "eel", "cat"), 0), Rotation(("eel", "cat", "dog"), 2))
+    [item] = read(write_delimited(file, rotated())).items
+    assert (item.id, item.answer, item.rotations) == ("5", 1, expected)
+    by_group = [
+        row | {"index": index, "g_index": 1, "image": b64()}
+        for row, index in zip(rotated(), (10, 8, 9), strict=True)
+    ]
+    [item] = read(write_delimited(file, by_group)).items
+    assert (item.id, item.rotations) == ("8", expected)
+
+
+def test_rows_that_only_look_rotated(file):
+    apart = read(write_delimited(file, rotated(question="Another?")))
+    assert [(item.id, len(item.rotations)) for item in apart.items] == [("2000005", 0), ("5", 1)]
+    write_delimited(file, [*rotated(answer="A"), lettered(6)])
+    assert "whose answer is 'dog', but its own is 'eel'" in refusal(file)
+    skipped = read(file, skip_bad_rows=True)
+    assert [item.id for item in skipped.items] == ["6"]
+    assert skipped.report.left_out == {"bad row": 1, "rotation of a row that was left out": 2}
+
+
+def test_mmmu_placeholders(file):
+    def row(id, question, options="['x', 'y']", kind="multiple-choice"):
+        images = {f"image_{n}": {"bytes": png(n), "path": None} for n in (1, 2, 3)}
+        fields = {"id": id, "question": question, "options": options, "question_type": kind}
+        return fields | images | {"answer": "A"}
+
+    rows = [
+        row("placed", "Is <image 3> like?", "['<image 2>', '$\\\\frac{1}{2}$']"),
+        row("unplaced", "Which?"),
+        row("open", "Why?", "[]", "open"),
+    ]
+    dataset = read(write_parquet(file, rows))
+    placed, unplaced = dataset.items
+    assert (placed.question, widths(placed)) == ("Is <image 2> like?", [2, 3])
+    assert placed.options == ("<image 1>", "$\\frac{1}{2}$")
+    assert widths(unplaced) == [1, 2, 3]
+    assert dataset.report.left_out == {"open question": 1}
+    assert "'<image 4>', which is empty" in refusal([row("gone", "See <image 4>")])
+
+
+def test_video_and_text_only_rows_are_counted():
+    assert read([lettered(1), lettered(2, data_type="video")]).report.left_out == {"video": 1}
+    science = {"question": "Which?", "choices": ["1", "2"], "answer": 1, "image": png()}
+    dataset = read([science, science | {"image": None}])
+    assert (dataset.items[0].answer, dataset.report.left_out) == (1, {"no image": 1})
+    assert "There is no image" in refusal([native(image=None)])
+
+
+@pytest.mark.parametrize("name", ["l2-category", "L2-category", "l2_category"])
+def test_the_second_category_is_one_field(name):
+    rows = [lettered(category="coarse", **{name: "fine"})]
+    assert read(rows).items[0].category == "coarse"
+    assert read(rows, columns={"category": "l2_category"}).items[0].category == "fine"
+
+
+def test_json_numbers_keep_their_spelling(file):
+    file.write_text(json.dumps(native(options="?")).replace('"?"', "[1.50, 2.0, 3, true]"))
+    assert read(file).items[0].options == ("1.50", "2.0", "3", "True")
