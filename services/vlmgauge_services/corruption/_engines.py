@@ -8,7 +8,7 @@ from importlib import metadata
 from vlmgauge.errors import InputError, SetupError
 from vlmgauge.pixels import Pixels
 
-DEFAULT_ENGINE = "reference"
+DEFAULT_ENGINE = "fast"
 
 _MODULES = {"fast": "_fast", "reference": "_reference"}
 
