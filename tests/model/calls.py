@@ -1,5 +1,7 @@
 """Short ways to call the model servicer."""
 
+import json
+
 import numpy as np
 from PIL import Image
 
@@ -12,8 +14,12 @@ def picture(seed, width=90, height=60):
     return np.asarray(Image.fromarray(blocks).resize((width, height)))
 
 
-def checkpoint(name, **options):
-    return model_pb2.Checkpoint(name=str(name), processor_options=options)
+def checkpoint(name, options=None, **fields):
+    return model_pb2.Checkpoint(name=str(name), processor_options=options, **fields)
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
 
 
 def parts(*pieces):

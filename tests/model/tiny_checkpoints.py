@@ -6,9 +6,17 @@ from typing import Any
 
 import torch
 import transformers as tf
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
-ARCHITECTURES = ("qwen2_5_vl", "gemma3", "llava", "internvl", "idefics3")
+ARCHITECTURES = ("qwen2_5_vl", "qwen3_vl", "gemma3", "llava", "internvl", "idefics3")
 
 _CORPUS = [
     "Question: What colour is the shape in the picture? Hint: look at the image.",
@@ -77,7 +85,10 @@ def _tokenizer(
         alphabet = list(string.printable)
     else:
         core = Tokenizer(models.BPE())
-        core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        core.normalizer = normalizers.Sequence([normalizers.NFC()])
+        core.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+        )
         core.decoder = decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(

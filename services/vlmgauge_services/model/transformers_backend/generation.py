@@ -24,7 +24,7 @@ def greedy_config(folder: Path, config: Any, tokenizer: Any) -> Any:
         tokenizer.eos_token_id,
     ]
     stops = {token for ids in declared for token in (ids if isinstance(ids, list) else [ids])}
-    ends = sorted(stops - {None})
+    ends = sorted(token for token in stops if token is not None)
     return GenerationConfig(  # type: ignore[no-untyped-call]
         do_sample=False, use_cache=True, eos_token_id=ends or None, pad_token_id=min(ends or [0])
     )
@@ -55,7 +55,7 @@ def _refuse_non_finite(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
 
 
 class _Streamer:
-    """Unlike transformers' own, it keeps the reply's leading space, which an answer prefix needs."""
+    """Unlike the stock streamer, it keeps the leading space, which an answer prefix needs."""
 
     def __init__(self, chat: Chat, emit: Callable[[str], object]) -> None:
         self._chat = chat

@@ -1,5 +1,6 @@
 """Loads a checkpoint's processor and weights, and refuses whatever would be a guess."""
 
+import re
 import warnings
 from contextlib import nullcontext
 from importlib.metadata import version
@@ -36,7 +37,7 @@ def load_model(checkpoint: Checkpoint, source: Source, device: Device) -> Transf
     except VlmgaugeError:
         raise
     # A broken file can surface as any exception of several libraries.
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         reason = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
     # Outside the handler, whose traceback still holds whatever was loaded.
     device.release_memory()
@@ -89,7 +90,7 @@ def _config(name: str, folder: Path) -> Any:
 
 def _processor(name: str, folder: Path) -> Any:
     # The default resizes with torchvision if that is installed, and gives other probabilities.
-    images = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_LOCAL)  # type: ignore[no-untyped-call]
+    images = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_LOCAL)
     processor = transformers.AutoProcessor.from_pretrained(folder, **_LOCAL)  # type: ignore[no-untyped-call]
     processor.image_processor = images
     processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
@@ -102,7 +103,7 @@ def _processor(name: str, folder: Path) -> Any:
 
 
 def _network(checkpoint: Checkpoint, source: Source, config: Any, device: Device) -> Any:
-    network, report = transformers.AutoModelForImageTextToText.from_pretrained(
+    loaded: Any = transformers.AutoModelForImageTextToText.from_pretrained(
         source.folder,
         config=config,
         dtype=getattr(torch, checkpoint.dtype),
@@ -119,14 +120,26 @@ def _network(checkpoint: Checkpoint, source: Source, config: Any, device: Device
         output_loading_info=True,
         **_LOCAL,
     )
+    network, report = loaded
+    _check_weights(checkpoint.name, network, report)
+    return network.eval()
+
+
+def _check_weights(name: str, network: Any, report: dict[str, Any]) -> None:
+    """transformers only logs these faults, and returns a network that runs."""
+    layer = re.compile(r"\.\d+\.")
+    kinds = {layer.sub(".", key) for key in network.state_dict()}
     faults = {
-        "missing": report["missing_keys"],
-        "not of the shape that config.json gives": {key for key, *_ in report["mismatched_keys"]},
+        "are missing, and would be random": report["missing_keys"],
+        "are not of the shape in config.json": {key for key, *_ in report["mismatched_keys"]},
+        # Other spare weights, such as a value head from training, do no harm.
+        "belong to layers that config.json leaves out": {
+            key for key in report["unexpected_keys"] if layer.sub(".", key) in kinds
+        },
     }
     for fault, keys in faults.items():
         if keys:
-            raise ModelError(
-                f"{len(keys)} weights of {checkpoint.name} are {fault}, and would be random: "
-                f"{', '.join(sorted(keys)[:5])}{', …' if len(keys) > 5 else ''}."
+            shown = ", ".join(sorted(keys)[:5]) + (
+                f" and {len(keys) - 5} more" if len(keys) > 5 else ""
             )
-    return network.eval()
+            raise ModelError(f"Some weights of {name} {fault}: {shown}.")

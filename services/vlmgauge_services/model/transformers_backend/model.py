@@ -56,7 +56,11 @@ class TransformersModel:
         )
         self._check_fits(len(prompt.tokens) + max_new_tokens, "The prompt and its longest reply")
         pieces: asyncio.Queue[str | None] = asyncio.Queue()
-        emit = partial(asyncio.get_running_loop().call_soon_threadsafe, pieces.put_nowait)
+        loop = asyncio.get_running_loop()
+
+        def emit(piece: str) -> None:
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
         work = partial(
             generate, self._network, self._feed, self._chat, prompt, max_new_tokens, emit
         )

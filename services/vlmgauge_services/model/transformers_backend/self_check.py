@@ -1,4 +1,4 @@
-"""Tries a checkpoint as it loads, and takes the fast feed only if it gives the plain one's answer."""
+"""Tries a checkpoint as it loads, and takes the reusing feed only if it matches the plain one."""
 
 import logging
 from collections.abc import Sequence

@@ -1,0 +1,202 @@
+"""Checkpoints in folders: their digests, their changes, and those that are refused."""
+
+import hashlib
+import json
+import os
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.model.calls import (
+    checkpoint,
+    edit_json,
+    find_prefix,
+    generate,
+    load,
+    picture,
+    question,
+    resolve,
+    score,
+)
+from tests.model.reference import Reference, assert_agrees
+from vlmgauge.errors import ModelError, SetupError, StateError
+from vlmgauge_services.model import checkpoint_files
+from vlmgauge_services.model.checkpoint_files import Digester
+from vlmgauge_services.model.transformers_backend import loading
+
+ASK = [picture(0)], question(0, "Which?")
+
+
+def overwrite(folder, source):
+    """Write through the same inode, and put the old times back, as `cp -p` can."""
+    weights = folder / "model.safetensors"
+    before = weights.stat()
+    with weights.open("r+b") as file:
+        file.write((source / "model.safetensors").read_bytes())
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def edit_weights(folder, edit):
+    path = folder / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    edit(weights, next(name for name in weights if "lm_head" in name))
+    save_file(weights, path)
+
+
+def test_the_digest_covers_each_file_that_loading_reads_and_no_other(tiny, own_copy):
+    folder, digester = own_copy(), Digester()
+    seen = {digester.digest("m", folder)}
+    files = list(folder.iterdir())
+    (folder / "README.md").write_text("notes")
+    (folder / "optimizer.pt").write_text("state")
+    assert seen == {digester.digest("m", folder), digester.digest("other", tiny("llava"))}
+    for path in files:
+        path.write_bytes(path.read_bytes() + b" ")
+        seen.add(digester.digest("m", folder))
+    assert len(seen) == len(files) + 1
+
+
+def test_files_are_hashed_once_unless_they_may_have_changed(tiny, own_copy, monkeypatch):
+    folder, digester, reads = own_copy(), Digester(), []
+    file_digest = hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *a: reads.append(1) or file_digest(*a))
+
+    def reads_to_digest():
+        reads.clear()
+        return digester.digest("m", folder), len(reads)
+
+    monkeypatch.setattr(checkpoint_files, "_CLOCK_TICK_NS", 10**12)
+    first, count = reads_to_digest()
+    assert reads_to_digest() == (first, count), "a file this new may change with the same times"
+    monkeypatch.setattr(checkpoint_files, "_CLOCK_TICK_NS", 0)
+    reads_to_digest()
+    assert reads_to_digest() == (first, 0)
+    changed = (folder / "model.safetensors").stat().st_ctime_ns
+    while (folder / "model.safetensors").stat().st_ctime_ns == changed:
+        overwrite(folder, tiny("llava", seed=1))
+    second, count = reads_to_digest()
+    assert second != first
+    assert count == 1
+
+
+async def test_a_folder_overwritten_in_place(serve, tiny, own_copy):
+    folder, servicer = own_copy(), serve()
+    old = (await load(servicer, checkpoint(folder))).checkpoint
+    before = await score(servicer, old, *ASK)
+
+    overwrite(folder, tiny("llava", seed=1))
+    assert await score(servicer, old, *ASK) == before
+    (fresh,) = await score(servicer, checkpoint(folder), *ASK)
+    assert_agrees(fresh, Reference(tiny("llava", seed=1)).log_probs(ASK[0], (0, "Which?")))
+    assert fresh != before[0]
+    assert (await resolve(servicer, checkpoint(folder))).digest != old.digest
+    with pytest.raises(StateError, match="have changed"):
+        await score(serve(), old, *ASK)
+
+    shutil.rmtree(folder)
+    assert await score(servicer, old, *ASK) == before
+
+
+async def test_a_folder_overwritten_while_it_loads(serve, tiny, own_copy, monkeypatch):
+    folder, network = own_copy(), loading._network
+
+    def overwritten(*arguments):
+        overwrite(folder, tiny("llava", seed=1))
+        return network(*arguments)
+
+    monkeypatch.setattr(loading, "_network", overwritten)
+    with pytest.raises(StateError, match="have changed"):
+        await load(serve(), checkpoint(folder))
+
+
+async def test_shards(serve, tiny, own_copy):
+    folder, servicer, reference = own_copy(), serve(), Reference(tiny("llava"))
+    (folder / "model.safetensors").unlink()
+    reference.network.save_pretrained(folder, max_shard_size="50KB")
+    (prediction,) = await score(servicer, checkpoint(folder), *ASK)
+    assert_agrees(prediction, reference.log_probs(ASK[0], (0, "Which?")))
+
+    shard = max(folder.glob("*.safetensors"))
+    shard.unlink()
+    with pytest.raises(ModelError, match=f"lacks {shard.name}"):
+        await load(servicer, checkpoint(folder))
+    edit_json(folder / "model.safetensors.index.json", weight_map={"w": "../model.safetensors"})
+    with pytest.raises(ModelError, match="not a safetensors file beside it"):
+        await load(servicer, checkpoint(folder))
+
+
+def pickle_weights(folder):
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+
+
+def bring_code(folder):
+    (folder / "own.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
+    edit_json(folder / "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
+
+
+def drop_a_layer(folder):
+    text = json.loads((folder / "config.json").read_text())["text_config"]
+    edit_json(folder / "config.json", text_config={**text, "num_hidden_layers": 1})
+
+
+FAULTS = {
+    "config.json leaves out": drop_a_layer,
+    "Pickled weights": pickle_weights,
+    "code of its own": bring_code,
+    "points to weights": lambda f: edit_json(f / "config.json", transformers_weights="a.bin"),
+    "missing, and would be random: lm_head": lambda f: edit_weights(f, dict.pop),
+    "not of the shape": lambda f: edit_weights(f, lambda w, k: w.update({k: w[k][:5]})),
+    "cannot be loaded": lambda f: os.truncate(f / "model.safetensors", 9000),
+    "no config.json": lambda f: (f / "config.json").unlink(),
+    "config.json cannot be read": lambda f: (f / "config.json").write_text("{"),
+    "not an image-text-to-text": lambda f: (f / "config.json").write_text('{"model_type":"bert"}'),
+    "no chat template": lambda f: (f / "chat_template.jinja").unlink(),
+    "PEFT adapter": lambda f: (f / "adapter_config.json").write_text("{}"),
+    "There is no folder": shutil.rmtree,
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+async def test_a_broken_checkpoint_is_refused_and_others_go_on(serve, tiny, own_copy, message):
+    folder, servicer = own_copy(), serve()
+    sound = (await load(servicer, checkpoint(tiny("llava")))).checkpoint
+    FAULTS[message](folder)
+    with pytest.raises(ModelError, match=message):
+        await load(servicer, checkpoint(folder))
+    assert not (folder / "ran").exists()
+    assert (await score(servicer, sound, *ASK))[0].probs
+
+
+async def test_logits_that_are_not_finite(serve, own_copy):
+    folder, servicer = own_copy(), serve()
+    edit_weights(folder, lambda weights, head: weights[head][7].fill_(torch.nan))
+    (prediction,) = await score(servicer, checkpoint(folder), *ASK)
+    assert "not finite" in prediction.error
+    assert not prediction.probs
+    with pytest.raises(ModelError, match="not finite"):
+        await generate(servicer, checkpoint(folder), [], "Why?")
+    with pytest.raises(ModelError, match="not finite"):
+        await find_prefix(servicer, checkpoint(folder), *ASK)
+
+
+async def test_bad_dtype_revision_and_device(serve, tiny):
+    with pytest.raises(ModelError, match="int8"):
+        await load(serve(), checkpoint(tiny("llava"), dtype="int8"))
+    with pytest.raises(ModelError, match="no revision"):
+        await load(serve(), checkpoint(tiny("llava"), revision="main"))
+    with pytest.raises(SetupError, match="VLMGAUGE_DEVICE"):
+        await load(serve(device="cuda:99"), checkpoint(tiny("llava")))
+
+
+async def test_the_record_names_what_can_move_a_probability(serve, own_copy):
+    folder = own_copy()
+    edit_json(folder / "config.json", attn_implementation="flash_attention_2")
+    info = await load(serve(), checkpoint(folder, {"resample": "2"}))
+    assert (info.backend, info.device, info.checkpoint.dtype) == ("transformers", "cpu", "float32")
+    assert info.checkpoint.processor_options == {"resample": "2"}
+    assert info.libraries["image_processor"] == "CLIPImageProcessorPil"
+    assert info.libraries["attention"] == "sdpa"
+    assert {"scoring", "torch", "transformers", "tokenizers", "pillow"} <= set(info.libraries)
