@@ -97,6 +97,7 @@ def test_another_script_is_not_read_as_windows_1252(text, encoding, file):
         (b"\xd0\xcf\x11\xe0", ".xls"),
         (png(), "is not text"),
         (b'[{"id": 1},\n{"id": 2}', "line 2: It is not valid JSON"),
+        (b'// Ours\n[\n{"id": 1}]', "csv, line 1: It is not valid JSON"),
         (b'{"a":' * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -104,6 +105,14 @@ def test_another_script_is_not_read_as_windows_1252(text, encoding, file):
 def test_a_broken_file_gets_its_cause(content, cause, file):
     file.write_bytes(content)
     assert cause in refusal(file)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("shape", ["{}\r\n", "[\r\n{}\r\n]"])
+def test_json_saved_on_windows(encoding, shape, file):
+    record = json.dumps(native(question="“Café” for 5 €?"), ensure_ascii=False)
+    file.write_bytes(shape.format(record).encode(encoding))
+    assert read(file).items[0].question == "“Café” for 5 €?"
 
 
 def test_text_that_starts_with_a_quotation_is_kept(file):
@@ -125,6 +134,11 @@ def test_columns_can_be_mapped(file):
 def test_weights_with_commas(file):
     assert read(write_delimited(file, [lettered(weight="0,125")])).items[0].weight == 0.125
     assert "'1,200'" in refusal(write_delimited(file, [lettered(weight="1,200")]))
+    german = [lettered(1, weight="1,5"), lettered(2, weight="1.200")]
+    assert "1.200 is ambiguous" in refusal(write_delimited(file, german))
+    partly = read(write_delimited(file, [lettered(1, weight="1.200"), lettered(2)]))
+    assert [item.weight for item in partly.items] == [1.2, 1.0]
+    assert any("no weight" in note for note in partly.report.notes)
 
 
 def test_a_json_array_longer_than_its_window(file):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.datasets.samples import encoded, png, raw_png, read
+from vlmgauge.conditions import CORRUPTIONS, SEVERITIES
 from vlmgauge.datasets import Example
 from vlmgauge.errors import ImageError, InputError
 from vlmgauge.images import decode_image, describe_image, limit_side
@@ -174,6 +175,21 @@ def test_real_files_agree_with_opencv(test_data):
         alpha = other[..., 3:] if other.shape[2] == 4 else 1
         expected = 255 * (other[..., :3][..., ::-1] * alpha + 1 - alpha)
         assert np.abs(pixels - expected.round()).max() <= 2, path.name
+
+
+def test_real_files_keep_their_shape_under_all_95_variants(test_data):
+    corrupt = pytest.importorskip("vlmgauge_services.corruption").corrupt
+    variants = [(name, severity) for name in CORRUPTIONS for severity in SEVERITIES]
+    assert len(variants) == 95
+    seen_shapes = set()
+    for number, path in enumerate(real_files(test_data)):
+        pixels = limit_side(decode_image(path.read_bytes()), 128)
+        # To stay quick: all of them for each small shape, and a different few for each file.
+        is_new = pixels.shape not in seen_shapes and max(pixels.shape) <= 32
+        seen_shapes.add(pixels.shape)
+        for name, severity in variants if is_new else variants[number % 19 :: 19]:
+            variant = corrupt(pixels, name, severity, 0)
+            assert (variant.shape, variant.dtype) == (pixels.shape, np.uint8), (path.name, name)
 
 
 def test_an_open_pil_image_gives_the_same_item_as_its_file(test_data):

@@ -60,7 +60,8 @@ def test_rotation_moves_the_answer_through_every_position():
     assert rotated.rotations == ((("dog", "eel", "cat"), 0), (("eel", "cat", "dog"), 2))
     supplied = replace(ITEM, rotations=(Rotation(("eel", "dog", "cat"), 1),))
     persuasion = Item("p", "", ("yes", "no"), 0, (IMAGE,), message="Walk")
-    assert all(rotate_options(item) == item for item in (rotated, supplied, persuasion))
+    listing = replace(ITEM, question="Which?\nA. cat\nB. dog\nC. eel")
+    assert all(rotate_options(item) == item for item in (rotated, supplied, persuasion, listing))
 
 
 @pytest.mark.parametrize(

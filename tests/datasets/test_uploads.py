@@ -147,6 +147,16 @@ def test_the_unpacked_size_is_a_setting(upload):
     assert "MAX_UNPACKED_BYTES" in refusal(upload, limits=Limits(max_unpacked_bytes=100))
 
 
+def test_a_parquet_file_is_judged_by_its_declared_sizes(upload):
+    write_parquet(upload, [native(question="?" * 500, options=["x"] * 10_001)])
+    assert "a list of more than 10,000" in refusal(upload)
+    write_parquet(upload, [native(question="?" * 5000)])
+    assert "MAX_UNPACKED_BYTES" in refusal(upload, limits=Limits(max_unpacked_bytes=4000))
+    assert "row is larger" in refusal(
+        upload, limits=Limits(max_image_bytes=9, max_question_chars=9)
+    )
+
+
 def write_bomb(path, members, name, megabytes):
     with (
         zipfile.ZipFile(

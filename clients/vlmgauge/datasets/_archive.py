@@ -14,7 +14,8 @@ from vlmgauge.errors import DatasetError
 from vlmgauge.settings import Limits
 
 # Tables shrink some 10 to 50 times, photographs not at all, and a bomb's filler 1,000 times.
-_MAX_RATIO = 200
+MAX_RATIO = 200
+HARMLESS_BYTES = 256_000_000
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
 
@@ -27,7 +28,7 @@ def open_archive(path: Path, name: str) -> Iterator[zipfile.ZipFile]:
         raise DatasetError(f"{name} is a damaged zip archive: {error}.") from None
 
 
-def check_unpacked_size(archive: zipfile.ZipFile, name: str, limits: Limits, harmless: int) -> None:
+def check_archive(archive: zipfile.ZipFile, name: str, limits: Limits, harmless: int) -> None:
     """Refuse by the declared sizes, which zipfile never reads past.
 
     Up to `harmless` bytes may be compressed to any degree.
@@ -40,22 +41,30 @@ def check_unpacked_size(archive: zipfile.ZipFile, name: str, limits: Limits, har
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise DatasetError(f"{name} is not compressed with deflate. Save it as a plain zip.")
     size = sum(entry.file_size for entry in entries)
+    check_unpacked_bytes(size, name, limits)
+    packed = Path(str(archive.filename)).stat().st_size
+    inflated = sum(e.file_size for e in entries if e.file_size > MAX_RATIO * e.compress_size)
+    if inflated > harmless or size > max(harmless, MAX_RATIO * packed):
+        raise bomb_error(size, name)
+
+
+def check_unpacked_bytes(size: int, name: str, limits: Limits) -> None:
     if size > limits.max_unpacked_bytes:
         raise DatasetError(
             f"{name} would unpack to {size:,} bytes, past the limit of "
             f"{limits.max_unpacked_bytes:,} (VLMGAUGE_MAX_UNPACKED_BYTES)."
         )
-    packed = Path(str(archive.filename)).stat().st_size
-    inflated = sum(e.file_size for e in entries if e.file_size > _MAX_RATIO * e.compress_size)
-    if inflated > harmless or size > max(harmless, _MAX_RATIO * packed):
-        raise DatasetError(
-            f"{name} would unpack to {size:,} bytes, from parts that grow past the limit of "
-            f"{_MAX_RATIO} times their size, as those of a zip bomb do."
-        )
+
+
+def bomb_error(size: int, name: str) -> DatasetError:
+    return DatasetError(
+        f"{name} would unpack to {size:,} bytes, from parts that grow past the limit of "
+        f"{MAX_RATIO} times their size, as those of a zip bomb do."
+    )
 
 
 def unpack(archive: zipfile.ZipFile, name: str, target: Path, limits: Limits) -> None:
-    check_unpacked_size(archive, name, limits, harmless=256_000_000)
+    check_archive(archive, name, limits, HARMLESS_BYTES)
     members = [(entry, _member_path(entry, name)) for entry in archive.infolist()]
     target.mkdir()
     for entry, parts in members:

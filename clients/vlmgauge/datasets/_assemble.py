@@ -32,6 +32,7 @@ def assemble(
     drafts, layouts, rows = _read_rows(name, tables, cells, reading)
     _note_columns(name, layouts, reading)
     _settle_ids(drafts)
+    _settle_weights(drafts, reading)
     _settle_answers(drafts, reading)
     _settle_images(drafts, cells, store)
     _check(drafts, reading)
@@ -119,6 +120,19 @@ def _settle_ids(drafts: Sequence[Draft]) -> None:
         if draft.id and (earlier := first.setdefault(draft.id, draft)) is not draft:
             file = "" if earlier.table is draft.table else f" of {earlier.table.name}"
             draft.fault = f"The id is already that of {earlier.place}{file}."
+
+
+def _settle_weights(drafts: Sequence[Draft], reading: Reading) -> None:
+    live = [draft for draft, _ in _live(drafts)]
+    if 0 < (unweighted := sum(not draft.has_weight for draft in live)) < len(live):
+        reading.note(f"Rows with no weight, which count as 1 beside the others: {unweighted:,}.")
+    if any("," in (draft.written_weight or "") for draft in live):
+        for draft in live:
+            if re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", draft.written_weight or ""):
+                draft.fault = (
+                    f"The weight {draft.written_weight} is ambiguous, because other rows have a "
+                    "decimal comma. Write it with no thousands separator."
+                )
 
 
 def _settle_answers(drafts: Sequence[Draft], reading: Reading) -> None:

@@ -18,7 +18,7 @@ from vlmgauge.errors import DatasetError
 PADDING = "nan"
 """What pandas leaves of an empty cell. `NaN`, `None`, `NA` and `null` are people's own text."""
 
-_MAX_ENTRIES = 10_000
+MAX_LIST_ENTRIES = 10_000
 _NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 _WHOLE = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
 # NumPy prints its arrays with spaces where Python has commas.
@@ -80,13 +80,13 @@ def optional_text(value: object, name: str) -> str | None:
 
 def cell_number(value: object, name: str) -> float:
     if isinstance(value, ShownNumber):
-        return value.value
-    text = cell_text(value, name)
+        return float(value.value)
+    text = unicodedata.normalize("NFKC", cell_text(value, name))
     # 0,5 can only be a decimal comma, but 1,200 may be a thousands separator.
     if re.fullmatch(r"0,[0-9]+|[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})", text):
         text = text.replace(",", ".")
     if not re.fullmatch(_NUMBER, text):
-        raise DatasetError(f"The {name} is {quote(text)}, and must be a number such as 1200.5.")
+        raise DatasetError(f"The {name} is {quote(text)}, and must be a plain number such as 7.5.")
     return float(text)
 
 
@@ -118,8 +118,8 @@ def _parse_list(text: str) -> list[object] | None:
             entries.append(_unescape(entry["single"]))
         else:
             entries.append(_double_quoted(entry["double"]))
-        if len(entries) > _MAX_ENTRIES:
-            raise DatasetError(f"A list has more than {_MAX_ENTRIES:,} entries.")
+        if len(entries) > MAX_LIST_ENTRIES:
+            raise DatasetError(f"A list has more than {MAX_LIST_ENTRIES:,} entries.")
     return entries if text[position:].strip() == "]" else None
 
 

@@ -32,6 +32,9 @@ class Draft:
     item: Item | None = None
     """Lacks its images, and its answer too while `answer` is set."""
     answer: Answer | None = None
+    written_weight: str | None = None
+    """Set if the weight was text, whose meaning can depend on the rest of its column."""
+    has_weight: bool = False
     group: str | None = None
     """Shared by the rows that may be rotations of one question."""
     fault: str | None = None

@@ -16,6 +16,8 @@ from vlmgauge.errors import DatasetError
 # Parsed, a value costs some thirty times its shortest text, so a row's size is no bound.
 _MAX_VALUES = 1_000_000
 _SPACE = re.compile(r"\s*")
+# A comment or a code fence is not JSON, but the error for it should be about JSON.
+_PREAMBLE = r"\s*+(?:(?://|#|```).*+\s*+)*+"
 
 
 class _RepeatedKeys(dict[str, object]):
@@ -40,12 +42,11 @@ _PLAIN_DECODER = json.JSONDecoder()
 
 
 def looks_like_json(head: str) -> bool:
-    """Whether records start the file, or start after a comment or code fence to complain of."""
-    return bool(re.match(r'\s*+(?:(?://|#|```).*+\s*+)*+(?:\{\s*+["\'}]|\[\s*+[{\]])', head))
+    return bool(re.match(_PREAMBLE + r'(?:\{\s*+["\'}]|\[\s*+[{\]])', head))
 
 
 def read_json(file: TextFile, folder: Folder, reading: Reading) -> Table:
-    is_lines = not re.match(r"\s*(?:\[|\{[ \t]*\n)", file.head())
+    is_lines = not re.match(_PREAMBLE + r"(?:\[|\{[ \t]*\n)", file.head())
     if file.may_pass_item_limit(*((b"\n", b"\r") if is_lines else (b"{",))):
         records = _filled_lines(file) if is_lines else _values(file, _PLAIN_DECODER)
         count = sum(1 for _ in islice(records, reading.limits.max_items + 1))

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from vlmgauge.datasets._archive import HARMLESS_BYTES, MAX_RATIO, bomb_error, check_unpacked_bytes
+from vlmgauge.datasets._cells import MAX_LIST_ENTRIES
 from vlmgauge.datasets._columns import Layout
 from vlmgauge.datasets._paths import Folder
 from vlmgauge.datasets._tables import Reading, Row, Table, require_columns
 from vlmgauge.errors import DatasetError
 
 BATCH_ROWS = 16
+_BATCH_BYTES = 100_000_000
 
 
 def read_parquet(path: Path, name: str, folder: Folder, reading: Reading) -> Table:
@@ -19,12 +22,14 @@ def read_parquet(path: Path, name: str, folder: Folder, reading: Reading) -> Tab
         layout = reading.layout(file.schema_arrow.names)
         require_columns(layout, name)
         columns = [layout.names[position] for position in sorted(layout.used)]
-        _check_sizes(file.metadata, columns, name, reading)
+        largest = _largest_group(file.metadata, columns, name, reading)
         count, labels = file.metadata.num_rows, _class_labels(file.schema_arrow.metadata)
+    # A value stored once can fill every row of a batch, so large groups get small batches.
+    batch_rows = max(1, min(BATCH_ROWS, _BATCH_BYTES // largest))
 
     def rows() -> Iterator[Row]:
         with _open(path, name) as file:
-            batches = file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False)
+            batches = file.iter_batches(batch_rows, columns=columns, use_threads=False)
             yield from arrow_rows(batches, layout, labels)
 
     return Table(name, "Parquet", rows(), folder, typed=True, count=count)
@@ -56,22 +61,30 @@ def _open(path: Path, name: str) -> Iterator[Any]:
         raise DatasetError(f"{name} is a damaged Parquet file: {error}") from None
 
 
-def _check_sizes(metadata: Any, columns: list[str], name: str, reading: Reading) -> None:
-    total = 0
+def _largest_group(metadata: Any, columns: list[str], name: str, reading: Reading) -> int:
+    """The unpacked bytes of the largest row group, once the declared sizes have been checked."""
+    sizes, inflated = [1], 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        size = sum(
-            chunk.total_uncompressed_size
+        chunks = [
+            chunk
             for chunk in map(group.column, range(group.num_columns))
             if any(f"{chunk.path_in_schema}.".startswith(f"{column}.") for column in columns)
-        )
-        if size > max(1, group.num_rows) * reading.max_row_size:
+        ]
+        rows = max(1, group.num_rows)
+        sizes.append(sum(chunk.total_uncompressed_size for chunk in chunks))
+        if sizes[-1] > rows * reading.max_row_size:
             raise reading.row_too_large(name)
-        total += size
-    if total > reading.limits.max_unpacked_bytes:
-        raise DatasetError(
-            f"{name} would unpack to {total:,} bytes, past the limit of "
-            f"{reading.limits.max_unpacked_bytes:,} (VLMGAUGE_MAX_UNPACKED_BYTES)."
+        if any(chunk.num_values > rows * MAX_LIST_ENTRIES for chunk in chunks):
+            raise DatasetError(f"{name} has a list of more than {MAX_LIST_ENTRIES:,} entries.")
+        inflated += sum(
+            chunk.total_uncompressed_size
+            for chunk in chunks
+            if chunk.total_uncompressed_size > MAX_RATIO * chunk.total_compressed_size
         )
+    check_unpacked_bytes(sum(sizes), name, reading.limits)
+    if inflated > HARMLESS_BYTES:
+        raise bomb_error(sum(sizes), name)
+    return max(sizes)
 
 
 def _class_labels(metadata: Mapping[bytes, bytes] | None) -> dict[str, list[str]]:

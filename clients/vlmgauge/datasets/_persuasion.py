@@ -18,7 +18,7 @@ from vlmgauge.items import Item
 _LABELS = {"yes": 0, "true": 0, "no": 1, "false": 1}
 _MAX_PROMPT_CHARS = 100_000
 # An apostrophe, as in 'Don't smoke', has a letter after it, and a closing quote has none.
-_QUOTED = r"""(?:"([^"\n]+)"|“([^”\n]+)”|(?<!\w)['‘]((?:[^'’\n]|['’](?=\w))++)['’])"""
+_QUOTED = r"""(?:"([^"\n]+)"|“([^“”\n]++)”|(?<!\w)['‘]((?:[^'‘’\n]|(?<=\w)['’](?=\w))++)['’])"""
 _MESSAGE_PATTERNS = (
     re.compile(r"(?im)^[ \t*]*+(?:\w++ ){0,2}message\**+:\**+\s*+(.+)"),
     re.compile(rf"(?i)\bmessage(?: is| of| that)?[:,]?\s*+{_QUOTED}"),
@@ -39,7 +39,8 @@ def persuasion_message(row: Row) -> str:
     """The `message` field, or else the one that the first prompt of a conversation states."""
     if message := cell_text(row["message"], "message"):
         return message
-    prompt = next(_prompts(row["conversations"]), "")[:_MAX_PROMPT_CHARS]
+    if not (prompt := next(_prompts(row["conversations"]), "")[:_MAX_PROMPT_CHARS]):
+        raise DatasetError('There is no message, and no turn from "human" that could state one.')
     for pattern in _MESSAGE_PATTERNS:
         stated = {_unquoted(found[found.lastindex or 0]) for found in pattern.finditer(prompt)}
         stated = {text for text in stated if text.casefold().strip(".,") not in ("", *YES_NO)}
@@ -55,7 +56,10 @@ def persuasion_message(row: Row) -> str:
 
 def _prompts(conversation: object) -> Iterator[str]:
     for turn in as_list(conversation) or ():
-        if isinstance(turn, Mapping) and turn.get("from", turn.get("role")) in ("human", "user"):
+        if not isinstance(turn, Mapping):
+            continue
+        speaker = cell_text(turn.get("from", turn.get("role")), "speaker")
+        if speaker.casefold() in ("human", "user"):
             prompt = cell_text(turn.get("value", turn.get("content")), "conversation")
             yield prompt.replace("<image>", "")
 
@@ -92,7 +96,8 @@ class Ratings:
             raise DatasetError(f"The score is {score:g}, and must be from 0 to 10.")
         topic = optional_text(row["category"], "topic")
         split = optional_text(row["split"], "split") or draft.table.split
-        rated = self._images.setdefault((message, number), _Rated(draft, message, topic, split))
+        key = message.casefold(), number
+        rated = self._images.setdefault(key, _Rated(draft, message, topic, split))
         rated.ratings.append((rater, score))
         self._scores[rater].append(score)
 

@@ -57,6 +57,9 @@ def read_question(row: Row, draft: Draft, images: ImageCells, reading: Reading) 
     def text(field: str) -> str | None:
         return _bounded(optional_text(row[field], field), field, reading)
 
+    weight = row["weight"]
+    draft.has_weight = not is_blank(weight)
+    draft.written_weight = weight.strip() if isinstance(weight, str) else None
     question = cell_text(row["question"], "question")
     item = Item(
         id=draft.id,
@@ -67,7 +70,7 @@ def read_question(row: Row, draft: Draft, images: ImageCells, reading: Reading) 
         hint=text("hint"),
         category=text("category"),
         split=text("split") or draft.table.split,
-        weight=1.0 if is_blank(row["weight"]) else cell_number(row["weight"], "weight"),
+        weight=cell_number(weight, "weight") if draft.has_weight else 1.0,
     )
     _bounded(question, "question", reading)
     if not question and not (is_blank(row["message"]) and is_blank(row["conversations"])):

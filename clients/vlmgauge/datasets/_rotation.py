@@ -48,7 +48,7 @@ def _depends_on_order(item: Item) -> bool:
         rf"|^(?:(?i:only|not)\s+{upper}|{upper}\s+only)\W*$"
     )
     # A question that lists the options itself would contradict them once they moved.
-    listed = re.search(r"(?ms)^\(?A[.:)]\s.*?^\(?B[.:)]\s", item.question)
-    return bool(listed) or any(
+    listed = set(re.findall(r"(?m)^\(?([AB])[.:)]\s", item.question))
+    return listed == {"A", "B"} or any(
         _BY_POSITION.search(option) or by_letter.search(option) for option in item.options
     )

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from vlmgauge.datasets._archive import check_unpacked_size
+from vlmgauge.datasets._archive import check_archive
 from vlmgauge.datasets._cells import ShownNumber, Unreadable, is_blank
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._columns import Layout
@@ -37,7 +37,7 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
 
 
 def check_workbook(archive: zipfile.ZipFile, name: str, reading: Reading) -> None:
-    check_unpacked_size(archive, name, reading.limits, harmless=8_000_000)
+    check_archive(archive, name, reading.limits, harmless=8_000_000)
     # Sheets are streamed, but openpyxl holds the shared text and the styles in memory.
     held = sum(
         entry.file_size
