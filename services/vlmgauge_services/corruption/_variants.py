@@ -81,7 +81,7 @@ class Source:
         rising = sorted(severities)
         rendered = engine.render(self._canvas, name, rising, self.seed_for(name))
         for severity, variant in zip(rising, rendered, strict=True):
-            yield severity, np.require(variant[self._window], requirements="CW")
+            yield severity, np.require(variant[self._window], requirements=["C", "W"])
 
     def seed_for(self, name: str) -> int:
         """The same at every severity, so that a higher one is more of the same damage."""

@@ -20,11 +20,12 @@ _ELASTIC_GRID = 256
 
 
 def elastic_transform(image: Pixels, severities: Sequence[int], draws: Draws) -> Iterator[Pixels]:
-    down, right = (_displacement(*image.shape[:2], draws) for _ in range(2))
+    height, width = image.shape[:2]
+    down, right = _displacement(height, width, draws), _displacement(height, width, draws)
     rgba = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA).view(np.uint32).ravel()
     for severity in severities:
         warped = _warp(rgba, down, right, np.float32(_ELASTIC_STRENGTH[severity]))
-        channels = warped.view(np.uint8).reshape(*image.shape[:2], 4)
+        channels = warped.view(np.uint8).reshape(height, width, 4)
         yield cast(Pixels, cv2.cvtColor(channels, cv2.COLOR_RGBA2RGB))
 
 

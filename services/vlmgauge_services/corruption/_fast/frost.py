@@ -22,7 +22,8 @@ _OVERSIZE = 1.1
 
 
 def frost(image: Pixels, severities: Sequence[int], draws: Draws) -> Iterator[Pixels]:
-    ice = _crop(_texture(_TEXTURES[draws.below(len(_TEXTURES))]), *image.shape[:2], draws)
+    height, width = image.shape[:2]
+    ice = _crop(_texture(_TEXTURES[draws.below(len(_TEXTURES))]), height, width, draws)
     for severity in severities:
         image_weight, ice_weight = _IMAGE_AND_ICE_WEIGHTS[severity]
         yield cast(Pixels, cv2.addWeighted(image, image_weight, ice, ice_weight, SLACK - 0.5))

@@ -42,9 +42,9 @@ def snow(image: Pixels, severities: Sequence[int], draws: Draws) -> Iterator[Pix
         rows, columns = zoom_axis(height, fall.flake_size), zoom_axis(width, fall.flake_size)
         flakes = _flakes(
             noise + np.float32(fall.noise_mean),
-            rows.index - rows.index[0],
+            rows.before - rows.before[0],
             rows.fraction.astype(np.float32),
-            columns.index - columns.index[0],
+            columns.before - columns.before[0],
             columns.fraction.astype(np.float32),
             np.float32(fall.threshold),
         )

@@ -57,7 +57,7 @@ def spatter(image: Pixels, severities: Sequence[int], draws: Draws) -> Iterator[
 def _sheen(drops: Pixels) -> Layer:
     """Light the drops from one side, by the relief of the distance to their outlines."""
     outlines = cv2.Canny(drops, 50, 150)
-    distance = cv2.distanceTransform(~outlines, cv2.DIST_L2, cv2.DIST_MASK_5)
+    distance = cv2.distanceTransform(cv2.bitwise_not(outlines), cv2.DIST_L2, cv2.DIST_MASK_5)
     np.minimum(distance, _FURTHEST_RIPPLE, out=distance)
     relief = cv2.equalizeHist(cv2.blur(distance, (3, 3)).astype(np.uint8))
     light = cv2.blur(cv2.filter2D(relief, -1, _EMBOSS), (3, 3))

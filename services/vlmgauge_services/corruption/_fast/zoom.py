@@ -21,7 +21,7 @@ _SIXTEENTHS = np.uint64(0x0FFF_0FFF_0FFF_0FFF)
 class Axis(NamedTuple):
     """For each position along a zoomed axis, where to read the source."""
 
-    index: NDArray[np.int64]
+    before: NDArray[np.int64]
     """The position before the point, or −1 if the point is outside and reads as black."""
     fraction: NDArray[np.float64]
 
@@ -59,7 +59,7 @@ def zoom_blur(image: Pixels, severities: Sequence[int], draws: Draws) -> Iterato
 def _tables(size: int, factors: list[float]) -> tuple[NDArray[np.uint32], NDArray[np.uint16]]:
     """Indices, with `size` standing for black, and fractions in 256ths. One row per layer."""
     axes = [zoom_axis(size, factor) for factor in factors]
-    index = np.array([axis.index[:size] for axis in axes])
+    index = np.array([axis.before[:size] for axis in axes])
     fraction = np.array([axis.fraction[:size] for axis in axes])
     index[index < 0] = size
     return index.astype(np.uint32), np.rint(fraction * 256).astype(np.uint16)
