@@ -30,9 +30,10 @@ class Rule(Record):
 
     @field_validator("max_drop", "floor", "ceiling", mode="before")
     @classmethod
-    def _refuse_flags(cls, limit: object) -> object:
-        if isinstance(limit, bool):
-            raise ValueError("A limit must be a number, not true or false.")
+    def _refuse_lookalikes(cls, limit: object) -> object:
+        # Python would read true, and the slip 0_01, as 1.
+        if isinstance(limit, bool) or (isinstance(limit, str) and "_" in limit):
+            raise ValueError(f"The limit {limit!r} is not a number.")
         return limit
 
     @property
@@ -67,7 +68,7 @@ def policy_from_max_drops(max_drops: Iterable[str]) -> Policy:
     for text in max_drops:
         name, _, number = text.partition("=")
         try:
-            rules.append(Rule(metric=name.strip(), max_drop=float(number)))
+            rules.append(Rule.model_validate({"metric": name.strip(), "max_drop": number}))
         except ValueError:
             raise InputError(f"{text!r} is not METRIC=NUMBER, such as ras=0.01.") from None
     policy = Policy(rules=tuple(rules))

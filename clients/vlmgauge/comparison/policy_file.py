@@ -11,7 +11,7 @@ import yaml
 from vlmgauge._messages import validate
 from vlmgauge.comparison.policy import Policy, check_policy
 from vlmgauge.errors import InputError
-from vlmgauge.predictions.formats import decode
+from vlmgauge.predictions.formats import decode, unique_keys
 
 
 class _Loader(yaml.BaseLoader):
@@ -19,7 +19,7 @@ class _Loader(yaml.BaseLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
-        return _without_repeats([(key.value, mapping[key.value]) for key, _ in node.value])
+        return unique_keys([(key.value, mapping[key.value]) for key, _ in node.value])
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -41,12 +41,5 @@ def _parse(text: str, suffix: str) -> object:
     if suffix == ".toml":
         return tomllib.loads(text)
     if suffix == ".json":
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=unique_keys)
     return yaml.load(text, _Loader)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key for key, _ in pairs]
-    if len(set(keys)) < len(keys):
-        raise InputError(f"it gives {max(keys, key=keys.count)!r} twice in one place.")
-    return dict(pairs)

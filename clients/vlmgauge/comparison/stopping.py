@@ -19,13 +19,13 @@ from vlmgauge.metrics.intervals import check_seed
 from vlmgauge.metrics.registry import METRICS
 
 MIN_CELLS = 1000
-# Of the 5%, most goes to the first looks, where it saves most. The 1.5% that is not spent is
-# room for the error of the normal approximation.
+# Of the 5%, most goes to the first looks, where it saves most. The 2% that is not spent is room
+# for the error of the normal approximation.
 _FIRST_LOOKS_RISK = (0.01, 0.01)
-_LATER_LOOKS_RISK = 0.015
-# The variance floor. A sample with no large drop in it leaves room for about as many as the
-# Poisson bound does if the variance is that of this many.
-_UNSEEN_DROPS = 4
+_LATER_LOOKS_RISK = 0.01
+# A sample can miss rare large drops, and then also understates its own variance. Adding the
+# variance of this many keeps the bound near the exact Poisson one.
+_UNSEEN_DROPS = 5
 
 
 class Terms(NamedTuple):
@@ -76,8 +76,7 @@ class Design:
         """
         rounds = candidate.total.shape[1]
         risk = self._risk(self.looks.index(rounds))
-        low, high = METRICS[rule.metric].bounds
-        large_drop = max((high - low) / 2, 1.0)
+        large_drop = max(map(abs, METRICS[rule.metric].bounds))
         verdicts: list[Verdict | None] = []
         for limit in limits(rule):
             sides = (candidate, baseline) if limit.on_difference else (candidate,)
@@ -90,7 +89,7 @@ class Design:
                 value, influence = value - baseline_value, influence - baseline_influence
             variance = rounds * influence.var(axis=1, ddof=1).sum()
             unseen = large_drop * self._heaviest / min(side.weight.sum() for side in sides)
-            variance += _UNSEEN_DROPS * unseen**2
+            variance += _UNSEEN_DROPS * max(unseen, np.abs(influence).max()) ** 2
             error = math.sqrt((1 - rounds / self._conditions) * variance)
             chance_of_fail = NormalDist().cdf(-limit.slack(value) / error)
             passes, fails = chance_of_fail < risk, 1 - chance_of_fail < risk / rivals

@@ -108,7 +108,7 @@ def _read_json_lines(text: str) -> Iterator[Located]:
 def _read_json_array(text: str) -> Iterator[Located]:
     try:
         entries = _JSON.decode(text)
-    except (ValueError, RecursionError, RowError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"it is not a JSON array of cells ({error}).") from None
     for number, entry in enumerate(entries, 1):
         yield f"entry {number}", _as_row(entry)

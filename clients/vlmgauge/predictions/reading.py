@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vlmgauge._messages import validate
 from vlmgauge.cells import Cell, CellKey
+from vlmgauge.conditions import CORRUPTIONS
 from vlmgauge.errors import InputError
 from vlmgauge.metrics.checks import CellChecker, describe
 from vlmgauge.predictions.formats import Located, read_rows
@@ -124,6 +125,9 @@ class _Reader:
                 f"The file was cut short or filtered: it holds {len(self._cells):,} of the "
                 f"{self._written:,} cells that were written to it."
             )
+        if unknown := {cell.corruption or "" for cell in self._cells} - {"", *CORRUPTIONS}:
+            names = ", ".join(map(repr, sorted(unknown)[:5]))
+            yield f"Corruptions that vlmgauge does not know count as the family other: {names}."
         if run.provenance is None:
             yield "The file has no provenance, so nothing shows how its cells were made."
         if any(cell.option_mass is None and cell.error is None for cell in self._cells):

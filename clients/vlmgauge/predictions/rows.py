@@ -19,7 +19,7 @@ TEXT_FIELDS = ("item", "corruption", "mode", "category", "cluster", "error")
 Row = Mapping[str, Any]
 
 
-class RowError(Exception):
+class RowError(ValueError):
     """Why one row cannot be read."""
 
 
