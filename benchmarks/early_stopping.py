@@ -19,7 +19,7 @@ import numpy as np
 from vlmgauge.comparison import Rule
 from vlmgauge.comparison.rules import combine, limits
 from vlmgauge.comparison.stopping import Design, Terms, settled_verdict
-from vlmgauge.metrics.formulas import Floats, calibration_error, ras
+from vlmgauge.metrics.formulas import Floats, Ints, calibration_error, ras
 
 CONDITIONS = 95
 TOLERANCE = 0.01
@@ -172,6 +172,10 @@ def full_verdict(guarded: Sequence[Guarded]) -> str:
     )
 
 
+def sample(terms: Terms, cells: Ints) -> Terms:
+    return Terms(terms.total.take(cells), terms.weight.take(cells))
+
+
 def run_gate(weights: Floats, guarded: Sequence[Guarded], seed: int) -> tuple[str, int]:
     """The gate's verdict, and the rounds that it took."""
     conditions = guarded[0].baseline.total.shape[1]
@@ -179,12 +183,8 @@ def run_gate(weights: Floats, guarded: Sequence[Guarded], seed: int) -> tuple[st
     for rounds in design.looks:
         drawn = design.condition_of[:, :rounds] + conditions * np.arange(len(weights))[:, None]
         verdict = settled_verdict(
-            design.judge(
-                rule,
-                *(Terms(s.total.take(drawn), s.weight.take(drawn)) for s in sides),
-                len(guarded),
-            )
-            for rule, *sides in guarded
+            design.judge(rule, sample(baseline, drawn), sample(candidate, drawn), len(guarded))
+            for rule, baseline, candidate in guarded
         )
         if verdict is not None:
             return verdict, rounds
