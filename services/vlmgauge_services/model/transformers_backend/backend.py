@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from vlmgauge_services.model.transformers_backend.model import TransformersModel
 
 _DTYPES = ("float32", "bfloat16", "float16")
+_LOAD_GRACE_SECONDS = 3
 
 
 class TransformersBackend:
@@ -36,8 +37,15 @@ class TransformersBackend:
         return await in_daemon_thread(lambda: self._load(checkpoint))
 
     async def close(self) -> None:
+        await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
         if self._device:
-            await asyncio.to_thread(self._device.close)
+            self._device.close()
+        # Python aborts if it exits while a daemon thread is inside torch, so a load that is
+        # nearly over gets a moment to end.
+        if self._loading.acquire(timeout=_LOAD_GRACE_SECONDS):
+            self._loading.release()
 
     def _resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         if checkpoint.dtype and checkpoint.dtype not in _DTYPES:

@@ -15,6 +15,7 @@ from vlmgauge_services.model.backend import Checkpoint, ModelInfo
 from vlmgauge_services.model.checkpoint_files import read_json
 from vlmgauge_services.model.sources import Source
 from vlmgauge_services.model.transformers_backend.chat import Chat
+from vlmgauge_services.model.transformers_backend.cpu_tuning import tune_for_cpu
 from vlmgauge_services.model.transformers_backend.device import Device
 from vlmgauge_services.model.transformers_backend.feeds import PlainFeed
 from vlmgauge_services.model.transformers_backend.generation import greedy_config
@@ -55,6 +56,8 @@ def _load(checkpoint: Checkpoint, source: Source, device: Device) -> Transformer
     with nullcontext() if checkpoint.dtype == "float32" else device.exclusive:
         network = _network(checkpoint, source, config, device)
     network.generation_config = greedy_config(source.folder, config, processor.tokenizer)
+    if device.torch_device.type == "cpu" and checkpoint.dtype == "float32":
+        tune_for_cpu(network)
     device.make_interruptible(network)
     feed, takes_several_images = try_out(name, PlainFeed(network, processor, chat, options), device)
 
