@@ -66,7 +66,9 @@ class CorruptRequest(_message.Message):
     def image(self) -> _image_pb2.RawImage: ...
     @_builtins.property
     def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Condition]:
-        """At least one. Severities of one corruption share work when they come in one call."""
+        """At least one, and none twice. Severities of one corruption share work when they come in one
+        call.
+        """
 
     def __init__(
         self,
