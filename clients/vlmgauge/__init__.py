@@ -1,0 +1,93 @@
+"""vlmgauge tells you whether a vision-language checkpoint is still reliable. See docs/sdk.md."""
+
+from importlib.metadata import version as _version
+
+from vlmgauge._sdk.async_client import AsyncClient
+from vlmgauge._sdk.client import Client
+from vlmgauge._sdk.options import RunOptions
+from vlmgauge.cells import Cell
+from vlmgauge.comparison import (
+    Comparison,
+    Leaderboard,
+    Policy,
+    Rule,
+    compare,
+    leaderboard,
+    load_policy,
+    to_junit,
+    to_markdown,
+)
+from vlmgauge.conditions import CORRUPTIONS
+from vlmgauge.datasets import Dataset, Example, ReadOptions, load_dataset
+from vlmgauge.errors import (
+    DatasetError,
+    ImageError,
+    IncomparableError,
+    InputError,
+    ModelError,
+    NotFoundError,
+    RunError,
+    ServiceError,
+    SetupError,
+    StateError,
+    StorageError,
+    UnavailableError,
+    VlmgaugeError,
+)
+from vlmgauge.predictions import (
+    Predictions,
+    read_predictions,
+    score_predictions,
+    write_predictions,
+)
+from vlmgauge.provenance import Provenance
+from vlmgauge.runs import Baseline, Run, RunSpec, StoredDataset
+from vlmgauge.summary import CellCounts, Estimate, Summary
+
+__version__ = _version("vlmgauge")
+
+__all__ = [
+    "CORRUPTIONS",
+    "AsyncClient",
+    "Baseline",
+    "Cell",
+    "CellCounts",
+    "Client",
+    "Comparison",
+    "Dataset",
+    "DatasetError",
+    "Estimate",
+    "Example",
+    "ImageError",
+    "IncomparableError",
+    "InputError",
+    "Leaderboard",
+    "ModelError",
+    "NotFoundError",
+    "Policy",
+    "Predictions",
+    "Provenance",
+    "ReadOptions",
+    "Rule",
+    "Run",
+    "RunError",
+    "RunOptions",
+    "RunSpec",
+    "ServiceError",
+    "SetupError",
+    "StateError",
+    "StorageError",
+    "StoredDataset",
+    "Summary",
+    "UnavailableError",
+    "VlmgaugeError",
+    "compare",
+    "leaderboard",
+    "load_dataset",
+    "load_policy",
+    "read_predictions",
+    "score_predictions",
+    "to_junit",
+    "to_markdown",
+    "write_predictions",
+]

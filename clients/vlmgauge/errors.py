@@ -59,3 +59,11 @@ class StorageError(ServiceError):
 
 class RunError(VlmgaugeError):
     """A run ended without a figure that can be trusted."""
+
+
+def error_named(kind: str, message: str) -> VlmgaugeError:
+    """Rebuild an error that crossed the wire as its class's name."""
+    error_type = globals().get(kind)
+    if isinstance(error_type, type) and issubclass(error_type, VlmgaugeError):
+        return error_type(message)
+    return ServiceError(message)

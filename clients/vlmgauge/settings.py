@@ -41,7 +41,7 @@ class Settings(Limits):
     model_address: str | None = None
     corruption_address: str | None = None
 
-    resume_runs: bool = True
+    stack_id: str = "server"
     lease_seconds: PositiveFloat = 30.0
     peer_patience_seconds: PositiveFloat = 60.0
     call_deadline_seconds: PositiveFloat = 1800.0

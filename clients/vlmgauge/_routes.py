@@ -1,0 +1,45 @@
+"""The HTTP route of every RPC. The servers and the SDK's HTTP transport both read this table."""
+
+from typing import NamedTuple
+
+
+class Route(NamedTuple):
+    verb: str
+    path: str
+    raw_body_field: str | None = None
+    """For a client stream whose body is a plain file: the field that takes its bytes."""
+
+
+ROUTES: dict[str, Route] = {
+    # The evaluator.
+    "UploadDataset": Route("POST", "/v1/datasets:upload", raw_body_field="data"),
+    "FindMissingImages": Route("POST", "/v1/images:findMissing"),
+    "UploadImages": Route("POST", "/v1/images"),
+    "CreateDataset": Route("POST", "/v1/datasets"),
+    "GetDataset": Route("GET", "/v1/datasets/{id}"),
+    "CreateRun": Route("POST", "/v1/runs"),
+    "GetRun": Route("GET", "/v1/runs/{id}"),
+    "WatchRun": Route("GET", "/v1/runs/{id}/events"),
+    "ListRuns": Route("GET", "/v1/runs"),
+    "CancelRun": Route("POST", "/v1/runs/{id}:cancel"),
+    "ResumeRun": Route("POST", "/v1/runs/{id}:resume"),
+    "DeleteRun": Route("DELETE", "/v1/runs/{id}"),
+    "ListCells": Route("GET", "/v1/runs/{id}/cells"),
+    "ImportRun": Route("POST", "/v1/runs:import"),
+    "CompareRuns": Route("POST", "/v1/runs:compare"),
+    "RankRuns": Route("POST", "/v1/runs:rank"),
+    "PromoteRun": Route("POST", "/v1/runs/{id}:promote"),
+    "ListBaselines": Route("GET", "/v1/baselines"),
+    "DeleteBaseline": Route("DELETE", "/v1/baselines/{name}"),
+    "PruneCache": Route("POST", "/v1/cache:prune"),
+    # The model service.
+    "ResolveModel": Route("POST", "/v1/models:resolve"),
+    "LoadModel": Route("POST", "/v1/models:load"),
+    "ListModels": Route("GET", "/v1/models"),
+    "FindAnswerPrefix": Route("POST", "/v1/models:findAnswerPrefix"),
+    "Score": Route("POST", "/v1/models:score"),
+    "Generate": Route("POST", "/v1/models:generate"),
+    # The corruption service.
+    "Corrupt": Route("POST", "/v1/images:corrupt"),
+    "GetEngine": Route("GET", "/v1/engine"),
+}

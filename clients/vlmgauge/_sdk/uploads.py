@@ -1,0 +1,72 @@
+"""Sends datasets and runs to the evaluator, in messages of a bounded size."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from vlmgauge._messages import from_message, to_message
+from vlmgauge._sdk.transport import Transport
+from vlmgauge.datasets import Dataset
+from vlmgauge.items import Item
+from vlmgauge.predictions import Predictions
+from vlmgauge.runs import Run, StoredDataset
+from vlmgauge.v1 import dataset_pb2, evaluator_pb2, results_pb2, run_pb2
+
+T = TypeVar("T")
+
+_MESSAGE_BYTES = 2_000_000
+
+
+def send_dataset(transport: Transport, dataset: Dataset, items: Sequence[Item]) -> StoredDataset:
+    images = {image.blob: image for item in items for image in item.images}
+    for blobs in _batches(images, len):
+        missing = transport.call(
+            "FindMissingImages",
+            evaluator_pb2.FindMissingImagesRequest(blobs=blobs),
+            evaluator_pb2.FindMissingImagesResponse,
+        )
+        for files in _batches((dataset.read_image(images[blob]) for blob in missing.blobs), len):
+            transport.call(
+                "UploadImages",
+                evaluator_pb2.UploadImagesRequest(files=files),
+                evaluator_pb2.UploadImagesResponse,
+            )
+
+    def requests() -> Iterator[Message]:
+        yield evaluator_pb2.CreateDatasetRequest(
+            name=dataset.name, report=to_message(dataset.report, dataset_pb2.ReadReport)
+        )
+        for batch in _batches((to_message(item, dataset_pb2.Item) for item in items), _size):
+            yield evaluator_pb2.CreateDatasetRequest(items=batch)
+
+    stored = transport.send("CreateDataset", requests(), dataset_pb2.Dataset)
+    return from_message(stored, StoredDataset)
+
+
+def send_run(transport: Transport, predictions: Predictions) -> Run:
+    def requests() -> Iterator[Message]:
+        head = {"provenance": predictions.provenance, "counts": predictions.counts}
+        yield to_message(head, evaluator_pb2.ImportRunRequest)
+        cells = (to_message(cell, results_pb2.Cell) for cell in predictions.cells)
+        for batch in _batches(cells, _size):
+            yield evaluator_pb2.ImportRunRequest(cells=batch)
+
+    return from_message(transport.send("ImportRun", requests(), run_pb2.Run), Run)
+
+
+def _size(message: Message) -> int:
+    return message.ByteSize()
+
+
+def _batches(values: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch: list[T] = []
+    size = 0
+    for value in values:
+        if batch and size + size_of(value) > _MESSAGE_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(value)
+        size += size_of(value)
+    if batch:
+        yield batch
