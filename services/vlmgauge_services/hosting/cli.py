@@ -1,0 +1,117 @@
+"""`vlmgauge serve`."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import threading
+import uuid
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from vlmgauge._channels import is_loopback
+from vlmgauge._extras import require_server_extra
+from vlmgauge.errors import VlmgaugeError
+from vlmgauge.settings import load_settings
+from vlmgauge_services.hosting import SERVICE_NAMES
+from vlmgauge_services.hosting.supervisor import Addresses, supervise
+
+_PORT = click.IntRange(0, 65535)
+
+
+@click.command()
+@click.argument("services", nargs=-1, type=click.Choice(SERVICE_NAMES))
+@click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
+@click.option("--grpc-port", type=_PORT, help="Of the evaluator, or of the one service named.")
+@click.option("--http-port", type=_PORT, help="Of the evaluator, or of the one service named.")
+@click.option("--embedded", is_flag=True, hidden=True)
+def serve(
+    services: tuple[str, ...],
+    host: str | None,
+    grpc_port: int | None,
+    http_port: int | None,
+    embedded: bool,
+) -> None:
+    """Run all three services, or those named, until Ctrl-C.
+
+    \b
+    Default ports   gRPC  HTTP
+      evaluator     7400  7401
+      model         7410  7411
+      corruption    7420  7421
+
+    Settings such as VLMGAUGE_MODEL_GRPC_PORT move each of them, and 0 picks a free port. With
+    VLMGAUGE_MODEL_ADDRESS or VLMGAUGE_CORRUPTION_ADDRESS set, the evaluator calls that server and
+    none is started in its place.
+    """
+    require_server_extra("`vlmgauge serve`")
+    settings = load_settings()
+    elsewhere = {"model": settings.model_address, "corruption": settings.corruption_address}
+    names = [
+        name
+        for name in SERVICE_NAMES
+        if (name in services if services else not elsewhere.get(name))
+    ]
+    modules = {name: f"vlmgauge_services.{name}.bento" for name in names}
+    logging.basicConfig(format="%(asctime)s %(levelname)s serve: %(message)s")
+    if embedded:
+        _serve_embedded(modules)
+        return
+
+    flags = {"HOST": host, f"{names[-1]}_GRPC_PORT": grpc_port, f"{names[-1]}_HTTP_PORT": http_port}
+    overrides = {f"VLMGAUGE_{k.upper()}": str(v) for k, v in flags.items() if v is not None}
+    if not is_loopback(host or settings.host):
+        click.echo(
+            "Warning: the services have no authentication. Anyone who can reach them can start, "
+            "read and delete runs, and load any checkpoint that this machine can read.",
+            err=True,
+        )
+    asyncio.run(_until_signalled(supervise(modules, overrides, _print_addresses)))
+
+
+def _serve_embedded(modules: dict[str, str]) -> None:
+    """For a client that started this process, and reads one line of JSON from it."""
+    overrides = {
+        f"VLMGAUGE_{name}_{protocol}_PORT".upper(): "0"
+        for name in modules
+        for protocol in ("grpc", "http")
+    }
+    # A stack id that no one else has: it takes over no other runs, and no server takes its own.
+    overrides |= {"VLMGAUGE_HOST": "127.0.0.1", "VLMGAUGE_STACK_ID": uuid.uuid4().hex}
+    threading.Thread(target=_stop_with_the_client, daemon=True).start()
+    try:
+        serving = supervise(modules, overrides, lambda ready: click.echo(json.dumps(ready)))
+        asyncio.run(_until_signalled(serving))
+    except VlmgaugeError as error:
+        click.echo(json.dumps({"error": str(error), "kind": type(error).__name__}))
+        raise
+
+
+def _stop_with_the_client() -> None:
+    while os.read(0, 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+async def _until_signalled(serving: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(serving)
+
+    def stop() -> None:
+        # A second signal must not cut the shutdown short.
+        if not task.cancelling():
+            task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+def _print_addresses(addresses: dict[str, Addresses]) -> None:
+    for name, address in reversed(addresses.items()):
+        click.echo(f"{name:<11} gRPC {address['grpc']}  HTTP {address['http']}")
+    click.echo("Ready. Ctrl-C stops the services.")

@@ -1,0 +1,109 @@
+"""Serves a servicer over HTTP: JSON for messages, and server-sent events for streams."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from sse_starlette import EventSourceResponse
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from vlmgauge._routes import ROUTES
+from vlmgauge._status import status_of
+from vlmgauge.errors import VlmgaugeError
+from vlmgauge_services.hosting import http_requests
+from vlmgauge_services.hosting.openapi import describe_service
+from vlmgauge_services.hosting.rpcs import Rpcs, request_type
+
+
+class Gateway:
+    """BentoML mounts `app` when the service is defined, before there is a servicer to `attach`."""
+
+    def __init__(self, service: ServiceDescriptor) -> None:
+        self._service = service
+        routes = [
+            Route(route.path, self._endpoint(method), methods=[route.verb])
+            for method in service.methods
+            for route in [ROUTES[method.name]]
+        ]
+        self.app = Starlette(
+            routes=[
+                *routes,
+                Route("/metrics", self._metrics),
+                Route("/openapi.json", self._openapi),
+                # What BentoML's page at / shows.
+                Route("/docs.json", self._openapi),
+            ],
+            exception_handlers={VlmgaugeError: _error_response},
+        )
+
+    def attach(self, rpcs: Rpcs, registry: CollectorRegistry, max_request_bytes: int) -> None:
+        self._rpcs = rpcs
+        self._registry = registry
+        # Bytes grow by a third as base64.
+        self._max_body_bytes = max_request_bytes * 4 // 3
+
+    def _endpoint(self, method: MethodDescriptor) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            message = await self._read(method, request)
+            if not method.server_streaming:
+                return JSONResponse(_fields(await self._rpcs.call(method.name, message, "http")))
+            responses = self._rpcs.stream(method.name, message, "http")
+            # Waiting for the first message lets a refusal have its own HTTP status.
+            return EventSourceResponse(_events(await anext(responses), responses), sep="\n")
+
+        return endpoint
+
+    async def _read(self, method: MethodDescriptor, request: Request) -> Any:
+        message_type = request_type(method)
+        if field := ROUTES[method.name].raw_body_field:
+            return http_requests.read_file(request, message_type, field)
+        if method.client_streaming:
+            return http_requests.read_lines(request, message_type, self._max_body_bytes)
+        return await http_requests.read_message(request, message_type, self._max_body_bytes)
+
+    async def _metrics(self, request: Request) -> Response:
+        text = await asyncio.to_thread(generate_latest, self._registry)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def _openapi(self, request: Request) -> Response:
+        return JSONResponse(describe_service(self._service))
+
+
+async def _events(first: Message, rest: AsyncGenerator[Message]) -> AsyncIterator[dict[str, str]]:
+    """Ends with `end` or `error`, because to a client a cut HTTP stream can look whole."""
+    async with aclosing(rest):
+        yield {"data": json.dumps(_fields(first))}
+        try:
+            async for message in rest:
+                yield {"data": json.dumps(_fields(message))}
+        except VlmgaugeError as error:
+            yield {"event": "error", "data": json.dumps(_error_body(error))}
+        else:
+            yield {"event": "end", "data": "{}"}
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    return MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
+
+
+def _error_body(error: VlmgaugeError) -> dict[str, Any]:
+    code, kind = status_of(error)[0].name, type(error).__name__
+    return {"error": {"code": code, "kind": kind, "message": str(error)}}
+
+
+def _error_response(request: Request, error: Exception) -> Response:
+    assert isinstance(error, VlmgaugeError)
+    return Response(
+        json.dumps(_error_body(error)), status_of(error)[1], media_type="application/json"
+    )

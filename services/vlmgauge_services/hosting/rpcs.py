@@ -1,0 +1,81 @@
+"""A servicer's methods as both protocols call them: counted, timed, and with errors made plain."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any, Protocol
+
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from vlmgauge._status import status_of
+from vlmgauge.errors import ServiceError, VlmgaugeError
+
+logger = logging.getLogger(__name__)
+
+_LATENCY_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Servicer(Protocol):
+    """A generated servicer whose methods ignore `context` and raise `VlmgaugeError`."""
+
+    async def close(self) -> None: ...
+
+
+def request_type(method: MethodDescriptor) -> type[Message]:
+    return GetMessageClass(method.input_type)
+
+
+class Rpcs:
+    def __init__(
+        self, service: ServiceDescriptor, servicer: Servicer, registry: CollectorRegistry
+    ) -> None:
+        self.service = service
+        self._servicer = servicer
+        self._requests = Counter(
+            "vlmgauge_requests",
+            "Requests that have ended, by their canonical status code.",
+            ("method", "protocol", "code"),
+            registry=registry,
+        )
+        self._latency = Histogram(
+            "vlmgauge_request_duration_seconds",
+            "Time from a request's arrival to the end of its response or stream.",
+            ("method", "protocol"),
+            buckets=_LATENCY_BUCKETS,
+            registry=registry,
+        )
+
+    async def call(self, method: str, request: Any, protocol: str) -> Message:
+        with self._observed(method, protocol):
+            response: Message = await getattr(self._servicer, method)(request, None)
+        return response
+
+    async def stream(self, method: str, request: Any, protocol: str) -> AsyncGenerator[Message]:
+        with self._observed(method, protocol):
+            async with aclosing(getattr(self._servicer, method)(request, None)) as responses:
+                async for response in responses:
+                    yield response
+
+    @contextmanager
+    def _observed(self, method: str, protocol: str) -> Iterator[None]:
+        started, code = time.perf_counter(), "OK"
+        try:
+            yield
+        except VlmgaugeError as error:
+            code = status_of(error)[0].name
+            raise
+        except (asyncio.CancelledError, GeneratorExit):
+            code = "CANCELLED"
+            raise
+        except Exception as error:
+            code = "INTERNAL"
+            logger.exception("%s failed", method)
+            raise ServiceError(f"{method} failed: {type(error).__name__}: {error}") from error
+        finally:
+            self._requests.labels(method, protocol, code).inc()
+            self._latency.labels(method, protocol).observe(time.perf_counter() - started)

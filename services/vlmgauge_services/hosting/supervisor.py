@@ -1,0 +1,132 @@
+"""Runs services as child processes: starts them, restarts one that dies, and stops them."""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from subprocess import PIPE
+
+from vlmgauge.errors import ServiceError, VlmgaugeError, error_named
+
+logger = logging.getLogger(__name__)
+
+Addresses = dict[str, str]
+"""A service's `grpc` and `http` addresses."""
+
+_STOP_SECONDS = 8
+_RESTART_PAUSES = (0.0, 1.0, 2.0, 5.0, 10.0)
+
+_NO_TELEMETRY = {
+    # BentoML takes no other spelling of true.
+    "BENTOML_DO_NOT_TRACK": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+class _Worker:
+    def __init__(self, name: str, module: str, environment: Mapping[str, str]) -> None:
+        self.name = name
+        self._module = module
+        self._environment = environment
+        self._settings: dict[str, str] = {}
+        self._process: asyncio.subprocess.Process | None = None
+
+    async def spawn(self) -> None:
+        self._process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "vlmgauge_services.hosting.worker", self._module),
+            stdin=PIPE,
+            stdout=PIPE,
+            env=self._environment,
+            # Ctrl-C then reaches the supervisor alone, and a worker never dies with a traceback.
+            start_new_session=True,
+        )
+
+    async def start(self, settings: Mapping[str, str]) -> Addresses:
+        assert self._process is not None
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        self._settings |= settings
+        self._process.stdin.write(json.dumps(self._settings).encode() + b"\n")
+        if not (line := await self._process.stdout.readline()):
+            code = await self._process.wait()
+            raise ServiceError(f"The {self.name} service exited with code {code} as it started.")
+        report: Addresses = json.loads(line)
+        if "error" in report:
+            raise error_named(report["kind"], f"The {self.name} service: {report['error']}")
+        # A restarted service comes back on the ports that its callers know.
+        for protocol, address in report.items():
+            variable = f"VLMGAUGE_{self.name}_{protocol}_PORT".upper()
+            self._settings[variable] = address.rpartition(":")[2]
+        return report
+
+    async def keep_alive(self) -> None:
+        while True:
+            assert self._process is not None
+            code = await self._process.wait()
+            logger.warning("The %s service exited with code %s. Restarting it.", self.name, code)
+            await self._restart()
+
+    async def _restart(self) -> None:
+        for pause in _RESTART_PAUSES:
+            await asyncio.sleep(pause)
+            await self.spawn()
+            try:
+                await self.start({})
+            except VlmgaugeError as error:
+                logger.warning("%s", error)
+                await self.stop()
+            else:
+                return
+        raise ServiceError(f"The {self.name} service does not start any more.")
+
+    async def stop(self) -> None:
+        if self._process is None:
+            return
+        with suppress(ProcessLookupError):
+            self._process.terminate()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._process.wait(), _STOP_SECONDS)
+            self._process.kill()
+        await self._process.wait()
+
+
+async def supervise(
+    modules: Mapping[str, str],
+    settings: Mapping[str, str],
+    on_ready: Callable[[dict[str, Addresses]], None],
+) -> None:
+    """Serve until cancelled. `modules` names each service's module, with the evaluator last."""
+    with tempfile.TemporaryDirectory(prefix="vlmgauge-bentoml-") as bentoml_home:
+        environment = {
+            "GRPC_VERBOSITY": "NONE",
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+            "PROMETHEUS_DISABLE_CREATED_SERIES": "true",
+            **os.environ,
+            **_NO_TELEMETRY,
+            **settings,
+            # Servers that share a BentoML home clear each other's files.
+            "BENTOML_HOME": bentoml_home,
+        }
+        workers = [_Worker(name, module, environment) for name, module in modules.items()]
+        keepers: list[asyncio.Task[None]] = []
+        try:
+            # All import their libraries at once, and then bind in turn.
+            for worker in workers:
+                await worker.spawn()
+            addresses: dict[str, Addresses] = {}
+            for worker in workers:
+                peers = {f"VLMGAUGE_{n.upper()}_ADDRESS": a["grpc"] for n, a in addresses.items()}
+                addresses[worker.name] = await worker.start(peers)
+            on_ready(addresses)
+            keepers = [asyncio.create_task(worker.keep_alive()) for worker in workers]
+            await asyncio.gather(*keepers)
+        finally:
+            for keeper in keepers:
+                keeper.cancel()
+            await asyncio.gather(*keepers, return_exceptions=True)
+            await asyncio.gather(*(worker.stop() for worker in workers))

@@ -1,0 +1,16 @@
+"""The model service, as BentoML hosts it."""
+
+from prometheus_client import CollectorRegistry
+
+from vlmgauge.settings import Settings
+from vlmgauge.v1 import model_pb2
+from vlmgauge_services.hosting.bento import HostedService
+from vlmgauge_services.model.servicer import ModelServicer
+
+
+async def _open(settings: Settings, registry: CollectorRegistry) -> ModelServicer:
+    return ModelServicer(settings)
+
+
+hosted = HostedService("model", model_pb2.DESCRIPTOR.services_by_name["ModelService"], _open)
+service = hosted.service
