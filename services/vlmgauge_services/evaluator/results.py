@@ -1,0 +1,61 @@
+"""Stored runs as predictions: reading them for comparisons, and importing them."""
+
+import dataclasses
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from vlmgauge.comparison import Comparison, Leaderboard, Policy, compare, leaderboard
+from vlmgauge.errors import InputError, StateError
+from vlmgauge.predictions import Predictions, score_predictions
+from vlmgauge.runs import Run
+from vlmgauge_services.evaluator.digests import digest_of
+from vlmgauge_services.evaluator.store import Store
+from vlmgauge_services.evaluator.store.runs import new_run
+
+
+def predictions_of(store: Store, run: Run) -> Predictions:
+    cells = list(store.cells.stream(run.id))
+    counts = store.cells.counts(run.id, run.summary.cells.planned)
+    return Predictions(cells=cells, provenance=run.provenance, counts=counts)
+
+
+def compare_runs(
+    store: Store, baseline: str, candidate: str, policy: Policy, early_stop: bool, seed: int
+) -> Comparison:
+    before, after = (_ended_predictions(store, reference) for reference in (baseline, candidate))
+    return compare(before, after, policy, early_stop=early_stop, seed=seed)
+
+
+def rank_runs(store: Store, references: Sequence[str], seed: int) -> Leaderboard:
+    if len(set(references)) != len(references):
+        raise InputError("A run is listed twice.")
+    runs = {reference: _ended_predictions(store, reference) for reference in references}
+    return leaderboard(runs, seed=seed)
+
+
+def import_run(store: Store, predictions: Predictions) -> Run:
+    provenance = predictions.provenance
+    summary = score_predictions(predictions, seed=provenance.seed if provenance else 0)
+    # By content, so that a CI job which imports its baseline every time stores it once.
+    request_id = "import " + digest_of(
+        [
+            provenance and provenance.model_dump(mode="json"),
+            summary.cells.planned,
+            sorted(digest_of(dataclasses.astuple(cell)) for cell in predictions.cells),
+        ]
+    )
+    run = new_run(
+        state="succeeded" if summary.cells.complete else "incomplete",
+        provenance=provenance,
+        summary=summary,
+        finished_at=datetime.now(UTC),
+    )
+    store.runs.create_ended(run, predictions.cells, request_id)
+    return store.runs.find_request(request_id) or run
+
+
+def _ended_predictions(store: Store, reference: str) -> Predictions:
+    run = store.runs.get(reference).run
+    if not run.ended:
+        raise StateError(f"Run {run.id} is still {run.state}. Wait for it, or cancel it.")
+    return predictions_of(store, run)

@@ -1,0 +1,187 @@
+"""Runs, and who holds each."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from vlmgauge.cells import Cell
+from vlmgauge.errors import InputError, NotFoundError, StateError
+from vlmgauge.runs import ACTIVE_STATES, Run, RunSpec
+from vlmgauge_services.evaluator.digests import digest_of
+from vlmgauge_services.evaluator.store import tables
+from vlmgauge_services.evaluator.store.baselines import name_baseline
+from vlmgauge_services.evaluator.store.cells import cell_row
+from vlmgauge_services.evaluator.store.database import Database, in_chunks
+from vlmgauge_services.evaluator.store.leases import NO_LEASE, Lease
+from vlmgauge_services.evaluator.store.run_rows import StoredRun, read_row, result_columns
+
+_runs = tables.runs
+_WITHOUT_SLICES = [column for column in _runs.c if not column.name.endswith("_slices")]
+
+
+def new_run(**fields: Any) -> Run:
+    return Run(id=f"run-{uuid.uuid4().hex[:12]}", created_at=datetime.now(UTC), **fields)
+
+
+class RunStore:
+    def __init__(self, database: Database, stack_id: str, lease_seconds: float) -> None:
+        self._database = database
+        self._stack_id = stack_id
+        self._lease_seconds = lease_seconds
+
+    def create(
+        self, run: Run, *, request_id: str = "", gate_run: str | None = None
+    ) -> Lease | None:
+        """Store a new run and hold it. Gives None if `request_id` has been used."""
+        lease = Lease.draw(run.id, self._lease_seconds)
+        with self._database.writing() as connection:
+            created = self._insert(
+                connection, run, request_id, gate_run=gate_run, **lease.columns()
+            )
+        return lease if created else None
+
+    def create_ended(self, run: Run, cells: Sequence[Cell], request_id: str) -> None:
+        """Store a run and its cells at once, unless `request_id` has been used."""
+        with self._database.writing() as connection:
+            if self._insert(connection, run, request_id):
+                for chunk in in_chunks(cells):
+                    rows = [cell_row(run.id, cell, cached=False) for cell in chunk]
+                    connection.execute(sa.insert(tables.cells), rows)
+
+    def find(self, reference: str) -> StoredRun | None:
+        """The baseline of that name, or else the run with that id."""
+        named = sa.select(tables.baselines.c.run_id).where(tables.baselines.c.name == reference)
+        run_id = sa.func.coalesce(named.scalar_subquery(), reference)
+        return next(iter(self._select(sa.select(_runs).where(_runs.c.id == run_id))), None)
+
+    def get(self, reference: str) -> StoredRun:
+        if (stored := self.find(reference)) is None:
+            raise NotFoundError(f"There is no run or baseline named {reference!r}.")
+        return stored
+
+    def find_request(self, request_id: str) -> Run | None:
+        query = sa.select(_runs).where(_runs.c.request_digest == digest_of(request_id))
+        return next((stored.run for stored in self._select(query)), None)
+
+    def page(self, size: int, token: str) -> tuple[list[Run], str]:
+        """Some runs, newest first, and where the next page starts if there may be one."""
+        query = self._newest_first().limit(size)
+        if token:
+            created_at, _, run_id = token.partition("_")
+            try:
+                after = (float(created_at), run_id)
+            except ValueError:
+                raise InputError(f"{token!r} is not a page token.") from None
+            query = query.where(sa.tuple_(_runs.c.created_at, _runs.c.id) < after)
+        runs = [stored.run for stored in self._select(query)]
+        return runs, f"{runs[-1].created_at.timestamp()}_{runs[-1].id}" if len(runs) == size else ""
+
+    def succeeded(self) -> Iterator[Run]:
+        """Those that were computed here, and without slices. The latest to finish comes first."""
+        query = (
+            sa.select(*_WITHOUT_SLICES)
+            .where(_runs.c.state == "succeeded", _runs.c.spec.is_not(None))
+            .order_by(_runs.c.finished_at.desc())
+        )
+        with self._database.reading() as connection:
+            for row in connection.execute(query):
+                yield read_row(row, self._stack_id).run
+
+    def abandoned_here(self) -> list[StoredRun]:
+        """The runs of this stack that no one is working on. A gate brings its baseline's along."""
+        query = self._newest_first().where(
+            _runs.c.state.in_(ACTIVE_STATES),
+            _runs.c.stack_id == self._stack_id,
+            _runs.c.gate_run.is_(None),
+        )
+        return [stored for stored in self._select(query) if stored.abandoned]
+
+    def unfinished_like(self, spec: RunSpec) -> list[StoredRun]:
+        query = self._newest_first().where(
+            _runs.c.spec_digest == digest_of(spec.model_dump(mode="json")),
+            _runs.c.state.in_((*ACTIVE_STATES, "failed")),
+            _runs.c.gate_run.is_(None),
+        )
+        return self._select(query)
+
+    def take(self, stored: StoredRun, request_id: str = "", **notes: Any) -> Lease | None:
+        """Hold a run, whoever has it. Gives None if it has changed hands since it was read."""
+        run = stored.run
+        lease = Lease.draw(run.id, self._lease_seconds)
+        still_active = stored.abandoned or not run.ended
+        unchanged = (
+            _runs.c.id == run.id,
+            _runs.c.lease_holder.is_not_distinct_from(stored.lease_holder),
+            _runs.c.state.in_(ACTIVE_STATES if still_active else (run.state,)),
+        )
+        reopened = result_columns(reopen(run)) | lease.columns() | {"stack_id": self._stack_id}
+        # A holder may have stored these since the run was read.
+        del reopened["provenance"], reopened["baseline_run"]
+        if request_id:
+            notes["request_digest"] = digest_of(request_id)
+        with self._database.writing() as connection:
+            statement = sa.update(_runs).where(*unchanged).values(reopened | notes)
+            return lease if connection.execute(statement).rowcount else None
+
+    def save(self, lease: Lease, run: Run) -> None:
+        with self._database.writing() as connection:
+            lease.update_run(connection, **result_columns(run))
+
+    def finish(self, lease: Lease, run: Run, promote_as: str | None = None) -> None:
+        with self._database.writing() as connection:
+            lease.update_run(connection, **result_columns(run), **NO_LEASE, promote_as=None)
+            if promote_as is not None:
+                name_baseline(self._database, connection, promote_as, run.id)
+
+    def release(self, lease: Lease) -> None:
+        with self._database.writing() as connection:
+            lease.update_run(connection, **NO_LEASE)
+
+    def delete(self, stored: StoredRun) -> None:
+        run_id = stored.run.id
+        names = sa.select(tables.baselines.c.name).where(tables.baselines.c.run_id == run_id)
+        gates = self._newest_first().where(
+            _runs.c.baseline_run == run_id, _runs.c.state.in_(ACTIVE_STATES)
+        )
+        if gate := next((one.run for one in self._select(gates) if not one.run.ended), None):
+            raise StateError(f"Run {run_id} is the baseline of {gate.id}, which has not ended.")
+        with self._database.writing() as connection:
+            if name := connection.scalar(names):
+                raise StateError(f"Run {run_id} is the baseline {name!r}. Delete that name first.")
+            unchanged = _runs.c.lease_holder.is_not_distinct_from(stored.lease_holder)
+            statement = sa.delete(_runs).where(_runs.c.id == run_id, unchanged)
+            if not (stored.run.ended and connection.execute(statement).rowcount):
+                raise StateError(f"Run {run_id} has not ended. Cancel it first.")
+
+    def _insert(self, connection: sa.Connection, run: Run, request_id: str, **notes: Any) -> bool:
+        spec = run.spec and run.spec.model_dump(mode="json")
+        statement = self._database.insert(_runs).values(
+            id=run.id,
+            request_digest=digest_of(request_id) if request_id else None,
+            spec=spec,
+            spec_digest=spec and digest_of(spec),
+            stack_id=self._stack_id,
+            full_grid=False,
+            created_at=run.created_at.timestamp(),
+            **result_columns(run),
+            **notes,
+        )
+        inserted = connection.execute(statement.on_conflict_do_nothing().returning(_runs.c.id))
+        return inserted.first() is not None
+
+    def _newest_first(self) -> sa.Select[Any]:
+        return sa.select(*_WITHOUT_SLICES).order_by(_runs.c.created_at.desc(), _runs.c.id.desc())
+
+    def _select(self, query: sa.Select[Any]) -> list[StoredRun]:
+        with self._database.reading() as connection:
+            return [read_row(row, self._stack_id) for row in connection.execute(query)]
+
+
+def reopen(run: Run) -> Run:
+    """The run as it is when work on it starts again."""
+    summary = run.summary.model_copy(update={"slices": {}, "warnings": (), "illusory_gains": ()})
+    ending = dict.fromkeys(("failure", "comparison", "finished_at"))
+    return run.model_copy(update={"state": "preparing", "summary": summary, **ending})

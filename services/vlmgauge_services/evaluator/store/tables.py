@@ -1,0 +1,107 @@
+"""The schema. A change here needs a migration in migrations/versions. Times are Unix seconds."""
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+_JSON = JSON(none_as_null=True)
+
+images = Table(
+    "images",
+    metadata,
+    Column("blob", Text, primary_key=True),
+    Column("sha256", Text, nullable=False),
+    Column("width", Integer, nullable=False),
+    Column("height", Integer, nullable=False),
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("item_count", Integer, nullable=False),
+    Column("report", _JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+items = Table(
+    "items",
+    metadata,
+    Column("dataset_id", ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("item", _JSON, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("request_digest", Text, unique=True),
+    Column("spec", _JSON),
+    Column("spec_digest", Text, index=True),
+    Column("state", Text, nullable=False, index=True),
+    Column("activity", Text, nullable=False),
+    Column("provenance", _JSON),
+    # Slices are most of a result's size, so they are kept apart and lists do not read them.
+    Column("summary", _JSON, nullable=False),
+    Column("summary_slices", _JSON),
+    Column("comparison", _JSON),
+    Column("comparison_slices", _JSON),
+    Column("failure", _JSON),
+    Column("baseline_run", Text, nullable=False),
+    # For a baseline checkpoint's run: the gate that drives it.
+    Column("gate_run", Text),
+    Column("full_grid", Boolean, nullable=False),
+    Column("promote_as", Text),
+    Column("stack_id", Text, nullable=False),
+    Column("lease_holder", Text),
+    Column("lease_expires_at", Double),
+    Column("created_at", Double, nullable=False, index=True),
+    Column("finished_at", Double),
+)
+
+cells = Table(
+    "cells",
+    metadata,
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    # A digest of the cell's key, since an item's id can be longer than PostgreSQL will index.
+    Column("key", Text, primary_key=True),
+    Column("cached", Boolean, nullable=False),
+    Column("failed", Boolean, nullable=False),
+    Column("cell", _JSON, nullable=False),
+)
+
+cache = Table(
+    "cache",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", _JSON, nullable=False),
+    Column("used_at", Double, nullable=False),
+)
+
+baselines = Table(
+    "baselines",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("run_id", ForeignKey("runs.id"), nullable=False),
+    Column("promoted_at", Double, nullable=False),
+)

@@ -1,0 +1,118 @@
+"""Receives streams: a dataset's file, items whose images are already stored, or a run's cells."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from vlmgauge._messages import from_message
+from vlmgauge.cells import Cell
+from vlmgauge.datasets import ReadOptions, ReadReport, check_items, load_dataset
+from vlmgauge.errors import DatasetError, InputError, StorageError
+from vlmgauge.items import Item
+from vlmgauge.predictions import Predictions
+from vlmgauge.provenance import Provenance
+from vlmgauge.runs import StoredDataset
+from vlmgauge.summary import CellCounts
+from vlmgauge.v1 import evaluator_pb2 as api
+from vlmgauge_services.evaluator.context import Context
+
+_LONGEST_NAME_BYTES = 200
+
+
+async def receive_file(
+    context: Context, requests: AsyncIterator[api.UploadDatasetRequest]
+) -> StoredDataset:
+    if (request := await anext(requests, None)) is None:
+        raise InputError("The upload is empty.")
+    name, options = _plain_name(request.name), from_message(request.options, ReadOptions)
+    limit, size = context.settings.max_upload_bytes, 0
+    try:
+        with tempfile.TemporaryDirectory(prefix="vlmgauge-upload-") as folder:
+            path = Path(folder, name)
+            with await asyncio.to_thread(path.open, "wb") as file:
+                while request is not None:
+                    size = _within_limit(size + len(request.data), limit)
+                    await asyncio.to_thread(file.write, request.data)
+                    request = await anext(requests, None)
+            return await asyncio.to_thread(_store_file, context, path, options)
+    except OSError as error:
+        raise StorageError(f"Cannot hold the upload: {error.strerror or error}.") from None
+
+
+async def receive_items(
+    context: Context, requests: AsyncIterator[api.CreateDatasetRequest]
+) -> StoredDataset:
+    first: api.CreateDatasetRequest | None = None
+    items: list[Item] = []
+    size = 0
+    async for request in requests:
+        first = first or request
+        size = _within_limit(size + request.ByteSize(), context.settings.max_upload_bytes)
+        if len(items) + len(request.items) > context.settings.max_items:
+            raise DatasetError(f"The dataset has more than {context.settings.max_items:,} items.")
+        items += await asyncio.to_thread(_with_stored_images, context, request)
+    if first is None or not items:
+        raise DatasetError("The dataset has no items.")
+    await asyncio.to_thread(check_items, items, context.settings)
+    report = from_message(first.report, ReadReport)
+    return await asyncio.to_thread(
+        context.store.datasets.add, _plain_name(first.name), items, report
+    )
+
+
+async def receive_predictions(
+    context: Context, requests: AsyncIterator[api.ImportRunRequest]
+) -> Predictions:
+    first: api.ImportRunRequest | None = None
+    cells: list[Cell] = []
+    size = 0
+    async for request in requests:
+        first = first or request
+        size = _within_limit(size + request.ByteSize(), context.settings.max_upload_bytes)
+        cells += await asyncio.to_thread(list, (from_message(one, Cell) for one in request.cells))
+    if first is None or not cells:
+        raise InputError("There are no cells to import.")
+    return Predictions(
+        cells=cells,
+        provenance=from_message(first.provenance, Provenance)
+        if first.HasField("provenance")
+        else None,
+        counts=from_message(first.counts, CellCounts) if first.HasField("counts") else None,
+    )
+
+
+def _store_file(context: Context, path: Path, options: ReadOptions) -> StoredDataset:
+    store = context.store
+    with load_dataset(path, options, limits=context.settings, confine_to=path.parent) as dataset:
+        images = {image.blob: image for item in dataset.items for image in item.images}
+        for blob in images.keys() - store.images.find(list(images)).keys():
+            store.images.add(dataset.read_image(images[blob]), images[blob])
+        return store.datasets.add(dataset.name, dataset.items, dataset.report)
+
+
+def _with_stored_images(context: Context, request: api.CreateDatasetRequest) -> Sequence[Item]:
+    """The sender's word on an image's pixels and size is replaced by what was decoded here."""
+    items = [from_message(item, Item) for item in request.items]
+    stored = context.store.images.find([image.blob for item in items for image in item.images])
+    for item in items:
+        if missing := [image.blob for image in item.images if image.blob not in stored]:
+            raise DatasetError(f"Item {item.id!r} names an image that was not uploaded: {missing}.")
+    return [replace(item, images=tuple(stored[one.blob] for one in item.images)) for item in items]
+
+
+def _within_limit(size: int, limit: int) -> int:
+    if size > limit:
+        raise DatasetError(
+            f"The upload is larger than {limit:,} bytes (VLMGAUGE_MAX_UPLOAD_BYTES)."
+        )
+    return size
+
+
+def _plain_name(name: str) -> str:
+    """The last part of a path, which is safe as a file's name."""
+    last = PurePosixPath(name.replace("\\", "/")).name
+    if not last.isprintable() or len(last.encode()) > _LONGEST_NAME_BYTES:
+        raise InputError(f"A dataset's name is printable, and at most {_LONGEST_NAME_BYTES} bytes.")
+    return last if last.strip(".") else "dataset"
