@@ -1,0 +1,55 @@
+"""`vlmgauge baselines`."""
+
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from vlmgauge._sdk.client import Client
+from vlmgauge.cli import run
+from vlmgauge.cli.flags import StoreClient, json_flag, server_flag
+from vlmgauge.cli.output import show
+
+
+@click.group()
+def baselines() -> None:
+    """Name the runs that gates compare with."""
+
+
+@baselines.command("list")
+@json_flag
+@server_flag
+def list_baselines(json_path: Path | None, server: str | None) -> None:
+    """List the named baselines."""
+    with StoreClient(server) as client:
+        named = client.list_baselines().values()
+    lines = [
+        f"{one.name}  {one.run_id}  promoted {one.promoted_at.astimezone():%Y-%m-%d %H:%M}"
+        for one in named
+    ]
+    data = [one.model_dump(mode="json") for one in named]
+    show(Text("\n".join(lines) or "There are no baselines."), data, json_path)
+
+
+@baselines.command()
+@click.argument("run_id", metavar="RUN")
+@click.argument("name")
+@server_flag
+def promote(run_id: str, name: str, server: str | None) -> int:
+    """Make a run the baseline of that name.
+
+    A gate must have passed. One that stopped early first completes its grid, and must pass again.
+    """
+    with Client(server) as client:
+        promoted = run.promote(client, run_id, name, server)
+    promoted.raise_for_state()
+    return promoted.comparison.exit_code if promoted.comparison else 0
+
+
+@baselines.command()
+@click.argument("name")
+@server_flag
+def delete(name: str, server: str | None) -> None:
+    """Remove a baseline's name. Its run stays."""
+    with StoreClient(server) as client:
+        client.delete_baseline(name)

@@ -1,0 +1,67 @@
+"""Flags that several commands share."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from vlmgauge._sdk.client import Client
+from vlmgauge.runs import MAX_SEED
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class OutputPath(click.Path):
+    """Checked as the command starts, so that a long run never ends with nowhere to write."""
+
+    def __init__(self, *, allow_dash: bool = False) -> None:
+        super().__init__(dir_okay=False, writable=True, allow_dash=allow_dash, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = Path(os.fsdecode(super().convert(value, param, ctx)))
+        if str(path) == "-":
+            if not self.allow_dash:
+                self.fail("this cannot go to standard output. Name a file.", param, ctx)
+        elif not path.parent.is_dir():
+            self.fail(f"the folder {path.parent} does not exist.", param, ctx)
+        elif not path.exists() and not os.access(path.parent, os.W_OK):
+            self.fail(f"the folder {path.parent} is not writable.", param, ctx)
+        return path
+
+
+class StoreClient(Client):
+    """For commands that only read or change the store, and so need no model or corruption."""
+
+    _embedded_services = ("evaluator",)
+
+
+def stacked(*flags: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for flag in reversed(flags):
+            command = flag(command)
+        return command
+
+    return decorate
+
+
+server_flag = click.option(
+    "--server",
+    metavar="ADDRESS",
+    envvar="VLMGAUGE_SERVER",
+    help="An evaluator: HOST:PORT for gRPC, or an http:// URL. Without it the services are "
+    "started for this command.",
+)
+json_flag = click.option(
+    "--json",
+    "json_path",
+    type=OutputPath(allow_dash=True),
+    help="Write the result as JSON. With -, it is printed alone on standard output.",
+)
+seed_flag = click.option(
+    "--seed",
+    type=click.IntRange(0, MAX_SEED),
+    metavar="S",
+    help="Seeds all that is random. The default is 0, or the seed of the run being read.",
+)

@@ -1,0 +1,65 @@
+"""`vlmgauge gate`."""
+
+from pathlib import Path
+
+import click
+
+from vlmgauge._sdk.client import Client
+from vlmgauge.cli.run import run_fields, see_through
+from vlmgauge.cli.run_flags import RunRequest, run_flags
+from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
+from vlmgauge.comparison import Comparison
+from vlmgauge.runs import Run
+
+
+@click.command()
+@click.option(
+    "--baseline",
+    required=True,
+    metavar="B",
+    help="An exported file, a named baseline, a run or a checkpoint, tried in that order.",
+)
+@click.option("--baseline-revision", default="", metavar="NAME", help="For a hub checkpoint.")
+@click.option(
+    "--baseline-answer-prefix", metavar="TEXT", help="For a checkpoint with a prefix of its own."
+)
+@verdict_flags
+@run_flags
+def gate(
+    request: RunRequest,
+    verdict: VerdictRequest,
+    baseline: str,
+    baseline_revision: str,
+    baseline_answer_prefix: str | None,
+) -> int:
+    """Score a checkpoint, and say whether it is worse than the baseline.
+
+    Exits with 0 for a pass, 1 for a regression, and 3 if the data settle neither.
+    """
+    with request.open_dataset() as dataset, Client(request.server) as client:
+        started = client.create_gate(
+            baseline,
+            request.model,
+            dataset,
+            policy=verdict.policy,
+            early_stop=verdict.early_stop,
+            baseline_revision=baseline_revision,
+            baseline_answer_prefix=baseline_answer_prefix,
+            **request.options,
+        )
+        ended = see_through(client, started, request)
+    return report_gate(ended, verdict, request.json_path)
+
+
+def report_gate(ended: Run, verdict: VerdictRequest, json_path: Path | None) -> int:
+    # A gate that broke still writes its files, so that CI never picks up an older verdict.
+    reason = ended.failure.message if ended.failure else f"The run is {ended.state}."
+    comparison = ended.comparison or Comparison(
+        verdict="inconclusive", incomplete=True, blockers=(reason,)
+    )
+    data = comparison.model_dump(mode="json") | run_fields(ended)
+    data["baseline_run"] = ended.baseline_run
+    data["cells"] |= ended.summary.cells.model_dump()
+    verdict.report(comparison, data, json_path, quietly=ended.comparison is None)
+    ended.raise_for_state()
+    return comparison.exit_code

@@ -1,0 +1,88 @@
+"""The flags and the output that `compare` and `gate` share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vlmgauge.cli.flags import OutputPath, stacked
+from vlmgauge.cli.output import show
+from vlmgauge.cli.tables import comparison_view
+from vlmgauge.comparison import (
+    Comparison,
+    Policy,
+    load_policy,
+    policy_from_max_drops,
+    to_junit,
+    to_markdown,
+)
+
+
+@dataclass(frozen=True)
+class VerdictRequest:
+    policy: Policy | None = None
+    early_stop: bool = False
+    junit_path: Path | None = None
+    markdown_path: Path | None = None
+
+    def report(
+        self, comparison: Comparison, data: object, json_path: Path | None, *, quietly: bool = False
+    ) -> None:
+        for path, render in ((self.junit_path, to_junit), (self.markdown_path, to_markdown)):
+            if path is not None:
+                path.write_text(render(comparison), encoding="utf-8")
+        show(None if quietly else comparison_view(comparison), data, json_path)
+
+
+_FLAGS: Callable[[Any], Any] = stacked(
+    click.option(
+        "--max-drop",
+        "max_drops",
+        multiple=True,
+        metavar="METRIC=X",
+        help="The largest allowed drop. Repeatable. These rules replace the default policy.",
+    ),
+    click.option(
+        "--policy",
+        "policy_path",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="A file of rules, in place of the default policy.",
+    ),
+    click.option(
+        "--early-stop",
+        is_flag=True,
+        help="Sample the grid, and stop once the verdict on the whole of it is settled.",
+    ),
+    click.option("--junit", "junit_path", type=OutputPath(), help="Write JUnit XML."),
+    click.option(
+        "--markdown", "markdown_path", type=OutputPath(), help="Write Markdown for a pull request."
+    ),
+)
+
+
+def verdict_flags(command: Callable[..., int]) -> Callable[..., int]:
+    """Add the flags, and pass them to the command as `verdict`."""
+
+    @functools.wraps(command)
+    def with_request(
+        *args: Any,
+        max_drops: tuple[str, ...],
+        policy_path: Path | None,
+        early_stop: bool,
+        junit_path: Path | None,
+        markdown_path: Path | None,
+        **flags: Any,
+    ) -> int:
+        rules = (
+            *(load_policy(policy_path).rules if policy_path else ()),
+            *(policy_from_max_drops(max_drops).rules if max_drops else ()),
+        )
+        policy = Policy(rules=rules) if rules else None
+        verdict = VerdictRequest(policy, early_stop, junit_path, markdown_path)
+        return command(*args, verdict=verdict, **flags)
+
+    decorated: Callable[..., int] = _FLAGS(with_request)
+    return decorated
