@@ -18,7 +18,8 @@ PASSES = {"reference": 1, "fast": 5}
 
 def measure() -> dict[str, Any]:
     """CPU seconds of each engine, and their ratio: by corruption, and for all 95 variants."""
-    photo = np.asarray(Image.fromarray(data.coffee()).resize((640, 480), Image.Resampling.LANCZOS))
+    coffee = data.coffee()  # type: ignore[no-untyped-call]
+    photo = np.asarray(Image.fromarray(coffee).resize((640, 480), Image.Resampling.LANCZOS))
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:

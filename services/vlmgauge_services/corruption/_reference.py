@@ -77,5 +77,5 @@ ENGINE = Engine(
     libraries={**_LIBRARIES, "opencv": cv2.__version__},
     render=_render,
     shares_work=False,
-    working_bytes_per_pixel=250,
+    working_bytes_per_pixel=400,
 )

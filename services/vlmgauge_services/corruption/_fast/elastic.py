@@ -48,27 +48,28 @@ def _mirror(index: int, size: int) -> int:
 
 
 @kernel
-def _spread(pixel: np.uint32) -> np.uint64:
-    """Four bytes as four 16-bit lanes of a word, in the order 0, 2, 1, 3."""
-    word = np.uint64(pixel)
-    return (word | word << np.uint64(24)) & np.uint64(0x00FF_00FF_00FF_00FF)
+def _spread(pixel: np.uint32) -> np.int64:
+    """Red, green and blue at bits 0, 20 and 40, so that one multiply does all three.
+
+    Each has room for two 6-bit weights. Rounding between the two would roughen smooth areas.
+    """
+    word = np.int64(pixel)
+    return (word & 0xFF) | (word & 0xFF00) << 12 | (word & 0xFF_0000) << 24
 
 
 @kernel
 def _warp(
     rgba: NDArray[np.uint32], down: Layer, right: Layer, strength: np.float32
 ) -> NDArray[np.uint32]:
-    """Bilinear sampling in 256ths of a pixel. cv2.remap would refuse sides past 32,767."""
+    """Bilinear sampling in 64ths of a pixel. cv2.remap would refuse sides past 32,767."""
     height, width = down.shape
     out = np.empty((height, width), np.uint32)
-    scale, half = strength * np.float32(256), np.float32(0.5)
-    eight, low_bytes = np.uint64(8), np.uint64(0x00FF_00FF_00FF_00FF)
-    halves = np.uint64(0x0080_0080_0080_0080)
+    scale, half = strength * np.float32(64), np.float32(0.5)
     for y in range(height):
         for x in range(width):
-            fine_y = (y << 8) + int(np.floor(down[y, x] * scale + half))
-            fine_x = (x << 8) + int(np.floor(right[y, x] * scale + half))
-            y0, x0 = fine_y >> 8, fine_x >> 8
+            fine_y = (y << 6) + int(np.floor(down[y, x] * scale + half))
+            fine_x = (x << 6) + int(np.floor(right[y, x] * scale + half))
+            y0, x0 = fine_y >> 6, fine_x >> 6
             y1, x1 = y0 + 1, x0 + 1
             if y0 < 0 or x0 < 0 or y1 >= height or x1 >= width:
                 y0, y1 = _mirror(y0, height), _mirror(y1, height)
@@ -77,9 +78,8 @@ def _warp(
             b = _spread(rgba[np.uint64(y0 * width + x1)])
             c = _spread(rgba[np.uint64(y1 * width + x0)])
             d = _spread(rgba[np.uint64(y1 * width + x1)])
-            across, below = np.uint64(fine_x & 255), np.uint64(fine_y & 255)
-            top = ((a << eight) + (b - a) * across + halves) >> eight & low_bytes
-            bottom = ((c << eight) + (d - c) * across + halves) >> eight & low_bytes
-            mixed = ((top << eight) + (bottom - top) * below) >> eight & low_bytes
-            out[y, x] = mixed | mixed >> np.uint64(24)
+            across, below = fine_x & 63, fine_y & 63
+            top, bottom = (a << 6) + (b - a) * across, (c << 6) + (d - c) * across
+            mixed = (top << 6) + (bottom - top) * below
+            out[y, x] = (mixed >> 12 & 0xFF) | (mixed >> 24 & 0xFF00) | (mixed >> 36 & 0xFF_0000)
     return out
