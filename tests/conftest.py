@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.stack.fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -14,3 +16,14 @@ def test_data():
     if not folder:
         pytest.skip("VLMGAUGE_TEST_DATA does not name the folder of real data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """Keeps the tests out of the user's own home, and the user's settings out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("VLMGAUGE_") and not name.startswith("VLMGAUGE_TEST_"):
+                patch.delenv(name)
+        patch.setenv("VLMGAUGE_HOME", str(tmp_path_factory.mktemp("home")))
+        yield

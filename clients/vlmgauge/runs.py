@@ -129,6 +129,8 @@ class Run(Record):
         if self.failure is not None:
             raise error_named(self.failure.kind, self.failure.message)
         cells = self.summary.cells
+        if self.comparison and not cells.failed:
+            raise RunError(f"Run {self.id} is {self.state}. {' '.join(self.comparison.blockers)}")
         raise RunError(
             f"Run {self.id} is {self.state}: {cells.computed + cells.cached:,} of "
             f"{cells.planned:,} cells were scored, and {cells.failed:,} failed."

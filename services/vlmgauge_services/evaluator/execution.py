@@ -74,6 +74,9 @@ class Execution:
 
     async def _finish(self, summary: Summary, comparison: Comparison | None) -> None:
         state, name = _end_state(summary, comparison), self._promote_as
+        if comparison and comparison.incomplete:
+            # Even if only the baseline lacks cells: there is no verdict until it is resumed.
+            state = "incomplete"
         if name and (state != "succeeded" or (comparison and comparison.verdict != "pass")):
             refusal = f"Not promoted to {name!r}: the run did not pass on its full grid."
             summary, name = (

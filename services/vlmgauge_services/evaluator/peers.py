@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 import grpc
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential_jitter
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_random_exponential
 
 from vlmgauge._channels import channel_options
 from vlmgauge._status import translate_rpc_error
@@ -46,7 +46,7 @@ class _Peer:
 
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(UnavailableError),
-            wait=wait_exponential_jitter(0.1, max=2.0, jitter=0.1),
+            wait=wait_random_exponential(multiplier=0.2, max=2.0),
             stop=out_of_patience,
             reraise=True,
         )

@@ -17,6 +17,7 @@ class StoredRun:
 
     run: Run
     lease_holder: str | None = None
+    lease_expires_at: float | None = None
     abandoned: bool = False
     """It has not ended, and no process is working on it."""
     gate_run: str | None = None
@@ -44,6 +45,7 @@ def read_row(row: sa.Row[Any], stack_id: str) -> StoredRun:
     return StoredRun(
         run=Run.model_validate(fields),
         lease_holder=row.lease_holder,
+        lease_expires_at=row.lease_expires_at,
         abandoned=abandoned,
         gate_run=row.gate_run,
         full_grid=row.full_grid,

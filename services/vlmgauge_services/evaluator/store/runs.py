@@ -116,6 +116,10 @@ class RunStore:
             _runs.c.id == run.id,
             _runs.c.lease_holder.is_not_distinct_from(stored.lease_holder),
             _runs.c.state.in_(ACTIVE_STATES if still_active else (run.state,)),
+            # A holder that was only slow may have renewed its lease in the meantime.
+            _runs.c.lease_expires_at.is_not_distinct_from(stored.lease_expires_at)
+            if stored.abandoned
+            else sa.true(),
         )
         reopened = result_columns(reopen(run)) | lease.columns() | {"stack_id": self._stack_id}
         # A holder may have stored these since the run was read.

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+UV_VERSION := 0.13.15
+UV := .tools/bin/uv
+BIN := .venv/bin
+
+.PHONY: setup demo test lint format stubs bench
+
+setup: .venv/.ready
+
+# uv lives in a folder of its own, so that nothing is installed outside the checkout.
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/python -m pip install --quiet uv==$(UV_VERSION)
+
+.venv/.ready: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --locked --all-extras --compile-bytecode
+	touch $@
+
+demo: setup
+	$(BIN)/vlmgauge demo
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_stubs.py --check
+
+format: setup
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+stubs: setup
+	$(BIN)/python scripts/generate_stubs.py
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,0 +1,104 @@
+"""A model that needs no torch, served through the real model service.
+
+A checkpoint is a folder with a weights.json. The probabilities are a fixed function of the weights,
+the pixels and the prompt, and lean by `skill` towards an option that reads "right".
+"""
+
+import asyncio
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from vlmgauge.errors import ModelError, StateError
+from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction
+
+_DEFAULTS = {"skill": 2.0, "seed": 0, "delay": 0.0, "mass": 0.99, "several_images": True}
+
+
+def write_checkpoint(folder, **weights):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "weights.json").write_text(json.dumps(_DEFAULTS | weights))
+    return folder
+
+
+class FakeBackend:
+    def __init__(self):
+        self.name = "fake"
+        self.questions = []
+        """(checkpoint name, pixel digests, parts) of everything that was scored."""
+        self.refuses = "poison"
+        self.open = asyncio.Event()
+        self.open.set()
+        self.close_after = None
+        self.waiting = self.most_waiting = 0
+
+    async def resolve(self, checkpoint):
+        path = Path(checkpoint.name, "weights.json")
+        if not path.is_file():
+            raise ModelError(f"There is no checkpoint {checkpoint.name!r}.")
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        if checkpoint.digest not in ("", digest):
+            raise StateError(f"{checkpoint.name} has changed.")
+        return dataclasses.replace(checkpoint, digest=digest, dtype=checkpoint.dtype or "float32")
+
+    async def load(self, checkpoint):
+        return _FakeModel(self, checkpoint)
+
+    async def close(self):
+        pass
+
+
+class _FakeModel:
+    def __init__(self, backend, checkpoint):
+        self._backend = backend
+        self._checkpoint = checkpoint
+        self._weights = json.loads(Path(checkpoint.name, "weights.json").read_text())
+        self._device = asyncio.Lock()
+
+    @property
+    def info(self):
+        several = self._weights["several_images"]
+        return ModelInfo(self._checkpoint, self._backend.name, takes_several_images=several)
+
+    async def score(self, images, questions, answer_prefix):
+        backend = self._backend
+        if backend.close_after is not None and len(backend.questions) >= backend.close_after:
+            backend.close_after = None
+            backend.open.clear()
+        backend.waiting += 1
+        backend.most_waiting = max(backend.most_waiting, backend.waiting)
+        try:
+            await backend.open.wait()
+        finally:
+            backend.waiting -= 1
+        if self._weights["delay"]:
+            async with self._device:
+                await asyncio.sleep(self._weights["delay"])
+        digests = tuple(hashlib.sha256(image.tobytes()).hexdigest() for image in images)
+        return [self._predict(digests, question) for question in questions]
+
+    def _predict(self, digests, question):
+        parts = question.turns[-1].parts
+        text = "".join(part for part in parts if isinstance(part, str))
+        mass = self._weights["mass"]
+        if "What color is the" in text:
+            mass = 0.99
+        else:
+            self._backend.questions.append((self._checkpoint.name, digests, parts))
+        if self._backend.refuses in text:
+            return Prediction(error="The processor refuses this aspect ratio.")
+        seed = hashlib.sha256(repr((self._weights["seed"], digests, text)).encode()).digest()
+        logits = np.random.default_rng(list(seed)).normal(size=len(question.labels))
+        logits += [self._weights["skill"] * (f"{one}. right" in text) for one in question.labels]
+        return Prediction(tuple(logits - np.logaddexp.reduce(logits) + np.log(mass)))
+
+    async def generate(self, images, turns, max_new_tokens):
+        for piece in ("A", " reason."):
+            yield piece
+        yield Finish(truncated=False)
+
+    async def close(self):
+        pass
