@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias, Unpack
 
 from google.protobuf.message import Message
 
-from vlmgauge._messages import from_message, to_message
+from vlmgauge._messages import from_message, to_message, validate
 from vlmgauge._sdk.connection import Connection
 from vlmgauge._sdk.options import RunOptions, build_spec, checkpoint_name
 from vlmgauge._sdk.transport import Transport
@@ -21,7 +21,7 @@ from vlmgauge.comparison import Comparison, Leaderboard, Policy
 from vlmgauge.datasets import Dataset, ReadOptions, Selection, load_dataset, select_items
 from vlmgauge.errors import StateError, UnavailableError
 from vlmgauge.predictions import Predictions, read_predictions, write_predictions
-from vlmgauge.runs import Baseline, Gate, Run, StoredDataset
+from vlmgauge.runs import Baseline, Gate, Run, RunSpec, StoredDataset
 from vlmgauge.v1 import comparison_pb2, dataset_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 
@@ -79,15 +79,7 @@ class Client:
         **options: Unpack[RunOptions],
     ) -> Run:
         """Start a run, uploading its dataset if need be, and return without waiting for it."""
-        spec = build_spec(model, options)
-        if not isinstance(dataset, StoredDataset):
-            dataset = self._upload(dataset, options.get("read_options"), spec.selection, spec.seed)
-        request = {
-            "spec": spec.model_copy(update={"dataset": dataset.id}),
-            "request_id": options.get("request_id") or uuid.uuid4().hex,
-            "resume": options.get("resume", False),
-        }
-        return self._run_call("CreateRun", to_message(request, api.CreateRunRequest))
+        return self._create(build_spec(model, options), dataset, options)
 
     def watch(self, run_id: str) -> Generator[Run]:
         """Yield the run as it changes, and last of all as it ended, whether well or not."""
@@ -139,15 +131,16 @@ class Client:
 
         `baseline` is an exported file, the name of a baseline, a run's id or a checkpoint.
         """
-        build_spec(model, options)
-        options["gate"] = Gate(
-            baseline=checkpoint_name(self._stored(baseline)),
-            baseline_revision=baseline_revision,
-            baseline_answer_prefix=baseline_answer_prefix,
-            policy=policy,
-            early_stop=early_stop,
-        )
-        return self.create_run(model, dataset, **options)
+        spec = build_spec(model, options)
+        fields = {
+            "baseline": checkpoint_name(self._stored(baseline)),
+            "baseline_revision": baseline_revision,
+            "baseline_answer_prefix": baseline_answer_prefix,
+            "policy": policy,
+            "early_stop": early_stop,
+        }
+        gated = spec.model_copy(update={"gate": validate(fields, Gate)})
+        return self._create(gated, dataset, options)
 
     def get_run(self, run_id: str) -> Run:
         return self._run_call("GetRun", api.GetRunRequest(id=run_id))
@@ -239,6 +232,18 @@ class Client:
     @property
     def _transport(self) -> Transport:
         return self._connection.transport()
+
+    def _create(
+        self, spec: RunSpec, dataset: DatasetSource | StoredDataset, options: RunOptions
+    ) -> Run:
+        if not isinstance(dataset, StoredDataset):
+            dataset = self._upload(dataset, options.get("read_options"), spec.selection, spec.seed)
+        request = {
+            "spec": spec.model_copy(update={"dataset": dataset.id}),
+            "request_id": options.get("request_id") or uuid.uuid4().hex,
+            "resume": options.get("resume", False),
+        }
+        return self._run_call("CreateRun", to_message(request, api.CreateRunRequest))
 
     def _run_call(self, method: str, request: Message) -> Run:
         return from_message(self._transport.call(method, request, run_pb2.Run), Run)

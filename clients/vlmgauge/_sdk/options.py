@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from vlmgauge._messages import validate
 from vlmgauge.datasets import ReadOptions, Selection
 from vlmgauge.errors import InputError
-from vlmgauge.runs import Gate, RunSpec
+from vlmgauge.runs import RunSpec
 
 
 class RunOptions(TypedDict, total=False):
@@ -33,7 +33,6 @@ class RunOptions(TypedDict, total=False):
     engine: str
     line: str
     no_cache: bool
-    gate: Gate
     read_options: ReadOptions
     request_id: str
     resume: bool

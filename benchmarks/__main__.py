@@ -1,0 +1,67 @@
+"""`make bench`: runs each benchmark, or those named, and holds its figures against their bars."""
+
+import json
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from typing import Any, NamedTuple
+
+
+class Bar(NamedTuple):
+    title: str
+    figure: Callable[[dict[str, Any]], float]
+    at_least: float = float("-inf")
+    at_most: float = float("inf")
+
+
+BARS: dict[str, list[Bar]] = {
+    "corruption_engine": [
+        Bar("Fast engine against the reference", lambda r: r["total"]["speedup"], at_least=10),
+        Bar(
+            "  the corruption that gains least",
+            lambda r: min(row["speedup"] for row in r["corruptions"].values()),
+            at_least=1,
+        ),
+    ],
+    "pipeline": [Bar("Stack against the reference alone", lambda r: r["speedup"], at_least=6)],
+    "real_model": [Bar("Stack against bare passes", lambda r: r["served_over_bare"], at_least=0.9)],
+    "model_reuse": [
+        Bar("Second question against the first", lambda r: r["second_over_first"], at_most=0.4),
+        Bar("  change in probability", lambda r: r["max_probability_difference"], at_most=1e-4),
+    ],
+    "scale": [
+        Bar("Whole sweep against a tenth: time a cell", lambda r: r["time_ratio"], at_most=1.3),
+        Bar("  the evaluator's peak memory", lambda r: r["memory_ratio"], at_most=1.3),
+        Bar("  that peak in MB", lambda r: r["peak_memory_mb"], at_most=1000),
+    ],
+    "large_tsv": [
+        Bar("1 GB TSV: peak memory in MB", lambda r: r["peak_memory_mb"], at_most=500),
+        Bar("  time a byte against a quarter", lambda r: r["time_per_byte_ratio"], at_most=1.5),
+    ],
+    "model_cuda": [],
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - BARS.keys():
+        sys.exit(f"No benchmark is named {', '.join(unknown)}. Choose from: {', '.join(BARS)}.")
+    lines, missed = [], False
+    for name in names or BARS:
+        # A process each, so that no benchmark inherits another's threads or heap.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            results = pool.submit(import_module(f"benchmarks.{name}").measure).result()
+        print(f"{name}: {json.dumps(results)}", flush=True)
+        for bar in BARS[name]:
+            figure = bar.figure(results)
+            held = bar.at_least <= figure <= bar.at_most
+            limit = f"≥ {bar.at_least:g}" if bar.at_most == float("inf") else f"≤ {bar.at_most:g}"
+            lines.append(f"{bar.title:<44}{figure:>9.3g}  {limit:<9}{'' if held else 'MISSED'}")
+            missed |= not held
+    print("", *lines, sep="\n")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,98 @@
+"""The docs' examples run as written, against real servers with the fake model."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import vlmgauge
+from tests.stack.fake_model import write_checkpoint
+from vlmgauge._routes import ROUTES
+from vlmgauge.prompts import DEFAULT_PROMPT
+from vlmgauge.settings import Settings
+from vlmgauge.v1.evaluator_pb2 import DESCRIPTOR
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+def shell(script, folder, **variables):
+    for tool in ("grpcurl", "curl", "jq"):
+        if re.search(rf"\b{tool} ", script) and not shutil.which(tool):
+            pytest.skip(f"{tool} is not installed")
+    return subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script],
+        cwd=folder,
+        env=os.environ | {name: str(value) for name, value in variables.items()},
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("script", blocks("api.md", "bash"), ids=["curl", "grpcurl"])
+def test_starting_and_watching_a_run(script, server, fake_checkpoint, questions, tmp_path):
+    shutil.make_archive(tmp_path / "questions", "zip", tmp_path, questions.parent.name)
+    result = shell(script, tmp_path, GRPC=server.grpc, HTTP=server.http, MODEL=fake_checkpoint)
+    assert result.returncode == 0, result.stderr
+    last = json.loads(result.stdout.splitlines()[-1])
+    assert (last["state"], last["cells"]["computed"]) == ("STATE_SUCCEEDED", 12)
+    assert last["ras"]["n"] == 6
+
+
+def test_the_gate_with_curl_alone(server, questions, tmp_path):
+    (script,) = blocks("gating.md", "bash")
+    good, poor = (write_checkpoint(tmp_path / f"{skill}", skill=skill) for skill in (4, 0))
+    with vlmgauge.Client(server.grpc) as client:
+        dataset = client.upload_dataset(questions)
+        client.promote(client.run(good, dataset, corruptions="fog").id, "main")
+    for model, code, verdict in ((good, 0, "VERDICT_PASS"), (poor, 1, "VERDICT_FAIL")):
+        result = shell(
+            script, tmp_path, HTTP=server.http, DATASET=dataset.id, MODEL=model, JOB=model
+        )
+        assert (result.returncode, verdict in result.stdout) == (code, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "printed"),
+    list(
+        zip(blocks("sdk.md", "python"), ["30 value=", "succeeded", "pass value=0.0"], strict=True)
+    ),
+    ids=["watch", "async", "gate"],
+)
+def test_the_sdk_page(code, printed, server, fake_checkpoint, questions, monkeypatch, capsys):
+    monkeypatch.chdir(questions.parent)
+    exec(code, {"server": server.grpc, "model": fake_checkpoint, "candidate": fake_checkpoint})
+    assert capsys.readouterr().out.splitlines()[-1].startswith(printed)
+
+
+def test_the_reference_pages_are_whole():
+    settings = page("settings.md") + page("datasets.md")
+    assert [name for name in Settings.model_fields if name.upper() not in settings] == []
+    for method in DESCRIPTOR.services_by_name["EvaluatorService"].methods:
+        route = ROUTES[method.name]
+        assert f"| `{method.name}` | `{route.verb} {route.path}` |" in page("api.md")
+    keywords = vlmgauge.RunOptions.__annotations__
+    assert [name for name in keywords if f"`{name}`" not in page("sdk.md")] == []
+    assert DEFAULT_PROMPT in page("runs.md")
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", path.read_text()):
+        linked = path.parent / target
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+            assert anchor in [heading.replace(" ", "-") for heading in headings]
