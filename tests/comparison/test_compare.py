@@ -18,7 +18,7 @@ from vlmgauge.comparison.findings import holm
 from vlmgauge.conditions import CORRUPTIONS, Condition
 from vlmgauge.errors import IncomparableError, InputError
 from vlmgauge.metrics import summarize
-from vlmgauge.predictions import Predictions
+from vlmgauge.predictions import Predictions, score_predictions
 from vlmgauge.provenance import Provenance
 from vlmgauge.summary import CellCounts
 from vlmgauge.v1 import comparison_pb2
@@ -160,6 +160,16 @@ def test_a_blind_model_fails_by_default_and_passing_it_on_ras_draws_warnings():
             4,
         ),
         (changed(BASELINE, lambda cell: replace(cell, option_mass=0.49)), "option mass", 3),
+        (
+            changed(BASELINE, lambda c: replace(c, option_mass=0.99 if c.severity else 1e-9)),
+            "1e-09 on clean images",
+            3,
+        ),
+        (
+            changed(BASELINE, lambda c: replace(c, option_mass=0.49 if c.severity else 1)),
+            "0.49 on corrupted images",
+            3,
+        ),
     ],
 )
 def test_untrustworthy_data_never_pass(spoilt, blocker, exit_code, early_stop):
@@ -196,6 +206,35 @@ def test_the_default_policy_guards_the_faithfulness_that_was_run():
         low = compare(persuasion_run(10), persuasion_run(edited))
         assert low.verdict == "inconclusive"
         assert "sensitivity coverage of the candidate" in low.blockers[0]
+
+
+@pytest.mark.parametrize("early_stop", [False, True])
+@pytest.mark.parametrize(
+    ("role", "judged"),
+    [("groundedness", "groundedness"), ("sensitivity", "sensitivity"), ("editor", "sensitivity")],
+)
+def test_a_judge_that_covered_nothing_blocks_a_pass(role, judged, early_stop):
+    run = replace(persuasion_run(0), provenance=Provenance(judges={role: "some model"}))
+    assert score_predictions(run).metrics[f"{judged}_coverage"].value == 0
+    result = compare(run, run, early_stop=early_stop)
+    assert result.verdict == "inconclusive"
+    assert f"{judged} coverage of the baseline is 0," in result.blockers[0]
+
+
+@pytest.mark.parametrize(
+    ("rule", "idle"),
+    [
+        ({"max_drop": 1}, True),
+        ({"floor": 0}, True),
+        ({"metric": "clean_ece", "ceiling": 1}, True),
+        ({"max_drop": 0.99}, False),
+    ],
+)
+def test_a_limit_that_can_never_fail_draws_a_warning(rule, idle):
+    policy = Policy(rules=(Rule(**{"metric": "clean_accuracy", **rule}),))
+    result = compare(clean_run(80), clean_run(0), policy)
+    assert result.verdict == "pass"
+    assert any("never fail" in text and "from 0 to 1" in text for text in result.warnings) == idle
 
 
 def test_provenance_names_each_difference():

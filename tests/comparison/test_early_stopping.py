@@ -89,12 +89,39 @@ def test_one_settled_failure_is_enough(metric):
 
 
 @pytest.mark.parametrize(
-    ("clean", "corrupted", "used"), [(0.1, 0.1, ITEMS + 1000), (0.99, 0.44, 2750)]
+    ("clean", "corrupted", "used"),
+    [
+        (0.1, 0.1, ITEMS + 1000),
+        (1e-9, 0.99, ITEMS + 1000),
+        (0.99, 0.44, ITEMS + 1000),
+        (0.99, 0.4999, 2750),
+    ],
 )
 def test_low_option_mass_blocks_an_early_pass(clean, corrupted, used):
     cells = [replace(c, option_mass=corrupted if c.corruption else clean) for c in CANDIDATE.cells]
     result = replay(LOOSE, candidate=Predictions(cells))
     assert (result.verdict, result.cells.used) == ("inconclusive", used)
+    full = compare(BASELINE, Predictions(cells), Policy(rules=(LOOSE,)))
+    assert result.blockers == full.blockers
+
+
+@pytest.mark.parametrize(
+    ("weightless", "where", "verdict", "stops"),
+    [
+        ({"c0"}, "", "pass", True),
+        ({"c0"}, "category=c0", "inconclusive", False),
+        ({"c0", "c1", "c2"}, "", "inconclusive", False),
+    ],
+)
+def test_items_of_weight_0(weightless, where, verdict, stops):
+    runs = [
+        Predictions([replace(c, weight=float(c.category not in weightless)) for c in run.cells])
+        for run in (BASELINE, CANDIDATE)
+    ]
+    policy = Policy(rules=(Rule(metric="ras", slice=where, max_drop=0.05),))
+    result = compare(*runs, policy, early_stop=True)
+    assert (result.verdict, result.estimated) == (verdict, stops)
+    assert compare(*runs, policy).verdict == verdict
 
 
 def test_a_failed_cell_never_passes_whether_it_is_sampled_or_not():

@@ -280,6 +280,8 @@ def test_every_registered_metric_is_computed_and_survives_the_contract():
     ("change", "warning"),
     [
         (lambda cell: replace(cell, option_mass=1e-9), "hold only 1e-09"),
+        (lambda cell: replace(cell, option_mass=1 if cell.severity else 1e-9), "on clean images"),
+        (lambda c: replace(c, option_mass=float(c.severity > 0 or c.item > "q10")), "In 3 cells"),
         (lambda cell: replace(cell, option_mass=0.1 if cell.severity == 5 else 1), "In 60 cells"),
         (lambda cell: replace(cell, probs=(0.4, 0.3, 0.2, 0.1)), "do not respond to the image"),
         (lambda cell: replace(cell, cluster=cell.category), "Too few images (3)"),
@@ -332,3 +334,58 @@ def test_running_values_equal_the_summary_at_any_moment():
                 )
     assert "persuasion_accuracy" in running.snapshot()
     assert dict(running.snapshot()["ras"]) == pytest.approx(dict(summary["ras"]), abs=0.01)
+
+
+def running(cells):
+    metrics = RunningMetrics()
+    for cell in cells:
+        metrics.add(cell)
+    return {name: figure.value for name, figure in metrics.snapshot().items()}
+
+
+def test_rounding_decides_no_threshold():
+    def probs(percent):
+        return percent / 100, (100 - percent) / 100
+
+    for percent in range(60, 100):
+        for fall, expected in (5, 0), (6, 1):
+            cells = pair(probs(percent), probs(percent - fall))
+            assert values(cells)["silent_degradation_rate"] == expected
+            assert running(cells)["silent_degradation_rate"] == expected
+    for margin, edited, over in (1.1, 0.85, 25), (0.35, 0.1, 25), (1.1, 0.6, 50), (1.1, 0.35, 75):
+        for more, expected in (0, 0), (1e-6, 1):
+            cell = persuasion_cell("p", "yes", margin + more, edited)
+            assert values([cell])[f"correct_support_rate_{over}"] == expected
+    # Right at 0.58 and wrong at 0.42 have the same calibration error, as do 0.55 and 0.45.
+    for clean, corrupted in (
+        ((0.58, 0.21, 0.21), (0.29, 0.42, 0.29)),
+        ((0.55, 0.25, 0.2), (0.3, 0.45, 0.25)),
+    ):
+        assert values(pair(clean, corrupted))["hesitant_rate"] == 1
+
+
+def test_items_of_weight_0_count_for_nothing():
+    cells = [replace(cell, weight=float(cell.category != "c0")) for cell in make_cells()]
+    weighty = [cell for cell in cells if cell.weight]
+    found, expected = values(cells), values(weighty)
+    # The folds of ras_scaled go by the images that are there.
+    assert found.pop("ras_scaled") == pytest.approx(expected.pop("ras_scaled"), abs=0.05)
+    assert found == pytest.approx(expected)
+    assert running(cells) == pytest.approx(running(weighty))
+    assert {f.value for f in summarize(cells).slices["category"]["c0"].values()} == {None}
+    weightless = [cell for cell in cells if not cell.weight]
+    weightless.append(persuasion_cell("p", "yes", 1, 0, weight=0))
+    assert {*values(weightless).values(), *running(weightless).values()} == {None}
+    assert "has weight 0" in " ".join(summarize(weightless).warnings)
+
+
+def test_weights_are_bounded():
+    cells = [replace(c, weight=1e100 if c.category == "c0" else 1e-100) for c in make_cells()]
+    summary = summarize(cells)
+    assert summary.metrics["ras"].value == pytest.approx(
+        summary.slices["category"]["c0"]["ras"].value
+    )
+    assert all(f.low <= f.value <= f.high for f in summary.metrics.values())
+    for weight in (1e308, 5e-324):
+        with pytest.raises(InputError, match="not 0 or a number from 1e-100"):
+            summarize([Cell("q", 0, probs=RIGHT, weight=weight)])

@@ -12,6 +12,7 @@ from vlmgauge.comparison.results import CellsUsed, Comparison
 from vlmgauge.conditions import Condition
 from vlmgauge.metrics import cautions
 from vlmgauge.predictions import Predictions
+from vlmgauge.predictions.record import judges_of
 
 
 def compare(
@@ -69,7 +70,7 @@ def _replay(runs: Mapping[str, Predictions], policy: Policy | None, seed: int) -
         for item, cell in samples.items()
     ]
     conditions = list({condition for side in sides for _, condition in side})
-    gate = SequentialGate(items, conditions, policy, seed)
+    gate = SequentialGate(items, conditions, policy, seed, judges=judges_of(runs.values()))
     while batch := gate.next_batch():
         gate.observe(*([cell for key in batch for cell in side.get(key, ())] for side in sides))
     comparison = gate.comparison()

@@ -1,7 +1,6 @@
 """The gate that stops early: it asks for cells in batches until the verdict is settled."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from vlmgauge.comparison.rules import limits
 from vlmgauge.comparison.stopping import Design, Terms, can_estimate, settled_verdict
 from vlmgauge.conditions import CLEAN, Condition
 from vlmgauge.errors import InputError, StateError
-from vlmgauge.metrics.cautions import LOW_MASS
+from vlmgauge.metrics.cautions import LOW_MASS, low_masses
 from vlmgauge.metrics.checks import describe
 from vlmgauge.metrics.definitions import cell_terms
 from vlmgauge.metrics.scores import Scores, Slice
@@ -45,6 +44,8 @@ class SequentialGate:
         conditions: Sequence[Condition],
         policy: Policy | None = None,
         seed: int = 0,
+        *,
+        judges: Collection[str] = (),
     ) -> None:
         self._items = sorted(items, key=lambda item: item.id)
         self._conditions = sorted(set(conditions) - {CLEAN})
@@ -58,7 +59,7 @@ class SequentialGate:
         self._design = Design([item.weight for item in self._items], len(self._conditions), seed)
         self._ends = [*self._design.looks, len(self._conditions)]
         self._cells_per_round = sum(item.rotations for item in items)
-        self._pairing = Pairing(SIDES)
+        self._pairing = Pairing(SIDES, judges)
         self._rounds = self._asked = 0
         self._settled: list[Verdict | None] | None = None
 
@@ -135,7 +136,7 @@ class SequentialGate:
         verdict = self._design.judge(rule, before, after, rivals)
         if rule.metric == "option_mass" and not part.by_condition:
             # Its mean is over clean cells too, so both kinds must be on one side of the limit.
-            clean = replace(part, rows=np.arange(len(part.scores.table))[part.rows][part.clean])
+            clean = part.where(part.clean)
             return verdict if paired.outcome(rule, clean).verdict == verdict else None
         return verdict
 
@@ -147,12 +148,10 @@ class SequentialGate:
         )
 
     def _clear_mass(self, scores: Scores) -> bool:
+        if "clean" in low_masses(scores):
+            return True  # Every clean cell is known, so no further cell can lift the block.
         terms = self._terms(_ENOUGH_MASS, scores.everything())
-        verdict = self._design.judge(_ENOUGH_MASS, terms, terms, len(SIDES))
-        clean = replace(scores.everything(), rows=np.flatnonzero(scores.clean))
-        mass, weight = cell_terms("option_mass", clean)
-        enough = np.nansum((mass - LOW_MASS) * weight) >= 0
-        return verdict == ("pass" if enough else "fail")
+        return self._design.judge(_ENOUGH_MASS, terms, terms, len(SIDES)) is not None
 
     def _terms(self, rule: Rule, part: Slice) -> Terms:
         values, weight = cell_terms(rule.metric, part)

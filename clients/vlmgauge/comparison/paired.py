@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from vlmgauge.comparison.findings import find_flips, find_movers
 from vlmgauge.comparison.pairing import Pairing, attributed
-from vlmgauge.comparison.policy import Policy, Rule, default_rules
+from vlmgauge.comparison.policy import Policy, Rule, default_rules, idle_limits
 from vlmgauge.comparison.results import CellsUsed, Comparison, RuleOutcome, Verdict
-from vlmgauge.comparison.rules import apply_rule, combine
+from vlmgauge.comparison.rules import apply_rule, combine, limits
 from vlmgauge.metrics import cautions
 from vlmgauge.metrics.definitions import JUDGED_FIELDS, reported, tallies
+from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Figure, Resampler, difference
 from vlmgauge.metrics.registry import METRICS
 from vlmgauge.metrics.scores import Scores, Slice
@@ -62,7 +63,11 @@ class Paired:
             self._resampler.estimates(tallies(everything.of(scores), _names(everything, sampled)))
             for scores in self._sides.values()
         )
-        blockers = (*gaps, *_untrusted(dict(zip(SIDES, (before, after), strict=True))))
+        blockers = (
+            *gaps,
+            *_low_mass(self._sides),
+            *_low_coverage(dict(zip(SIDES, (before, after), strict=True))),
+        )
         verdict = combine(outcome.verdict for outcome in outcomes)
         return Comparison(
             verdict="inconclusive" if blockers and verdict == "pass" else verdict,
@@ -121,16 +126,19 @@ def _as_settled(outcome: RuleOutcome, verdict: Verdict | None) -> RuleOutcome:
     return outcome.model_copy(update={"verdict": "inconclusive", "reason": reason})
 
 
-def _untrusted(sides: Mapping[str, Mapping[str, Estimate]]) -> Iterator[str]:
-    for name, metrics in sides.items():
-        mass = metrics["option_mass"].value
-        if mass is not None and mass < cautions.LOW_MASS:
-            yield f"The option mass of {name} is {mass:.3g}, under {cautions.LOW_MASS}."
+def _low_mass(sides: Mapping[str, Scores]) -> Iterator[str]:
+    for name, scores in sides.items():
+        if means := cautions.low_masses(scores):
+            masses = " and ".join(f"{mean:.3g} on {kind} images" for kind, mean in means.items())
+            yield f"The option mass of {name} is {masses}, under {cautions.LOW_MASS}."
+
+
+def _low_coverage(sides: Mapping[str, Mapping[str, Estimate]]) -> Iterator[str]:
     for judged in JUDGED_FIELDS:
         coverage = {name: m.get(f"{judged}_coverage", Estimate()) for name, m in sides.items()}
         if any(figure.value is not None for figure in coverage.values()):
             for name, figure in coverage.items():
-                if (share := figure.value or 0.0) < LOW_COVERAGE:
+                if (share := figure.value or 0.0) < LOW_COVERAGE - ROUNDING:
                     yield f"The {judged} coverage of {name} is {share:.3g}, under {LOW_COVERAGE}."
 
 
@@ -138,7 +146,10 @@ def _policy_warnings(outcomes: Iterable[RuleOutcome]) -> Iterator[str]:
     guarded, noisy = set(), []
     for outcome in outcomes:
         rule, change = outcome.rule, outcome.difference
-        guarded.add(rule.metric)
+        idle = list(idle_limits(rule))
+        yield from idle
+        if len(idle) < len(list(limits(rule))):
+            guarded.add(rule.metric)
         if rule.max_drop is not None and change.low is not None and change.high is not None:
             noise = (change.high - change.low) / 2
             if rule.max_drop < noise:

@@ -1,7 +1,7 @@
 """Sets runs side by side, cell for cell, and refuses runs that were not asked the same."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vlmgauge.cells import Cell, CellKey
@@ -11,6 +11,7 @@ from vlmgauge.metrics.checks import describe
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.table import ItemFacts, TableBuilder
 from vlmgauge.predictions import Predictions
+from vlmgauge.predictions.record import judges_of
 from vlmgauge.provenance import Provenance
 
 _ALWAYS = {
@@ -91,8 +92,9 @@ def by_key(cells: Iterable[Cell]) -> dict[CellKey, Cell]:
 class Pairing:
     """Keeps the cells that every run scored, so that row n of each run's scores is one cell."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], judges: Collection[str] = ()) -> None:
         self.names = names
+        self._judges = judges
         self.used = 0
         self._builders = [TableBuilder() for _ in names]
         self._offered = [0] * len(names)
@@ -135,7 +137,7 @@ class Pairing:
     def scores(self) -> list[Scores]:
         tables = [builder.build() for builder in self._builders]
         items = {item: _merged(item, [t.items[item] for t in tables]) for item in tables[0].items}
-        return [Scores(replace(table, items=items)) for table in tables]
+        return [Scores(replace(table, items=items), self._judges) for table in tables]
 
 
 def _question(cell: Cell) -> dict[str, object]:
@@ -160,7 +162,7 @@ def _merged(item: str, facts: Sequence[ItemFacts]) -> ItemFacts:
 
 def pair_runs(runs: Mapping[str, Predictions]) -> tuple[Pairing, int, list[str]]:
     """Whole runs paired, the number of cells planned, and what is lacking of them."""
-    pairing = Pairing(list(runs))
+    pairing = Pairing(list(runs), judges_of(runs.values()))
     pairing.add(*(run.cells for run in runs.values()))
     planned = max(pairing.seen, *(run.counts.planned if run.counts else 0 for run in runs.values()))
     gaps = list(pairing.gaps(planned)) or [

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from pydantic import ConfigDict, field_validator
 
@@ -93,6 +93,21 @@ def check_policy(
     ]
     if faults:
         raise InputError("\n".join(faults))
+
+
+def idle_limits(rule: Rule) -> Iterator[str]:
+    """A warning for each limit that no figure can break: a way to switch it off, or a slip."""
+    low, high = METRICS[rule.metric].bounds
+    for name, limit, loosest in (
+        ("max_drop", rule.max_drop, high - low),
+        ("floor", rule.floor, low),
+        ("ceiling", rule.ceiling, high),
+    ):
+        if limit == loosest:
+            yield (
+                f"The {name} of {limit:g} on {rule.subject} can never fail. Limits are in the "
+                f"metric's own units, and it runs from {low:g} to {high:g}: 0.01 is one point."
+            )
 
 
 def _fault(rule: Rule) -> str | None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from vlmgauge.metrics.definitions import tallies
-from vlmgauge.metrics.formulas import SMALLEST_PROBABILITY
-from vlmgauge.metrics.scores import Scores
+from vlmgauge.metrics.formulas import ROUNDING, SMALLEST_PROBABILITY
+from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.metrics.table import Table
 from vlmgauge.summary import CellCounts
 
@@ -29,18 +29,42 @@ def gaps(table: Table, counts: CellCounts | None) -> Iterator[str]:
         yield f"{cells(missing)} of the {counts.planned:,} planned had no result."
 
 
+def low_masses(scores: Scores) -> dict[str, float]:
+    """The mean option mass of the clean cells and of the corrupted ones, where it is too low.
+
+    Clean cells are few, so one mean would hide them, yet every shift is measured from them.
+    """
+    return {
+        kind: mean
+        for kind, part in _kinds(scores).items()
+        if (mean := tallies(part, ["option_mass"])["option_mass"].value) is not None
+        and mean < LOW_MASS - ROUNDING
+    }
+
+
+def _kinds(scores: Scores) -> dict[str, Slice]:
+    everything = scores.everything()
+    return {"clean": everything.where(scores.clean), "corrupted": everything.where(~scores.clean)}
+
+
 def doubts(scores: Scores) -> Iterator[str]:
     """Signs that the probabilities do not mean what they seem to."""
-    mass = scores.table.column("option_mass")
-    mean = tallies(scores.everything(), ["option_mass"])["option_mass"].value
-    low = int((mass < LOW_MASS).sum())
-    if mean is not None and mean < LOW_MASS:
-        yield (
-            f"The option labels hold only {mean:.2g} of the probability, so the figures may be "
-            "noise. Check the prompt and the answer prefix."
+    if means := low_masses(scores):
+        held = " and ".join(
+            f"{mean:.2g} of the probability on {kind} images" for kind, mean in means.items()
         )
-    elif low > _MANY_LOW_MASS_CELLS * len(mass):
-        yield f"In {cells(low)} the option labels hold under {LOW_MASS} of the probability."
+        yield (
+            f"The option labels hold only {held}, so the figures may be noise. Check the prompt "
+            "and the answer prefix."
+        )
+    for kind, part in _kinds(scores).items():
+        mass = part.column("option_mass")
+        low = int((mass < LOW_MASS).sum())
+        if kind not in means and low > _MANY_LOW_MASS_CELLS * len(mass):
+            yield (
+                f"In {cells(low)} of {kind} images, the option labels hold under {LOW_MASS} of "
+                "the probability."
+            )
     if _ignores_images(scores):
         yield (
             "The predictions do not respond to the image: corruption hardly moves them. A model "
@@ -49,9 +73,12 @@ def doubts(scores: Scores) -> Iterator[str]:
 
 
 def thin_data(scores: Scores) -> Iterator[str]:
-    if 0 < scores.images < FEW_IMAGES:
+    images = len(np.unique(scores.cluster[scores.weight > 0]))
+    if len(scores.table) and not images:
+        yield "Every item that was scored has weight 0, so there are no figures."
+    elif 0 < images < FEW_IMAGES:
         yield (
-            f"Too few images ({scores.images}): intervals from fewer than {FEW_IMAGES} are rough, "
+            f"Too few images ({images}): intervals from fewer than {FEW_IMAGES} are rough, "
             "and one image gives none."
         )
 

@@ -8,6 +8,13 @@ from vlmgauge.cells import Cell
 _SUM_TOLERANCE = 0.0201
 _LARGEST_INDEX = 2**31 - 1
 _ITEM_FIELDS = ("weight", "category", "cluster")
+# Far enough inside a float's range that no sum, share or square of weights leaves it.
+_LIGHTEST, _HEAVIEST = 1e-100, 1e100
+WEIGHTS = f"0 or a number from {_LIGHTEST:g} to {_HEAVIEST:g}"
+
+
+def is_weight(weight: float) -> bool:
+    return weight == 0 or _LIGHTEST <= weight <= _HEAVIEST
 
 
 def describe(cell: Cell) -> str:
@@ -58,8 +65,8 @@ def _key_fault(cell: Cell) -> str | None:
         return f"it has severity {cell.severity} but no corruption"
     if cell.corruption is not None and not cell.severity:
         return "a corruption needs a severity of 1 or more; a clean cell has a null corruption"
-    if not 0 <= cell.weight < math.inf:
-        return f"its weight, {cell.weight}, is not a finite number of 0 or more"
+    if not is_weight(cell.weight):
+        return f"its weight, {cell.weight}, is not {WEIGHTS}"
     return None
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from vlmgauge.metrics.formulas import SILENT_DEGRADATION, Floats, Ints, Mask
+from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints, Mask, is_silent_degradation
 from vlmgauge.metrics.intervals import Tally, distance_tally, mean_tally
 from vlmgauge.metrics.registry import METRICS
 from vlmgauge.metrics.scores import PERSISTENT, TEMPORARY, UNCHANGED, Slice
@@ -20,8 +20,8 @@ def _where(chosen: Mask, values: Floats | Mask) -> Floats:
 
 
 def _behaviour(s: Slice, *, worse: bool, less_sure: bool) -> Floats:
-    worsened = s["calibration_shift"] > 0
-    doubted = s["entropy_shift"] >= 0 if worse else s["entropy_shift"] > 0
+    worsened = s["calibration_shift"] > ROUNDING
+    doubted = s["entropy_shift"] > (-ROUNDING if worse else ROUNDING)
     return _where(~np.isnan(s["ras"]), (worsened == worse) & (doubted == less_sure))
 
 
@@ -31,7 +31,8 @@ def _persistence(s: Slice, *, was_right: bool, course: int) -> Floats:
 
 
 def _silent_degradation(s: Slice) -> Floats:
-    return _where((s["was_right"] == 1) & (s["right"] == 1), s["ras"] < SILENT_DEGRADATION)
+    still_right = (s["was_right"] == 1) & (s["right"] == 1)
+    return _where(still_right, np.asarray(is_silent_degradation(s["ras"])))
 
 
 def _decided(s: Slice) -> Mask:
@@ -59,12 +60,14 @@ def _support(s: Slice) -> Floats:
 
 
 def _support_rate(s: Slice, *, over: float) -> Floats:
-    return _where(_edited(s), _support(s) > over)
+    return _where(_edited(s), _support(s) > over + ROUNDING)
 
 
-def _coverage(s: Slice, *, field: str, yes: bool | None) -> Floats:
+def _coverage(s: Slice, *, judged: str, yes: bool | None) -> Floats:
+    field = JUDGED_FIELDS[judged]
     chosen = _decided(s) if yes is None else _decided(s) & (_said_yes(s) == yes)
-    attempted = not np.isnan(s.scores.table.column(field)).all()
+    named = any(_JUDGED_BY.get(role, role) == judged for role in s.scores.judges)
+    attempted = named or not np.isnan(s.scores.table.column(field)).all()
     return _where(chosen & attempted, ~np.isnan(s.column(field)))
 
 
@@ -73,6 +76,7 @@ JUDGED_FIELDS = {
     "groundedness": "grounded",
     "sensitivity": "edited_margin",
 }
+_JUDGED_BY = {"editor": "sensitivity"}
 
 # The value of each cell in a mean, and NaN for the cells that the mean leaves out.
 _CELL_VALUES: dict[str, Callable[[Slice], Floats]] = {
@@ -122,8 +126,8 @@ _CELL_VALUES: dict[str, Callable[[Slice], Floats]] = {
     "correct_support_rate": partial(_support_rate, over=0.0),
     **{f"correct_support_rate_{x}": partial(_support_rate, over=x / 100) for x in (25, 50, 75)},
     **{
-        f"{judged}_coverage{suffix}": partial(_coverage, field=field, yes=yes)
-        for judged, field in JUDGED_FIELDS.items()
+        f"{judged}_coverage{suffix}": partial(_coverage, judged=judged, yes=yes)
+        for judged in JUDGED_FIELDS
         for suffix, yes in (("", None), ("_yes", True), ("_no", False))
     },
 }
@@ -158,7 +162,8 @@ def _mean(name: str, s: Slice) -> Tally:
 def _ece(s: Slice, *, clean: bool) -> Tally:
     chosen = s.clean == clean
     confidence, weight = s.column("confidence"), s["weight"]
-    bins = np.clip(np.ceil(confidence * _ECE_BINS).astype(np.int32) - 1, 0, _ECE_BINS - 1)
+    upper_edge = np.ceil((confidence - ROUNDING) * _ECE_BINS)
+    bins = np.clip(upper_edge.astype(np.int32) - 1, 0, _ECE_BINS - 1)
     gaps = _by_image(s, chosen, weight * (s["right"] - confidence), bins, _ECE_BINS)
     return distance_tally(gaps, _by_image(s, chosen, weight)[:, 0], int(chosen.sum()))
 

@@ -16,6 +16,8 @@ Number = TypeVar("Number", float, Floats)
 SMALLEST_PROBABILITY = 1e-12
 """NLL takes anything smaller as this, so that one zero does not make the mean infinite."""
 SILENT_DEGRADATION = -0.05
+ROUNDING = 1e-12
+"""A value this near a threshold is on it: 0.9 - 0.85 and 0.85 - 0.8 must fall on one side."""
 
 
 class Reading(NamedTuple):
@@ -54,6 +56,10 @@ def ras(entropy_shift: Number, calibration_shift: Number) -> Number:
     overconfidence = _positive(calibration_shift) * _positive(-entropy_shift)
     hesitation = _positive(entropy_shift) * _positive(-calibration_shift)
     return -calibration_shift - overconfidence - hesitation
+
+
+def is_silent_degradation(score: Number) -> bool | Mask:
+    return score < SILENT_DEGRADATION - ROUNDING
 
 
 def _positive(x: Number) -> Number:

@@ -130,5 +130,5 @@ def _paired_values(clean: Reading, corrupted: Reading) -> dict[str, float]:
         "ras_destructive" if clean.right else "ras_corrective": ras,
     }
     if clean.right and corrupted.right:
-        values["silent_degradation_rate"] = float(ras < formulas.SILENT_DEGRADATION)
+        values["silent_degradation_rate"] = float(formulas.is_silent_degradation(ras))
     return values

@@ -1,7 +1,7 @@
 """What each cell scores, once it is set beside the other cells of its item."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,8 +27,10 @@ _CONDITION_LABELS: dict[str, Callable[[Condition], str]] = {
 class Scores:
     """Columns over a table's rows, each worked out when first asked for. NaN means no score."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, judges: Collection[str] = ()) -> None:
         self.table = table
+        self.judges = judges
+        """The roles of the judges and editors that were run, whether or not they covered a cell."""
         self.view: Ints = table.rows["view"]
         self.condition: Ints = table.rows["condition"]
         self.right = table.column("right")
@@ -45,9 +47,8 @@ class Scores:
         """An item's weight is split among its views, so more options do not mean more say."""
         names = [cluster_name(v.item, f.cluster) for v, f in zip(table.views, facts, strict=True)]
         ranks = {name: rank for rank, name in enumerate(sorted(set(names)))}
-        self.images = len(ranks)
         self.cluster = self._by_view([ranks[name] % MAX_CLUSTERS for name in names])
-        self.clusters = min(self.images, MAX_CLUSTERS)
+        self.clusters = min(len(ranks), MAX_CLUSTERS)
 
     def _by_view(self, values: Sequence[int]) -> Ints:
         return np.array(values, np.int32)[self.view]
@@ -190,6 +191,9 @@ class Slice:
     @property
     def clean(self) -> Mask:
         return self.scores.clean[self.rows]
+
+    def where(self, chosen: Mask) -> "Slice":
+        return replace(self, rows=np.arange(len(self.scores.table))[self.rows][chosen])
 
     def __getitem__(self, name: str) -> Floats:
         """A column of the scores."""

@@ -1,25 +1,31 @@
 """From cells to a run's summary."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from vlmgauge.cells import Cell
 from vlmgauge.metrics import cautions
 from vlmgauge.metrics.definitions import reported, tallies
+from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Resampler
 from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.metrics.table import tabulate
 from vlmgauge.summary import CellCounts, Estimate, Summary
 
-_ROUNDING = 1e-12
 
-
-def summarize(cells: Iterable[Cell], *, seed: int = 0, counts: CellCounts | None = None) -> Summary:
+def summarize(
+    cells: Iterable[Cell],
+    *,
+    seed: int = 0,
+    counts: CellCounts | None = None,
+    judges: Collection[str] = (),
+) -> Summary:
     """Every figure of a run. The cells are read once, and their order changes nothing.
 
     `seed` moves the intervals only. Without `counts`, the cells given are taken as the whole plan.
+    `judges` holds the roles in the provenance, so that one which covered no cell has coverage 0.
     """
     table = tabulate(cells)
-    scores = Scores(table)
+    scores = Scores(table, judges)
     resampler = Resampler(scores.clusters, seed)
 
     def figures(part: Slice) -> dict[str, Estimate]:
@@ -50,4 +56,4 @@ def summarize(cells: Iterable[Cell], *, seed: int = 0, counts: CellCounts | None
 
 def _illusory(metrics: dict[str, Estimate]) -> bool:
     gain, ras = metrics["accuracy_shift"].value, metrics["ras"].value
-    return gain is not None and ras is not None and gain > _ROUNDING and ras < -_ROUNDING
+    return gain is not None and ras is not None and gain > ROUNDING and ras < -ROUNDING

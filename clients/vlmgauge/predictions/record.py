@@ -1,6 +1,6 @@
 """A run's cells, with what is known of the run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from vlmgauge.cells import Cell
@@ -19,6 +19,13 @@ class Predictions:
     """What was amiss with the file that held the cells."""
 
 
+def judges_of(runs: Iterable[Predictions]) -> set[str]:
+    """The roles that the runs' provenance names."""
+    return {role for run in runs if run.provenance for role in run.provenance.judges}
+
+
 def score_predictions(predictions: Predictions, seed: int = 0) -> Summary:
-    summary = summarize(predictions.cells, seed=seed, counts=predictions.counts)
+    summary = summarize(
+        predictions.cells, seed=seed, counts=predictions.counts, judges=judges_of([predictions])
+    )
     return summary.model_copy(update={"warnings": (*predictions.warnings, *summary.warnings)})
