@@ -161,7 +161,19 @@ def test_a_json_array_longer_than_its_window(file):
         (7, "000", "007"),
         (True, "General", "TRUE"),
         (datetime.date(2024, 1, 31), "dd/mm/yyyy", "2024-01-31"),
-        (datetime.time(9, 30), "h:mm", "09:30"),
+        (datetime.time(9, 30), "h:mm", "9:30"),
+        (datetime.time(9, 30, 5), "hh:mm:ss", "09:30:05"),
+        (datetime.time(0, 3, 30), "mm:ss", "03:30"),
+        (datetime.time(15), "h:mm AM/PM", "3:00 PM"),
+        (datetime.time(0, 5), r"[$-409]h:mm\ AM/PM;@", "12:05 AM"),
+        (datetime.time(12), "h AM/PM", "12 PM"),
+        (datetime.datetime(2024, 1, 31, 15), "m/d/yy h:mm AM/PM", "2024-01-31 3:00 PM"),
+        (0.125, "0%", "13%"),
+        (0.145, "0%", "15%"),
+        (2.5, "0", "3"),
+        (-2.5, "0", "-3"),
+        (1.005, "0.00", "1.01"),
+        (-0.04, "0.0", "0.0"),
     ],
 )
 def test_a_spreadsheet_cell_is_read_as_it_is_shown(value, number_format, shown, file):
@@ -169,6 +181,20 @@ def test_a_spreadsheet_cell_is_read_as_it_is_shown(value, number_format, shown, 
     book.active["C2"].number_format = number_format
     book.save(file)
     assert read(file).items[0].options[0] == shown
+
+
+def test_a_merged_cell_reaches_all_its_rows(file):
+    first = lettered(1, hint="Use the legend", category="charts")
+    book = workbook([first, lettered(2), lettered(3, category="maps"), {}, lettered(4)])
+    for cells in ("H2:H4", "I2:I3", "I4:I5", "G2:G3"):
+        book.active.merge_cells(cells)
+    book.save(file)
+    assert [(item.hint, item.category) for item in read(file).items] == [
+        ("Use the legend", "charts"),
+        ("Use the legend", "charts"),
+        ("Use the legend", "maps"),
+        (None, None),
+    ]
 
 
 def test_spreadsheet_cells_with_no_usable_value(file):

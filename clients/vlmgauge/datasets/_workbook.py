@@ -5,9 +5,11 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.parsers import expat
 
 from vlmgauge.datasets._archive import check_archive
 from vlmgauge.datasets._cells import ShownNumber, Unreadable, is_blank
@@ -113,7 +115,10 @@ def _rows(path: Path, name: str, title: str, header_row: int, layout: Layout) ->
     width = max(layout.used) + 1
     with ExitStack() as stack:
         saved = None
-        for number, cells in _cells(stack.enter_context(_open(path, name))[title], width):
+        sheet = stack.enter_context(_open(path, name))[title]
+        merges = _merges(sheet, name, layout.used)
+        spans: dict[int, tuple[int, object]] = {}
+        for number, cells in _cells(sheet, width):
             if number > _MAX_SHEET_ROWS:
                 raise DatasetError(f"{name} has rows past the {_MAX_SHEET_ROWS:,} of a sheet.")
             if number <= header_row or all(is_blank(cell.value) for cell in cells):
@@ -127,8 +132,34 @@ def _rows(path: Path, name: str, title: str, header_row: int, layout: Layout) ->
                 results = next(row for row_number, row in saved if row_number == number)
                 for at in formulas:
                     values[at] = _result(results[at])
-            if not all(map(is_blank, values)):
+            spans = {at: span for at, span in spans.items() if number <= span[0]}
+            if not all(is_blank(value) for at, value in enumerate(values) if at not in spans):
+                spans |= {at: (last, values[at]) for at, last in merges.get(number, {}).items()}
+                for at, (_, value) in spans.items():
+                    values[at] = value
                 yield Row(f"row {number}", layout, values)
+
+
+def _merges(sheet: Any, name: str, columns: set[int]) -> dict[int, dict[int, int]]:
+    """The cells that are merged downwards: by first row and column, their last row."""
+    from openpyxl.utils import range_boundaries
+
+    merges: dict[int, dict[int, int]] = {}
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if tag.rpartition(":")[2] == "mergeCell":
+            column, first, _, last = range_boundaries(attributes["ref"])
+            if column and first and last and last > first and column - 1 in columns:
+                if first > _MAX_SHEET_ROWS:
+                    raise DatasetError(f"{name} merges rows past the end of a sheet.")
+                merges.setdefault(first, {})[column - 1] = last
+
+    # They are listed after the rows, and openpyxl drops them when it streams a sheet.
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = start
+    with sheet._get_source() as source:
+        parser.ParseFile(source)
+    return merges
 
 
 def _result(cell: Any) -> object:
@@ -164,20 +195,43 @@ def _shown_number(value: float, number_format: str) -> object:
         return Unreadable(f"is {plain} shown as a fraction. Store the cell as text.")
     if not (parts := _NUMBER_FORMAT.fullmatch(pattern)):
         return ShownNumber(value, f"{value * 100:.15g}%" if "%" in pattern else plain)
-    scaled = value * 100 if "%" in pattern else value
+    scaled = Decimal(plain) * (100 if "%" in pattern else 1)
     decimals = len(parts["decimals"] or "")
-    digits = f"{abs(scaled):{',' if ',' in parts['whole'] else ''}.{decimals}f}"
+    with localcontext(rounding=ROUND_HALF_UP):
+        digits = f"{abs(scaled):{',' if ',' in parts['whole'] else ''}.{decimals}f}"
     digits = digits.zfill(parts["whole"].count("0") + decimals + bool(decimals))
-    sign = "-" if value < 0 else ""
+    sign = "-" if value < 0 and digits.strip("0.,") else ""
     return ShownNumber(value, f"{sign}{parts['before']}{digits}{parts['after']}".strip())
 
 
 def _shown_time(value: object, number_format: str) -> object:
+    pattern = re.sub(r'"[^"]*"|\[[^]]*\]|\\.', "", number_format.split(";")[0])
     if isinstance(value, datetime.time):
-        return value.isoformat("seconds" if "s" in number_format else "minutes")
-    if isinstance(value, datetime.date) and "y" in number_format and "d" in number_format:
-        return str(value).removesuffix(" 00:00:00")
+        return _clock(value, pattern)
+    if isinstance(value, datetime.date) and "y" in pattern and "d" in pattern:
+        day = value.isoformat()[:10]
+        if (
+            isinstance(value, datetime.datetime)
+            and "h" in pattern
+            and value.time() != datetime.time()
+        ):
+            return f"{day} {_clock(value.time(), pattern)}"
+        return day
     return Unreadable(
         f"is the date or duration {value}, which is what a spreadsheet makes of text such as "
         "1/2 or 3-4. Store the cell as text."
     )
+
+
+def _clock(time: datetime.time, pattern: str) -> str:
+    fields, twelve_hours = re.subn("am/pm|a/p", "", pattern)
+    parts = []
+    if "h" in fields or "s" not in fields:
+        hour = (time.hour % 12 or 12) if twelve_hours else time.hour
+        parts.append(str(hour).zfill(fields.count("h")))
+    if "m" in fields:
+        parts.append(str(time.minute).zfill(2 if parts else fields.count("m")))
+    if seconds := re.search(r"s+(\.0+)?", fields):
+        parts.append(f"{time:%S.%f}"[: 2 + len(seconds[1] or "")])
+    half = (" AM" if time.hour < 12 else " PM") if twelve_hours else ""
+    return ":".join(parts) + half
