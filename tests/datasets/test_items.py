@@ -87,7 +87,9 @@ def test_options_that_refer_to_others_are_not_rotated(option, moves):
         ({"answer": -1}, "index -1"),
         ({"weight": float("nan")}, "weight"),
         ({"weight": float("inf")}, "weight"),
-        ({"weight": 0}, "weight"),
+        ({"weight": -1}, "weight"),
+        ({"weight": 1e308}, "weight"),
+        ({"weight": 5e-324}, "weight"),
         ({"options": ("x",), "answer": 0}, "at least 2"),
         ({"options": ("x",) * 27}, "MAX_OPTIONS"),
         ({"question": " "}, "question is empty"),
@@ -120,3 +122,32 @@ def test_the_digest_is_of_content_alone():
     changes += [{"images": (replace(IMAGE, sha256="c" * 64),)}]
     variants = [ITEM, rotate_options(ITEM), *(replace(ITEM, **change) for change in changes)]
     assert len({dataset_digest([item]) for item in variants}) == len(variants)
+
+
+@pytest.mark.parametrize(
+    ("change", "moves"),
+    [
+        ({"question": "Which?\nOptions: A: cat, B: dog, C: eel"}, False),
+        ({"question": "Which? (A) a cat (B) a dog (C) an eel"}, False),
+        ({"question": "Which? A. cat B. dog C. eel"}, False),
+        ({"question": "Which? a) cat b) dog c) eel"}, False),
+        ({"question": "哪个？A、猫 B、狗"}, False),
+        ({"hint": "A) a cat B) a dog"}, False),
+        ({"options": ("A. cat", "B. dog", "C. eel")}, False),
+        ({"options": ("(a) cat", "(b) dog")}, False),
+        ({"options": ("A", "B", "C")}, False),
+        ({"options": ("E. coli", "B. subtilis", "A cat")}, True),
+        ({"question": "Start at A. Walk to B. What is there?"}, True),
+    ],
+)
+def test_items_that_letter_their_own_options_are_not_rotated(change, moves):
+    assert bool(rotate_options(replace(ITEM, **change)).rotations) == moves
+
+
+def test_some_item_must_have_weight():
+    items = [replace(ITEM, weight=0), replace(ITEM, id="other")]
+    check_items(items, Limits())
+    with pytest.raises(DatasetError, match="the dataset has weight 0"):
+        check_items(items[:1], Limits())
+    with pytest.raises(DatasetError, match="the selection has weight 0"):
+        select_items(items, Selection(limit=1), 0)

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from vlmgauge.errors import DatasetError
 from vlmgauge.items import IMAGE_PLACEHOLDER, ImageRef, Item
+from vlmgauge.metrics.checks import WEIGHTS, is_weight
 from vlmgauge.settings import Limits, load_settings
 
 YES_NO = ("yes", "no")
@@ -36,6 +36,12 @@ def check_items(items: Sequence[Item], limits: Limits | None = None) -> None:
     if faults:
         heading = f"{len(faults):,} of {len(items):,} items cannot be used:"
         raise DatasetError("\n".join([heading, *faults]))
+    check_some_weight(items, "the dataset")
+
+
+def check_some_weight(items: Sequence[Item], name: str) -> None:
+    if items and not any(item.weight for item in items):
+        raise DatasetError(f"Every item of {name} has weight 0, so nothing could be scored.")
 
 
 def dataset_digest(items: Iterable[Item]) -> str:
@@ -57,8 +63,8 @@ def check_count(count: int, limits: Limits, name: str) -> None:
 def item_faults(item: Item, limits: Limits) -> Iterator[str]:
     if not item.id or len(item.id) > MAX_ID_CHARS:
         yield f"An id needs 1 to {MAX_ID_CHARS} characters, and this one has {len(item.id):,}."
-    if not (math.isfinite(item.weight) and item.weight > 0):
-        yield f"The weight is {item.weight}, and must be a finite number above 0."
+    if not is_weight(item.weight):
+        yield f"The weight is {item.weight}, and must be {WEIGHTS}."
     if item.message is None and not item.question.strip():
         yield "The question is empty."
     if item.message is not None and not item.message.strip():

@@ -17,15 +17,24 @@ _BY_POSITION = re.compile(
     r"|以上(?:都|均|皆|全|所有|选项|答案|说法)|上述",
     re.IGNORECASE,
 )
+_CLOSE = r"[-.:)\]、．：）]"
+_LABEL = re.compile(rf"(?i:option\s)?[(\[（]?([A-Za-z])(?:\s?{_CLOSE}|$)")
+# After a word, "A." more often ends a sentence about a point in the image than starts an option.
+_LISTED = re.compile(
+    r"(?m)(?:^[ \t]*+|[,;:?：？，；]\s*+|[(\[（]|(?<![A-Za-z0-9])(?=[AB][:)：）、．]))"
+    r"([AB])[.:)\]、．：）]\s*+[^\s,.?]"
+)
 
 
 def rotate_options(item: Item) -> Item:
     """The item with every cyclic shift of its options in `rotations`.
 
-    It comes back unchanged if it has rotations already, if it is a persuasion item, or if an
-    option such as "both A and B" would change its meaning when moved.
+    It comes back unchanged if it has rotations already, if it is a persuasion item, if an option
+    such as "both A and B" would change its meaning when moved, or if its text letters the options.
     """
-    if item.rotations or item.message is not None or _depends_on_order(item):
+    if item.rotations or item.message is not None:
+        return item
+    if _depends_on_order(item) or _states_its_letters(item):
         return item
     count = len(item.options)
     rotations = tuple(
@@ -47,8 +56,20 @@ def _depends_on_order(item: Item) -> bool:
         rf"|\b(?i:options?|choices?|answers?|same as)\s+{upper}"
         rf"|^(?:(?i:only|not)\s+{upper}|{upper}\s+only)\W*$"
     )
-    # A question that lists the options itself would contradict them once they moved.
-    listed = set(re.findall(r"(?m)^\(?([AB])[.:)]\s", item.question))
-    return listed == {"A", "B"} or any(
-        _BY_POSITION.search(option) or by_letter.search(option) for option in item.options
+    return any(_BY_POSITION.search(option) or by_letter.search(option) for option in item.options)
+
+
+def _states_its_letters(item: Item) -> bool:
+    """Whether the item's own text ties letters to options, and would contradict them moved."""
+    labels = [_LABEL.match(option) for option in item.options]
+    # One alone may be a name, such as B. subtilis.
+    own = sum(
+        label is not None and label[1].upper() == letter
+        for label, letter in zip(labels, ascii_uppercase, strict=False)
     )
+    text = f"{item.hint or ''}\n{item.question}"
+    quoted = (
+        re.search(rf"(?i)(?<![a-z0-9]){letter}\s?{_CLOSE}\s*+{re.escape(option)}", text)
+        for letter, option in zip("AB", item.options, strict=False)
+    )
+    return own > 1 or set(_LISTED.findall(text)) == {"A", "B"} or all(quoted)

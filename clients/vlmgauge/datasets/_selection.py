@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from vlmgauge.datasets._checks import quote
+from vlmgauge.datasets._checks import check_some_weight, quote
 from vlmgauge.errors import DatasetError
 from vlmgauge.items import Item
 from vlmgauge.records import Record
@@ -41,7 +41,9 @@ def select_items(items: Sequence[Item], selection: Selection, seed: int) -> list
             )
     if selection.sample is not None and selection.sample < len(chosen):
         chosen = _sample(chosen, selection.sample, seed)
-    return chosen[: selection.limit]
+    chosen = chosen[: selection.limit]
+    check_some_weight(chosen, "the selection")
+    return chosen
 
 
 def _check_names(field: str, wanted: Sequence[str], present: set[str | None]) -> None:
