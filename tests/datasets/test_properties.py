@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pytest
 from hypothesis import assume, given, settings
@@ -79,11 +80,13 @@ def test_options_in_a_question_come_back_as_written(options, style):
     # With a comma after each option, the commas are taken for separators.
     assume(style[1] != " " or not options[0].endswith(","))
     listed = style[1].join(style[0].format(chr(65 + n), text) for n, text in enumerate(options))
-    assert split_inline_options(f"Which?\nOptions: {listed}") == ("Which?", options, None)
+    assert split_inline_options(f"Which?\nOptions: {listed}") == ("Which?", options, None, None)
 
 
 @given(st.lists(st.text(), max_size=5))
 def test_list_cells_come_back_as_written(entries):
+    # A control character before a letter spells a LaTeX command, which has tests of its own.
+    assume(not any(re.search("[\b\f\n\r\t][a-z]", entry) for entry in entries))
     numpy_style = f"[{' '.join(map(repr, entries))}]"
     assert as_list(repr(entries)) == as_list(json.dumps(entries)) == as_list(numpy_style) == entries
 

@@ -82,7 +82,7 @@ def test_all_bad_rows_are_listed_at_once_or_skipped_and_counted(file):
         native("lost", image="nowhere.png"),
         native("good"),
         native("gap", options=["cat", "", "eel"]),
-        native("light", weight=0),
+        native("light", weight=-1),
         native("nul", question="a\0b"),
         native("torn", image=b64()[:60]),
         native("far", question="See <image 2>"),
@@ -250,3 +250,91 @@ def test_the_second_category_is_one_field(name):
 def test_json_numbers_keep_their_spelling(file):
     file.write_text(json.dumps(native(options="?")).replace('"?"', "[1.50, 2.0, 3, true]"))
     assert read(file).items[0].options == ("1.50", "2.0", "3", "True")
+
+
+@pytest.mark.parametrize("column", ["answer", "correct_choice_idx"])
+def test_a_file_that_counts_from_1_against_its_format_is_refused_whole(column):
+    def rows(*numbers, choices=("cat", "dog", "eel")):
+        return [{"question": "Q", "choices": choices, column: n, "image": png()} for n in numbers]
+
+    for skip in (False, True):
+        message = refusal(rows(1, 2, 3), skip_bad_rows=skip)
+        assert "--answer-base 1" in message
+        assert "--skip-bad-rows" not in message
+    assert answers(rows(1, 2, 3), answer_base=1) == [0, 1, 2]
+    assert answers(rows(1, 2, 3), answer_base=0, skip_bad_rows=True) == [1, 2]
+    assert answers(rows(0, 2, 3), skip_bad_rows=True) == [0, 2]
+    for numbers, noted in ((1, 2), True), ((0, 2), False):
+        dataset = read(rows(*numbers, choices=[1, 2, 3]))
+        assert tuple(item.answer for item in dataset.items) == numbers
+        assert any("read as positions" in note for note in dataset.report.notes) == noted
+
+
+def test_a_letter_past_the_options_is_not_taken_for_text_among_letters():
+    stray = native("stray", options=list("EFGH"), answer="E")
+    puzzle = native("puzzle", options=list("CAB"), answer="A")
+    assert "(id 'stray'): The answer 'E' is the letter of no option" in refusal([native(), stray])
+    assert answers([native(), stray, puzzle], skip_bad_rows=True) == [1, 0]
+    assert answers([native(answer="dog"), stray]) == [1, 0]
+
+
+def inline(listed):
+    return [native(question=f"Who?\nOptions:{listed}", options=None)]
+
+
+@pytest.mark.parametrize(
+    ("listed", "tail", "options"),
+    [
+        ("\nA. cat\nB. dog", "Answer with the option's letter.", ("cat", "dog")),
+        (" A: cat, B: dog, C: nan, D: nan", "Look closely.\nThen say.", ("cat", "dog")),
+        (" (A) cat (B) dog\n", "Please select the correct answer.", ("cat", "dog")),
+        (" A: x\ny, B: y\nx", "Answer:", ("x\ny", "y\nx")),
+    ],
+)
+def test_lines_after_the_options_go_back_to_the_question(listed, tail, options):
+    dataset = read(inline(f"{listed}\n{tail}"))
+    assert (dataset.items[0].question, dataset.items[0].options) == (f"Who?\n{tail}", options)
+    assert "part of the question" in " ".join(dataset.report.notes)
+
+
+def test_a_last_option_with_no_clear_end():
+    for listed in ("\nA. cat\nB. dog\nin a hat", " A: cat, B: dog. Answer with a letter."):
+        assert "where the question's last option ends" in refusal(inline(listed))
+    assert read(inline(" A: x\ny, B: y\nx")).items[0].options == ("x\ny", "y\nx")
+
+
+@pytest.mark.parametrize("quote", "'\"")
+@pytest.mark.parametrize(
+    "options",
+    [
+        (r"\frac{1}{2}", r"\beta"),
+        (r"$\theta$", r"$\nu$", r"$\rho$"),
+        (r"\nu", r"a \ne b", r"x \to y"),
+        (r"2 \times 3", r"\text{six}"),
+        (r"\begin{matrix} a \\ b\\c \end{matrix}", r"\nabla \underline{x}"),
+    ],
+)
+def test_latex_in_a_list_reads_with_single_or_doubled_backslashes(options, quote):
+    by_hand = f"[{', '.join(quote + option + quote for option in options)}]"
+    for cell in (by_hand, repr(list(options)), json.dumps(options)):
+        assert read([native(options=cell)]).items[0].options == options
+
+
+def test_escapes_in_a_list_are_read_or_refused():
+    real = ["one\ntwo\tthree", "d. $4\ne. $5", "\\frac{1}{2}\nu = 3", "$5\nand $6"]
+    for cell in (repr(real), json.dumps(real)):
+        assert list(read([native(options=cell)]).items[0].options) == real
+    for cell in (r"['h\nu', 'x']", r"['\alpha', '\\beta']", r"['\alpha', 'a\nline']"):
+        assert "may be an escape" in refusal([native(options=cell)])
+
+
+def test_latex_that_json_has_already_read_as_an_escape_is_noted(file):
+    file.write_text(json.dumps(native(options="?")).replace('"?"', r'["\frac{1}{2}", "x"]'))
+    assert r"LaTeX would have \frac" in " ".join(read(file).report.notes)
+
+
+def test_weights_may_be_0_but_not_all_of_them():
+    rows = [native("a", weight=0), native("b", weight=0.5)]
+    assert [item.weight for item in read(rows).items] == [0, 0.5]
+    assert "has weight 0" in refusal(rows[:1])
+    assert "from 1e-100 to 1e+100" in refusal([native(weight=1e308)])

@@ -35,6 +35,21 @@ class Answer:
     usual: Style | None = None
     """The convention of the row's format, for when the file gives no evidence."""
 
+    @property
+    def is_stray_letter(self) -> bool:
+        """Whether it is a letter past the last option's, which happens to be an option's text."""
+        plain = unicodedata.normalize("NFKC", self.written)
+        return self.readings.keys() == {Style.TEXT} and bool(_LETTER.fullmatch(plain))
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """An integer answer, with what its row shows of how it counts."""
+
+    number: int
+    options: int
+    is_an_option: bool
+
 
 def parse_answer(
     written: str,
@@ -84,6 +99,8 @@ class Convention:
 
     def __init__(self, answers: Sequence[Answer]) -> None:
         numbers = [answer for answer in answers if answer.is_number]
+        if any(answer.readings.keys() == {Style.LETTER} for answer in answers):
+            answers = [answer for answer in answers if not answer.is_stray_letter]
         words = [answer.readings for answer in answers if not answer.is_number]
         self._for_words = {style for readings in words if len(readings) == 1 for style in readings}
         self._for_words &= {Style.LETTER, Style.TEXT}
@@ -101,6 +118,12 @@ class Convention:
         """The conventions that settled an answer which, alone, was ambiguous."""
 
     def settle(self, answer: Answer) -> int:
+        if answer.is_stray_letter and Style.LETTER in self._for_words:
+            letter = ascii_uppercase[answer.readings[Style.TEXT]]
+            raise DatasetError(
+                f"The answer {quote(answer.written)} is the letter of no option, and other rows "
+                f"answer by letter. If it means the text of option {letter}, write ({letter})."
+            )
         if not answer.is_number:
             if len(set(answer.readings.values())) == 1:
                 return next(iter(answer.readings.values()))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from vlmgauge.datasets._answers import Convention
 from vlmgauge.datasets._cells import PADDING
-from vlmgauge.datasets._checks import check_count, item_faults, quote
+from vlmgauge.datasets._checks import check_count, check_some_weight, item_faults, quote
 from vlmgauge.datasets._columns import Layout, plain_name
 from vlmgauge.datasets._dataset import ReadReport
 from vlmgauge.datasets._drafts import Draft, ImageFile
@@ -33,6 +33,7 @@ def assemble(
     _note_columns(name, layouts, reading)
     _settle_ids(drafts)
     _settle_weights(drafts, reading)
+    _check_positions(name, drafts, reading)
     _settle_answers(drafts, reading)
     _settle_images(drafts, cells, store)
     _check(drafts, reading)
@@ -43,6 +44,7 @@ def assemble(
     if not items:
         reasons = [f"{count:,} left out: {reason}." for reason, count in reading.left_out.items()]
         raise DatasetError("\n  ".join([f"{name} has no items.", *reasons, *reading.notes]))
+    check_some_weight(items, name)
     kind = _kind(layouts[0], items[0])
     report = ReadReport(
         format=f"{tables[0].format} ({kind})",
@@ -133,6 +135,24 @@ def _settle_weights(drafts: Sequence[Draft], reading: Reading) -> None:
                     f"The weight {draft.written_weight} is ambiguous, because other rows have a "
                     "decimal comma. Write it with no thousands separator."
                 )
+
+
+def _check_positions(name: str, drafts: Sequence[Draft], reading: Reading) -> None:
+    """Hold the file against its format's rule that answers count from 0."""
+    assumed = [(draft, draft.position) for draft in drafts if draft.position]
+    past_the_end = [draft for draft, position in assumed if position.number == position.options]
+    if past_the_end and all(position.number for _, position in assumed):
+        # Skipping only those rows would leave every other answer one option out.
+        raise DatasetError(
+            f"The answers of {name} seem to count from 1, where this format counts from 0: none "
+            f"is 0, and that of {past_the_end[0].where} equals its number of options. "
+            "Give --answer-base 1, or --answer-base 0 if such rows are mistakes."
+        )
+    if assumed and all(position.is_an_option for _, position in assumed):
+        reading.note(
+            "Every integer answer is also an option's text. They were read as positions counted "
+            "from 0. If they are the options' text, write the letters instead."
+        )
 
 
 def _settle_answers(drafts: Sequence[Draft], reading: Reading) -> None:

@@ -1,7 +1,6 @@
 """Reads one cell as text, a number or a list. Nothing in a cell is ever evaluated."""
 
 import datetime
-import json
 import math
 import numbers
 import re
@@ -13,6 +12,7 @@ from decimal import Decimal
 import numpy as np
 
 from vlmgauge.datasets._checks import quote
+from vlmgauge.datasets._escapes import unescape
 from vlmgauge.errors import DatasetError
 
 PADDING = "nan"
@@ -26,9 +26,6 @@ _ENTRY = re.compile(
     rf"""\s*+(?:'(?P<single>(?:[^'\\]++|\\.)*+)'|"(?P<double>(?:[^"\\]++|\\.)*+)"|"""
     rf"(?P<bare>{_NUMBER}|nan|NaN|None|null|[Tt]rue|[Ff]alse))(?:\s*+,|\s++|(?=\]))",
     re.DOTALL,
-)
-_ESCAPE = re.compile(
-    r"""\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[\\'"nrt])"""
 )
 
 
@@ -109,27 +106,19 @@ def as_list(value: object) -> Sequence[object] | None:
 def _parse_list(text: str) -> list[object] | None:
     # ast.literal_eval would join ['a' 'b'] into one string, and can exhaust the stack.
     entries: list[object] = []
+    quoted: dict[int, str] = {}
     position = 1
     while entry := _ENTRY.match(text, position):
         position = entry.end()
         if entry["bare"] is not None:
             entries.append(None if entry["bare"] in ("None", "null", "NaN") else entry["bare"])
-        elif entry["single"] is not None:
-            entries.append(_unescape(entry["single"]))
         else:
-            entries.append(_double_quoted(entry["double"]))
+            quoted[len(entries)] = entry["single"] or entry["double"] or ""
+            entries.append(None)
         if len(entries) > MAX_LIST_ENTRIES:
             raise DatasetError(f"A list has more than {MAX_LIST_ENTRIES:,} entries.")
-    return entries if text[position:].strip() == "]" else None
-
-
-def _double_quoted(body: str) -> str:
-    try:
-        return str(json.loads(f'"{body}"')) if "\\" in body else body
-    except ValueError:
-        return _unescape(body)
-
-
-def _unescape(body: str) -> str:
-    """Undo the escapes that `repr` writes. Others, as in LaTeX's `\\frac`, stay as they are."""
-    return _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), body)
+    if text[position:].strip() != "]":
+        return None
+    for index, body in zip(quoted, unescape(list(quoted.values())), strict=True):
+        entries[index] = body
+    return entries

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vlmgauge.datasets._answers import Answer
+from vlmgauge.datasets._answers import Answer, Position
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._tables import Table
 from vlmgauge.items import Item
@@ -32,6 +32,8 @@ class Draft:
     item: Item | None = None
     """Lacks its images, and its answer too while `answer` is set."""
     answer: Answer | None = None
+    position: Position | None = None
+    """Set if only the format says that the answer counts from 0."""
     written_weight: str | None = None
     """Set if the weight was text, whose meaning can depend on the rest of its column."""
     has_weight: bool = False

@@ -4,18 +4,28 @@ import re
 from string import ascii_uppercase
 from typing import NamedTuple
 
+from vlmgauge.datasets._cells import PADDING
 from vlmgauge.errors import DatasetError
 
 _HEADING = re.compile(
     r"(?<![A-Za-z])(?i:options|choices):\s*+(?=(?P<open>\(?)A(?P<close>[:.)]))",
 )
 _HINT = re.compile(r"Hint:(.*?)\nQuestion:(.*)", re.DOTALL)
+_ASKS = (
+    r"(?:Please|Answer|Select|Choose|Pick|Respond|Reply|Output|Give|Provide|Return|Only|Just)\b"
+    r"[^\n]{0,80}?\b(?:options?|letters?|choices?|answer|directly)\b"
+)
+_INSTRUCTION_LINE = re.compile(
+    rf"\n[ \t]*+(?:{_ASKS}|(?:Answer|Hint|Note):|The (?:\w+ )?answer is|请)", re.IGNORECASE
+)
+_INSTRUCTION_IN_LINE = re.compile(rf"[ \t]{_ASKS}")
 
 
 class Inline(NamedTuple):
     question: str
     options: list[str]
     hint: str | None
+    note: str | None = None
 
 
 def split_inline_options(text: str) -> Inline | None:
@@ -43,10 +53,37 @@ def split_inline_options(text: str) -> Inline | None:
         following = label.replace("([A-Z])", ascii_uppercase[len(chosen)])
         if re.search(rf"[\s,]{following}\s", options[-1]):
             raise DatasetError("The question's options are not all separated in the same way.")
-    question = text[: heading.start()].strip()
+    options[-1], tail = _split_tail(options)
+    note = None
+    if tail:
+        note = "Lines that follow the options in a question were kept as part of the question."
+    elif "\n" in options[-1]:
+        note = (
+            "Where a question's options span lines, all that follows the last label is its option."
+        )
+    question, hint = text[: heading.start()].strip(), None
     if hinted := _HINT.fullmatch(question):
-        return Inline(hinted[2].strip(), options, hinted[1].strip() or None)
-    return Inline(question, options, None)
+        question, hint = hinted[2].strip(), hinted[1].strip() or None
+    return Inline(f"{question}\n{tail}".strip(), options, hint, note)
+
+
+def _split_tail(options: list[str]) -> tuple[str, str]:
+    """The last option, which no label ends, and the lines after it that are the question's."""
+    *others, last = options
+    first_line, _, rest = last.partition("\n")
+    if first_line.strip() == PADDING:
+        return PADDING, rest.strip()
+    end = found.start() if (found := _INSTRUCTION_LINE.search(last)) else len(last)
+    option = last[:end].strip()
+    stands_out = ("\n" in option and not any("\n" in other for other in others)) or (
+        _INSTRUCTION_IN_LINE.search(option) and not any(map(_INSTRUCTION_IN_LINE.search, others))
+    )
+    if stands_out:
+        raise DatasetError(
+            "It is unclear where the question's last option ends. Put other text before the "
+            "options, or give the options in columns or a list."
+        )
+    return option, last[end:].strip()
 
 
 def _in_sequence(labels: list[re.Match[str]]) -> list[re.Match[str]]:

@@ -3,10 +3,10 @@
 import dataclasses
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, ValuesView
 from string import ascii_uppercase
 
-from vlmgauge.datasets._answers import parse_answer
+from vlmgauge.datasets._answers import Position, parse_answer
 from vlmgauge.datasets._cells import (
     PADDING,
     as_list,
@@ -18,6 +18,7 @@ from vlmgauge.datasets._cells import (
 )
 from vlmgauge.datasets._checks import YES_NO, quote, too_long, too_many_options
 from vlmgauge.datasets._drafts import Draft
+from vlmgauge.datasets._escapes import lost_command
 from vlmgauge.datasets._image_cells import ImageCells, image_entries, row_key
 from vlmgauge.datasets._inline_options import split_inline_options
 from vlmgauge.datasets._persuasion import persuasion_label, persuasion_message
@@ -73,6 +74,7 @@ def read_question(row: Row, draft: Draft, images: ImageCells, reading: Reading) 
         weight=cell_number(weight, "weight") if draft.has_weight else 1.0,
     )
     _bounded(question, "question", reading)
+    _note_lost_backslashes(row, reading)
     if not question and not (is_blank(row["message"]) and is_blank(row["conversations"])):
         message = _bounded(persuasion_message(row), "message", reading)
         label = persuasion_label(row["answer"])
@@ -98,6 +100,19 @@ def _bounded(text: str | None, name: str, reading: Reading) -> str | None:
     if text and len(text) > reading.limits.max_question_chars:
         raise DatasetError(too_long(name, len(text), reading.limits))
     return text
+
+
+def _note_lost_backslashes(row: Row, reading: Reading) -> None:
+    """JSON and Python turn a lone backslash into a control character before it gets here."""
+    listed = row["options"].values() if isinstance(row["options"], Mapping) else row["options"]
+    cells = [row["question"], row["hint"], *map(row.at, row.layout.options)]
+    cells += listed if isinstance(listed, list | tuple | ValuesView) else ()
+    for cell in cells:
+        if isinstance(cell, str) and (command := lost_command(cell)):
+            reading.note(
+                f"Some text has a control character where LaTeX would have {command}, and was "
+                "read as it is. In JSON and Python, write each backslash twice."
+            )
 
 
 def _take_images(row: Row, draft: Draft, images: ImageCells) -> None:
@@ -143,6 +158,8 @@ def _with_options(item: Item, row: Row, draft: Draft, reading: Reading) -> Item:
         cells, lettered = inline.options, True
         hint = "\n".join(filter(None, (item.hint, inline.hint))) or None
         item = dataclasses.replace(item, question=inline.question, hint=hint)
+        if inline.note:
+            reading.note(inline.note)
     options = _unpadded(cells)
     kind = cell_text(row["question_type"], "question_type").casefold()
     if kind == "open" or (not options and (kind or row.layout.images) and "multi" not in kind):
@@ -151,6 +168,9 @@ def _with_options(item: Item, row: Row, draft: Draft, reading: Reading) -> Item:
     if len(options) > reading.limits.max_options:
         raise DatasetError(too_many_options(len(options), reading.limits))
     written = _bounded(cell_text(row["answer"], "answer"), "answer", reading) or ""
+    is_assumed = reading.options.answer_base is None and _answer_base(row, draft, reading) == 0
+    if is_assumed and options and (number := whole_number(written)) is not None:
+        draft.position = Position(number, len(options), number in map(whole_number, options))
     if _names_padding(written, cells, options, row, draft, reading):
         draft.left_out = UNANSWERABLE
         return item
