@@ -14,13 +14,14 @@ $(UV):
 
 .venv/.ready: pyproject.toml uv.lock | $(UV)
 	$(UV) sync --locked --all-extras --compile-bytecode
+	$(BIN)/python -m compileall -q clients services
 	touch $@
 
 demo: setup
 	$(BIN)/vlmgauge demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

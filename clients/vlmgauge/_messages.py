@@ -23,7 +23,11 @@ M = TypeVar("M", bound=Message)
 
 def to_message(record: object, message_type: type[M]) -> M:
     message = message_type()
-    _fill(message, record)
+    try:
+        _fill(message, record)
+    except ValueError as error:
+        # Such as a number past 32 bits, or text that is not valid Unicode.
+        raise InputError(f"A value cannot be sent in {message.DESCRIPTOR.name}: {error}") from None
     return message
 
 

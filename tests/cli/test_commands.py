@@ -1,7 +1,9 @@
 """The commands against a running server, and those that need none."""
 
 import json
+import os
 import subprocess
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -93,6 +95,25 @@ def test_the_gate_and_its_outputs(command, questions, tmp_path):
     assert ElementTree.parse("gate.xml").find(".//failure") is None
 
 
+def test_an_older_verdict_does_not_survive_a_gate_that_breaks(command, tmp_path):
+    outputs = {"--json": tmp_path / "a", "--junit": tmp_path / "b", "--markdown": tmp_path / "c"}
+    for path in outputs.values():
+        path.write_text("pass")
+    flags = [part for pair in outputs.items() for part in pair]
+    assert command("gate", "--policy", "missing.yaml", *flags).code == 2
+    assert not any(path.exists() for path in outputs.values())
+
+
+def test_a_closed_pipe_does_not_turn_a_pass_into_a_regression(tmp_path):
+    cells = [vlmgauge.Cell(item="q", answer=0, probs=(0.9, 0.1))]
+    vlmgauge.write_predictions(vlmgauge.Predictions(cells), tmp_path / "p.jsonl")
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = [sys.executable, "-m", "vlmgauge", "compare", "p.jsonl", "p.jsonl"]
+    assert subprocess.run(arguments, stdout=writer).returncode == 0
+    os.close(writer)
+
+
 def test_managing_runs(command, fake_checkpoint, questions):
     run = command(
         "run", "--model", fake_checkpoint, "--dataset", questions, *GRID, "--json", "-"
@@ -122,6 +143,7 @@ def test_managing_runs(command, fake_checkpoint, questions):
         (("--json", "no/folder.json"), "does not exist"),
         (("--promote", "a b"), "cannot name a baseline"),
         (("--category", "none such"), "even"),
+        (("--limit", 10**10), "out of range"),
         (("--server", "nonsense"), "not a server's address"),
     ],
 )

@@ -62,6 +62,13 @@ def test_a_baseline_can_be_a_run_a_name_or_a_file(stack, good, poor, questions, 
     assert stack.client.list_baselines() == {}
 
 
+def test_a_folder_never_stands_in_for_a_named_baseline(stack, good, poor, questions, monkeypatch):
+    stack.client.promote(stack.client.run(good, questions, **GRID).id, poor.name)
+    monkeypatch.chdir(poor.parent)
+    with pytest.raises(vlmgauge.InputError, match="both a named baseline and a path"):
+        stack.client.create_gate(poor.name, poor, questions, **GRID)
+
+
 def test_another_setting_is_refused_before_the_sweep(stack, good, poor, questions):
     shipped = stack.client.run(good, questions, **GRID)
     run = stack.client.create_gate(shipped.id, poor, questions, seed=1, **GRID)
@@ -122,6 +129,12 @@ def test_an_early_stop_survives_a_restart_and_promotion_completes_it(stack, good
         for one in (run.baseline_run, run.id)
     )
     assert baseline_keys == candidate_keys
+
+    write_checkpoint(better, skill=0)
+    with pytest.raises(vlmgauge.StateError, match="has changed"):
+        stack.client.promote(run.id, "main")
+    assert stack.client.get_run(run.id) == run
+    write_checkpoint(better, skill=9)
 
     assert not stack.client.promote(run.id, "main").ended
     whole = stack.client.wait(run.id)

@@ -1,5 +1,7 @@
 """Restarts, outages and a store that cannot be written, on SQLite and on PostgreSQL."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -39,6 +41,28 @@ def test_an_embedded_stack_resumes_only_the_repeated_command(stack, fake_checkpo
     assert repeated.summary.cells.done == 30 > repeated.summary.cells.computed
 
 
+def test_a_repeated_request_id_resumes_but_not_on_other_weights(stack, fake_checkpoint, questions):
+    stack.restart("evaluator", stack_id="first command")
+    run = start_and_hold(stack, fake_checkpoint, questions, request_id="job")
+    stack.restart("evaluator", stack_id="second command")
+    stack.release_model()
+    interrupted = stack.client.predictions(run.id)
+    assert interrupted.counts.done == len(interrupted.cells)
+
+    options = {"request_id": "job", "resume": True, "no_cache": True, **GRID}
+    assert stack.client.run(fake_checkpoint, questions, **options).id == run.id
+    write_checkpoint(fake_checkpoint, seed=1)
+    with pytest.raises(vlmgauge.InputError, match="has been overwritten"):
+        stack.client.run(fake_checkpoint, questions, **options)
+
+
+def test_cancels_that_race_all_succeed(stack, fake_checkpoint, questions):
+    run = start_and_hold(stack, fake_checkpoint, questions)
+    with ThreadPoolExecutor(4) as threads:
+        states = [one.state for one in threads.map(stack.client.cancel_run, [run.id] * 4)]
+    assert states == ["cancelled"] * 4
+
+
 def test_a_run_never_mixes_two_sets_of_weights(stack, fake_checkpoint, questions):
     run = start_and_hold(stack, fake_checkpoint, questions)
     write_checkpoint(fake_checkpoint, seed=1)
@@ -53,11 +77,13 @@ def test_a_run_never_mixes_two_sets_of_weights(stack, fake_checkpoint, questions
         stack.client.wait(stack.client.resume_run(run.id).id)
 
 
-@pytest.mark.parametrize("restarted", ["model", "evaluator"])
+@pytest.mark.parametrize("restarted", ["model", "evaluator", None])
 def test_a_run_never_mixes_two_back_ends(stack, fake_checkpoint, questions, restarted):
+    stack.restart("evaluator", cells_in_flight=6)
     run = start_and_hold(stack, fake_checkpoint, questions)
     stack.backend.name = "another"
-    stack.restart(restarted)
+    if restarted:
+        stack.restart(restarted)
     stack.release_model()
     with pytest.raises(vlmgauge.StateError, match="Start a new run"):
         stack.client.wait(run.id)

@@ -8,6 +8,7 @@ import asyncio
 import dataclasses
 import hashlib
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,8 @@ class _FakeModel:
             mass = 0.99
         else:
             self._backend.questions.append((self._checkpoint.name, digests, parts))
+        if "crash the process" in text:
+            os._exit(1)
         if self._backend.refuses in text:
             return Prediction(error="The processor refuses this aspect ratio.")
         seed = hashlib.sha256(repr((self._weights["seed"], digests, text)).encode()).digest()

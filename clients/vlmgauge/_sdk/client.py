@@ -19,7 +19,7 @@ from vlmgauge._sdk.uploads import send_dataset, send_run
 from vlmgauge.cells import Cell
 from vlmgauge.comparison import Comparison, Leaderboard, Policy
 from vlmgauge.datasets import Dataset, ReadOptions, Selection, load_dataset, select_items
-from vlmgauge.errors import StateError, UnavailableError
+from vlmgauge.errors import InputError, StateError, UnavailableError
 from vlmgauge.predictions import Predictions, read_predictions, write_predictions
 from vlmgauge.runs import Baseline, Gate, Run, RunSpec, StoredDataset
 from vlmgauge.v1 import comparison_pb2, dataset_pb2, run_pb2
@@ -133,7 +133,7 @@ class Client:
         """
         spec = build_spec(model, options)
         fields = {
-            "baseline": checkpoint_name(self._stored(baseline)),
+            "baseline": self._baseline_name(baseline),
             "baseline_revision": baseline_revision,
             "baseline_answer_prefix": baseline_answer_prefix,
             "policy": policy,
@@ -194,18 +194,14 @@ class Client:
         seed: int = 0,
     ) -> Comparison:
         """Compare two stored runs. For predictions in hand, use `vlmgauge.compare`."""
-        request = api.CompareRunsRequest(
-            baseline=baseline,
-            candidate=candidate,
-            policy=None if policy is None else to_message(policy, comparison_pb2.Policy),
-            early_stop=early_stop,
-            seed=seed,
-        )
+        sides = {"baseline": baseline, "candidate": candidate}
+        rules = {"policy": policy, "early_stop": early_stop, "seed": seed}
+        request = to_message(sides | rules, api.CompareRunsRequest)
         result = self._transport.call("CompareRuns", request, comparison_pb2.Comparison)
         return from_message(result, Comparison)
 
     def leaderboard(self, run_ids: Sequence[str], *, seed: int = 0) -> Leaderboard:
-        request = api.RankRunsRequest(runs=run_ids, seed=seed)
+        request = to_message({"runs": run_ids, "seed": seed}, api.RankRunsRequest)
         board = self._transport.call("RankRuns", request, comparison_pb2.Leaderboard)
         return from_message(board, Leaderboard)
 
@@ -256,8 +252,18 @@ class Client:
                 return
             request.page_token = page.next_page_token
 
-    def _stored(self, baseline: PathLike) -> PathLike:
-        return self.import_run(baseline).id if os.path.isfile(baseline) else baseline  # noqa: PTH113
+    def _baseline_name(self, baseline: PathLike) -> str:
+        """What the evaluator knows the baseline by. A file is imported first."""
+        if not os.path.exists(baseline):  # noqa: PTH110
+            return os.fspath(baseline)
+        if isinstance(baseline, str) and baseline in self.list_baselines():
+            raise InputError(
+                f"{baseline!r} is both a named baseline and a path here. Write ./{baseline} for "
+                "the path, or give the baseline's run id."
+            )
+        return (
+            checkpoint_name(baseline) if Path(baseline).is_dir() else self.import_run(baseline).id
+        )
 
     def _upload(
         self, source: DatasetSource, options: ReadOptions | None, selection: Selection, seed: int

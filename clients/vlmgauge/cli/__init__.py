@@ -6,9 +6,10 @@ from importlib.metadata import entry_points
 
 import click
 
-from vlmgauge.errors import VlmgaugeError
+from vlmgauge.errors import InputError, VlmgaugeError
 
 _INTERRUPTED = 130
+_BROKEN_PIPE = 141
 _CRASHED = 4
 
 _COMMANDS = {
@@ -53,21 +54,28 @@ def cli() -> None:
 
 
 def main() -> None:
+    sys.exit(_exit_code())
+
+
+def _exit_code() -> int:
+    """Never 1 unless a command returns it: to CI, 1 means a regression."""
     try:
-        sys.exit(cli(prog_name="vlmgauge", standalone_mode=False))
+        code: int | None = cli(prog_name="vlmgauge", standalone_mode=False)
+        return code or 0
     except click.ClickException as error:
         error.show()
-        # click gives some faults of usage the code 1, which CI would read as a regression.
-        sys.exit(2)
+        return InputError.exit_code
+    except SystemExit as exiting:
+        # click and rich exit with 1 when a pipe closes.
+        return _BROKEN_PIPE if exiting.code else 0
     except VlmgaugeError as error:
         click.echo(f"Error: {error}", err=True)
-        sys.exit(error.exit_code)
+        return error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        sys.exit(_INTERRUPTED)
+        return _INTERRUPTED
     except OSError as error:
         click.echo(f"Error: {error}", err=True)
-        sys.exit(_CRASHED)
+        return _CRASHED
     except Exception as error:  # noqa: BLE001
-        # A bug keeps its traceback, but not Python's exit code 1, for the same reason.
         sys.excepthook(type(error), error, error.__traceback__)
-        sys.exit(_CRASHED)
+        return _CRASHED

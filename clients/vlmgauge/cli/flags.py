@@ -31,6 +31,19 @@ class OutputPath(click.Path):
         return path
 
 
+def result_flag(*names: str, allow_dash: bool = False, help: str) -> Callable[[F], F]:
+    """A file for a result. An older one is removed first, so CI never reads it as this one's."""
+
+    def clear(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+        # A link, such as /dev/stdout, is not this command's to remove.
+        if path and str(path) != "-" and path.is_file() and not path.is_symlink():
+            path.unlink()
+        return path
+
+    path_type = OutputPath(allow_dash=allow_dash)
+    return click.option(*names, type=path_type, callback=clear, is_eager=True, help=help)
+
+
 class StoreClient(Client):
     """For commands that only read or change the store, and so need no model or corruption."""
 
@@ -53,10 +66,10 @@ server_flag = click.option(
     help="An evaluator: HOST:PORT for gRPC, or an http:// URL. Without it the services are "
     "started for this command.",
 )
-json_flag = click.option(
+json_flag: Callable[[Any], Any] = result_flag(
     "--json",
     "json_path",
-    type=OutputPath(allow_dash=True),
+    allow_dash=True,
     help="Write the result as JSON. With -, it is printed alone on standard output.",
 )
 seed_flag = click.option(

@@ -17,7 +17,7 @@ from vlmgauge.runs import Run
     "--baseline",
     required=True,
     metavar="B",
-    help="An exported file, a named baseline, a run or a checkpoint, tried in that order.",
+    help="An exported file, a named baseline, a run, or a checkpoint.",
 )
 @click.option("--baseline-revision", default="", metavar="NAME", help="For a hub checkpoint.")
 @click.option(
@@ -52,7 +52,7 @@ def gate(
 
 
 def report_gate(ended: Run, verdict: VerdictRequest, json_path: Path | None) -> int:
-    # A gate that broke still writes its files, so that CI never picks up an older verdict.
+    # A gate that broke still writes its files, so that CI can show why.
     reason = ended.failure.message if ended.failure else f"The run is {ended.state}."
     comparison = ended.comparison or Comparison(
         verdict="inconclusive", incomplete=True, blockers=(reason,)

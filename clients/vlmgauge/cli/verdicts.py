@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from vlmgauge.cli.flags import OutputPath, stacked
+from vlmgauge.cli.flags import result_flag, stacked
 from vlmgauge.cli.output import show
 from vlmgauge.cli.tables import comparison_view
 from vlmgauge.comparison import (
@@ -56,10 +56,8 @@ _FLAGS: Callable[[Any], Any] = stacked(
         is_flag=True,
         help="Sample the grid, and stop once the verdict on the whole of it is settled.",
     ),
-    click.option("--junit", "junit_path", type=OutputPath(), help="Write JUnit XML."),
-    click.option(
-        "--markdown", "markdown_path", type=OutputPath(), help="Write Markdown for a pull request."
-    ),
+    result_flag("--junit", "junit_path", help="Write JUnit XML."),
+    result_flag("--markdown", "markdown_path", help="Write Markdown for a pull request."),
 )
 
 

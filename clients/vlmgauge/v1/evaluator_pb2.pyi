@@ -203,9 +203,13 @@ class CreateRunRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     RESUME_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
-    """Makes a retry safe: the same id gives the same run back. With another spec it is refused."""
+    """Makes a retry safe: the same id gives the same run back. It is refused with another spec,
+    or if the checkpoint has been overwritten since.
+    """
     resume: _builtins.bool
-    """If a run with this spec and these weights was interrupted, continue it instead."""
+    """If a run with this spec and these weights was interrupted, or failed for want of a peer or of
+    disk space, continue it instead.
+    """
     @_builtins.property
     def spec(self) -> _run_pb2.RunSpec: ...
     def __init__(

@@ -162,7 +162,7 @@ class CellCounts(_message.Message):
     computed: _builtins.int
     """Scored by the model for this run."""
     cached: _builtins.int
-    """Taken from an earlier run that asked exactly the same."""
+    """Taken from an earlier run that asked exactly the same, or from an earlier attempt at this one."""
     failed: _builtins.int
     def __init__(
         self,

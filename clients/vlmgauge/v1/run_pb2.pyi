@@ -94,7 +94,7 @@ class RunSpec(_message.Message):
     line: _builtins.str
     """The model line that the checkpoint belongs to, for Prometheus. The default is `model`."""
     no_cache: _builtins.bool
-    """Compute every cell, even those that an earlier run computed."""
+    """Compute every cell, even those that an earlier run computed, and refresh the cache."""
     @_builtins.property
     def corruptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Names, or just "all" (the default) or "none"."""
@@ -252,7 +252,7 @@ class Run(_message.Message):
         STATE_STOPPED_EARLY: Run._State.ValueType  # 4
         """A gate settled its verdict on a sample. The figures are estimates."""
         STATE_INCOMPLETE: Run._State.ValueType  # 5
-        """Some cells failed or are missing."""
+        """Some cells failed or are missing, in this run or in a gate's baseline."""
         STATE_FAILED: Run._State.ValueType  # 6
         """See `failure`."""
         STATE_CANCELLED: Run._State.ValueType  # 7
@@ -271,7 +271,7 @@ class Run(_message.Message):
     STATE_STOPPED_EARLY: Run.State.ValueType  # 4
     """A gate settled its verdict on a sample. The figures are estimates."""
     STATE_INCOMPLETE: Run.State.ValueType  # 5
-    """Some cells failed or are missing."""
+    """Some cells failed or are missing, in this run or in a gate's baseline."""
     STATE_FAILED: Run.State.ValueType  # 6
     """See `failure`."""
     STATE_CANCELLED: Run.State.ValueType  # 7

@@ -1,6 +1,7 @@
 """What callers can do to runs: create, cancel, resume, promote and delete them."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +10,12 @@ from vlmgauge.errors import InputError, ModelError, StateError
 from vlmgauge.runs import Run, RunSpec, check_baseline_name
 from vlmgauge.summary import CellCounts, Summary
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.live_run import LiveRun
 from vlmgauge_services.evaluator.plan import Plan
 from vlmgauge_services.evaluator.preparation import checkpoint_of
+from vlmgauge_services.evaluator.results import summary_of
 from vlmgauge_services.evaluator.runner import Runner
 from vlmgauge_services.evaluator.store.run_rows import StoredRun
-from vlmgauge_services.evaluator.store.runs import new_run, reopen
+from vlmgauge_services.evaluator.store.runs import new_run
 
 # Failures that say nothing against the run itself.
 _PASSING_FAULTS = ("StorageError", "UnavailableError")
@@ -27,22 +28,24 @@ class Lifecycle:
         self._runner = runner
 
     async def create(self, spec: RunSpec, request_id: str, resume: bool) -> Run:
-        request_id = request_id and f"create {request_id}"
-        if earlier := await self._earlier_request(spec, request_id):
-            return earlier
+        await self._runner.save_ends()
+        key = request_id and f"create {request_id}"
+        if key and (earlier := await asyncio.to_thread(self._store.runs.find_request, key)):
+            return await self._repeat(earlier, spec, resume)
         run = await asyncio.to_thread(self._new_run, spec)
-        if resume and (continued := await self._continue_like(run, request_id)):
+        if resume and (continued := await self._continue_like(run, key)):
             return continued
-        if lease := await asyncio.to_thread(self._store.runs.create, run, request_id=request_id):
+        if lease := await asyncio.to_thread(self._store.runs.create, run, request_id=key):
             return self._runner.start(StoredRun(run), lease)
         # The same request arrived twice at once, and the other one won.
-        return await self.create(spec, request_id.removeprefix("create "), resume=False)
+        return await self.create(spec, request_id, resume=False)
 
     async def cancel(self, run_id: str) -> Run:
         stored = await self._read(run_id)
         if stored.gate_run and not stored.run.ended:
             raise StateError(f"Run {run_id} is the baseline of {stored.gate_run}. Cancel that one.")
-        await self._end_as_cancelled(stored.run.id)
+        await asyncio.to_thread(self._end_as_cancelled, stored.run.id)
+        await self._runner.stop(stored.run.id)
         return await self._runner.get(stored.run.id)
 
     async def resume(self, run_id: str) -> Run:
@@ -80,13 +83,20 @@ class Lifecycle:
         await self._runner.save_ends()
         return await asyncio.to_thread(self._store.runs.get, run_id)
 
-    async def _earlier_request(self, spec: RunSpec, request_id: str) -> Run | None:
-        if not request_id:
-            return None
-        run = await asyncio.to_thread(self._store.runs.find_request, request_id)
-        if run and run.spec != spec:
+    async def _repeat(self, stored: StoredRun, spec: RunSpec, resume: bool) -> Run:
+        """Answer a request that has been made before."""
+        run = stored.run
+        if run.spec != spec:
             raise InputError(f"That request_id made run {run.id}, which has another spec.")
-        return run and await self._runner.get(run.id)
+        # A checkpoint that has only been deleted leaves the earlier answer true.
+        with suppress(ModelError):
+            if changed := await self._overwritten(run):
+                raise InputError(
+                    f"That request_id made run {run.id}, and {changed} has been overwritten "
+                    "since. Use a new request_id."
+                )
+        continued = resume and _was_cut_off(stored) and await self._go_on(stored)
+        return continued or await self._runner.get(run.id)
 
     def _new_run(self, spec: RunSpec) -> Run:
         """Refuses all that can be refused without the model service."""
@@ -111,38 +121,49 @@ class Lifecycle:
 
     async def _continue_like(self, wanted: Run, request_id: str) -> Run | None:
         assert wanted.spec is not None
-        await self._runner.save_ends()
         for stored in await asyncio.to_thread(self._store.runs.unfinished_like, wanted.spec):
-            failure = stored.run.failure
-            interrupted = stored.abandoned or (failure and failure.kind in _PASSING_FAULTS)
-            if interrupted and not stored.promote_as and await self._is_current(stored.run, wanted):
-                return await self._go_on(stored, request_id=request_id)
+            run = stored.run
+            if not _was_cut_off(stored) or stored.promote_as:
+                continue
+            # The baseline's name may have come to mean something else in the meantime.
+            own_baseline = await self._own_baseline(run)
+            if wanted.baseline_run != ("" if own_baseline else run.baseline_run):
+                continue
+            # If the checkpoint is gone, the new run fails with this very error, and keeps it.
+            with suppress(ModelError):
+                if not await self._overwritten(run):
+                    return await self._go_on(stored, request_id)
         return None
 
-    async def _is_current(self, run: Run, wanted: Run) -> bool:
-        """Whether the names in a run's spec still mean what they meant when it started."""
-        sides = [run]
-        if wanted.baseline_run:
-            if run.baseline_run != wanted.baseline_run:
-                return False
-        elif run.baseline_run:
-            baseline = await asyncio.to_thread(self._store.runs.find, run.baseline_run)
-            if baseline is None or baseline.gate_run != run.id:
-                return False
-            sides.append(baseline.run)
-        for side in sides:
-            if side.spec and side.provenance:
-                try:
-                    checkpoint = await self._context.model.resolve(checkpoint_of(side.spec))
-                except ModelError:
-                    # The new run will fail with this very error, and keep it.
-                    return False
+    async def _own_baseline(self, run: Run) -> Run | None:
+        """The run that a gate made of its baseline checkpoint."""
+        baseline = await asyncio.to_thread(self._store.runs.find, run.baseline_run)
+        return baseline.run if baseline and baseline.gate_run == run.id else None
+
+    async def _overwritten(self, run: Run) -> str | None:
+        """The name of a checkpoint of the run that no longer holds the weights that it scored."""
+        for side in (run, await self._own_baseline(run)):
+            if side and side.spec and side.provenance:
+                checkpoint = await self._context.model.resolve(checkpoint_of(side.spec))
                 if checkpoint.digest != side.provenance.weights_digest:
-                    return False
-        return True
+                    return side.spec.model
+        return None
+
+    async def _check_can_complete(self, run: Run) -> None:
+        """Going on clears an early verdict, so what would doom the attempt is refused first."""
+        sides = [run]
+        if run.baseline_run:
+            if not (baseline := await asyncio.to_thread(self._store.runs.find, run.baseline_run)):
+                raise StateError(f"Run {run.id} cannot go on: its baseline has been deleted.")
+            sides += [baseline.run] if baseline.run.state != "succeeded" else []
+        for side in sides:
+            assert side.spec is not None
+            await self._context.model.resolve(checkpoint_of(side.spec, side.provenance))
 
     async def _go_on(self, stored: StoredRun, request_id: str = "", **notes: Any) -> Run | None:
         """Start a new attempt at a run. Gives None if someone else got there first."""
+        if stored.run.state == "stopped_early":
+            await self._check_can_complete(stored.run)
         take = self._store.runs.take
         lease = await asyncio.to_thread(take, stored, request_id, gate_run=None, **notes)
         if lease is None:
@@ -150,18 +171,11 @@ class Lifecycle:
         await asyncio.to_thread(self._store.cells.start_attempt, lease)
         return self._runner.start(replace(stored, **notes), lease)
 
-    async def _end_as_cancelled(self, run_id: str) -> None:
-        lease = None
-        while lease is None:
-            stored = await self._read(run_id)
-            if stored.run.ended and not stored.abandoned:
-                return
-            # Taking the lease stops the run wherever it is: its holder can store nothing more.
-            lease = await asyncio.to_thread(self._store.runs.take, stored)
-        await self._runner.stop(run_id)
-        run = (await self._read(run_id)).run
-        baseline = await asyncio.to_thread(self._store.runs.find, run.baseline_run)
-        if baseline and baseline.gate_run == run_id:
-            await self._end_as_cancelled(baseline.run.id)
-        live = LiveRun(self._store, lease, reopen(run))
-        await live.finish("cancelled", await live.summarize())
+    def _end_as_cancelled(self, run_id: str) -> None:
+        for run in self._store.runs.cancel(run_id):
+            self._store.runs.amend(run.model_copy(update={"summary": summary_of(self._store, run)}))
+
+
+def _was_cut_off(stored: StoredRun) -> bool:
+    failure = stored.run.failure
+    return stored.abandoned or (failure is not None and failure.kind in _PASSING_FAULTS)

@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from vlmgauge.errors import StorageError, VlmgaugeError
-from vlmgauge.metrics import RunningMetrics, summarize
+from vlmgauge.metrics import RunningMetrics
 from vlmgauge.runs import Failure, Run, RunSpec, RunState
 from vlmgauge.summary import CellCounts, Summary
+from vlmgauge_services.evaluator.results import summary_of
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.cells import Result
 from vlmgauge_services.evaluator.store.leases import Lease, LeaseLostError
@@ -81,7 +82,7 @@ class LiveRun:
 
     async def summarize(self) -> Summary:
         """All the figures, from what is stored and nothing else."""
-        return await asyncio.to_thread(self._summarize)
+        return await asyncio.to_thread(summary_of, self._store, self._run)
 
     async def finish(
         self, state: RunState, summary: Summary, *, promote_as: str | None = None, **fields: Any
@@ -118,17 +119,6 @@ class LiveRun:
     def _ended(self, state: RunState, **fields: Any) -> Run:
         ending = {"activity": "", "seconds_left": None, "finished_at": datetime.now(UTC)}
         return self._run.model_copy(update={"state": state, **ending, **fields})
-
-    def _summarize(self) -> Summary:
-        run_id = self.lease.run_id
-        counts = self._store.cells.counts(run_id, self._counts["planned"])
-        summary = summarize(self._store.cells.stream(run_id), seed=self.spec.seed, counts=counts)
-        report = self._store.datasets.get(self.spec.dataset).report
-        left_out = [
-            f"Rows left out of the dataset: {count:,} ({reason})."
-            for reason, count in report.left_out.items()
-        ]
-        return summary.model_copy(update={"warnings": (*summary.warnings, *left_out)})
 
     def _seconds_left(self) -> float | None:
         if self._pace_start is None:

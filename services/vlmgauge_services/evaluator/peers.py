@@ -17,10 +17,16 @@ from vlmgauge.v1 import corruption_pb2, model_pb2
 from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceStub
 from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.v1.model_pb2_grpc import ModelServiceStub
+from vlmgauge_services.evaluator.turns import Turns
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+# When the model service dies, every request in flight breaks with it. One that has broken this
+# often is then sent alone, which shows whether it is the cause.
+_BREAKS_IN_COMPANY = 2
+_BREAKS_ALONE = 2
 
 
 class _Peer:
@@ -29,20 +35,21 @@ class _Peer:
         self._patience = settings.peer_patience_seconds
         self._deadline = settings.call_deadline_seconds
         self._channel = grpc.aio.insecure_channel(address, options=channel_options(address))
-        self._outages = 0
         self._down = False
 
     async def close(self) -> None:
         await self._channel.close()
 
-    async def _retrying(self, call: Callable[[], Awaitable[T]]) -> T:
-        first_failure: float | None = None
+    async def _retrying(
+        self, call: Callable[[], Awaitable[T]], outage: Callable[[], int] = lambda: 0
+    ) -> T:
+        """`outage` numbers the outages that the call has met. Each gets the full patience."""
+        first_failures: dict[int, float] = {}
 
         def out_of_patience(state: object) -> bool:
             # Counted from the first failure, since a call may have queued for long before it.
-            nonlocal first_failure
-            first_failure = first_failure or time.monotonic()
-            return time.monotonic() - first_failure >= self._patience
+            since = first_failures.setdefault(outage(), time.monotonic())
+            return time.monotonic() - since >= self._patience
 
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(UnavailableError),
@@ -58,7 +65,6 @@ class _Peer:
         except grpc.RpcError as rpc_error:
             error = translate_rpc_error(rpc_error, self._name)
             if isinstance(error, UnavailableError):
-                self._outages += 1
                 if not self._down:
                     logger.warning("%s. Trying again for %g s.", error, self._patience)
                 self._down = True
@@ -77,7 +83,7 @@ class ModelPeer(_Peer):
         address = settings.model_address or f"127.0.0.1:{settings.model_grpc_port}"
         super().__init__("model", address, settings)
         self._stub = ModelServiceStub(self._channel)
-        self._checked_after_outage: dict[bytes, int] = {}
+        self._turns = Turns()
 
     async def resolve(self, checkpoint: model_pb2.Checkpoint) -> model_pb2.Checkpoint:
         # Neither this nor `load` has a deadline, since a download can take any time. The channel's
@@ -98,27 +104,38 @@ class ModelPeer(_Peer):
     async def score(
         self, model: model_pb2.ModelInfo, request: model_pb2.ScoreRequest
     ) -> Sequence[model_pb2.Prediction]:
-        async def call() -> Sequence[model_pb2.Prediction]:
-            await self._check_unchanged(model)
-            response: model_pb2.ScoreResponse = await self._stub.Score(
-                request, timeout=self._deadline
+        """Raises `ServiceError` for a request that keeps bringing the service down."""
+        breaks = 0
+
+        async def call() -> model_pb2.ScoreResponse:
+            nonlocal breaks
+            suspect = breaks >= _BREAKS_IN_COMPANY
+            async with self._turns.take(alone=suspect):
+                if suspect:
+                    # A checkpoint that cannot be loaded is not this request's fault.
+                    await self._stub.LoadModel(
+                        model_pb2.LoadModelRequest(checkpoint=model.checkpoint)
+                    )
+                was_up = self._channel.get_state() == grpc.ChannelConnectivity.READY
+                try:
+                    return await self._stub.Score(request, timeout=self._deadline)
+                except grpc.RpcError as error:
+                    lost = isinstance(translate_rpc_error(error, self._name), UnavailableError)
+                    breaks += was_up and lost
+                    if breaks < _BREAKS_IN_COMPANY + _BREAKS_ALONE:
+                        raise
+            raise ServiceError(
+                "The model service crashed or timed out each time it was given this cell, even "
+                "alone. If it ran out of memory, try --max-side."
             )
-            return response.predictions
 
-        return await self._retrying(call)
-
-    async def _check_unchanged(self, model: model_pb2.ModelInfo) -> None:
-        """A peer that was down may have come back with other libraries, or on another device."""
-        key, outages = model.SerializeToString(deterministic=True), self._outages
-        if self._checked_after_outage.get(key, 0) == outages:
-            return
-        request = model_pb2.LoadModelRequest(checkpoint=model.checkpoint)
-        if await self._stub.LoadModel(request) != model:
+        response = await self._retrying(call, outage=lambda: breaks)
+        if response.model != model:
             raise StateError(
-                "The model service came back with another back end, device or libraries, so its "
-                "results would not match the run's earlier ones. Start a new run."
+                "The model service now has another back end, device or libraries, so its results "
+                "would not match the run's earlier ones. Start a new run."
             )
-        self._checked_after_outage[key] = outages
+        return response.predictions
 
 
 class CorruptionPeer(_Peer):

@@ -1,4 +1,4 @@
-"""Stored runs as predictions: reading them for comparisons, and importing them."""
+"""What follows from stored cells: summaries, comparisons and rankings. And importing cells."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 
 from vlmgauge.comparison import Comparison, Leaderboard, Policy, compare, leaderboard
 from vlmgauge.errors import InputError, StateError
+from vlmgauge.metrics import summarize
 from vlmgauge.predictions import Predictions, score_predictions
 from vlmgauge.runs import Run
+from vlmgauge.summary import Summary
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.runs import new_run
@@ -17,6 +19,17 @@ def predictions_of(store: Store, run: Run) -> Predictions:
     cells = list(store.cells.stream(run.id))
     counts = store.cells.counts(run.id, run.summary.cells.planned)
     return Predictions(cells=cells, provenance=run.provenance, counts=counts)
+
+
+def summary_of(store: Store, run: Run) -> Summary:
+    assert run.spec is not None
+    counts = store.cells.counts(run.id, run.summary.cells.planned)
+    summary = summarize(store.cells.stream(run.id), seed=run.spec.seed, counts=counts)
+    left_out = [
+        f"Rows left out of the dataset: {count:,} ({reason})."
+        for reason, count in store.datasets.get(run.spec.dataset).report.left_out.items()
+    ]
+    return summary.model_copy(update={"warnings": (*summary.warnings, *left_out)})
 
 
 def compare_runs(
@@ -51,7 +64,8 @@ def import_run(store: Store, predictions: Predictions) -> Run:
         finished_at=datetime.now(UTC),
     )
     store.runs.create_ended(run, predictions.cells, request_id)
-    return store.runs.find_request(request_id) or run
+    stored = store.runs.find_request(request_id)
+    return stored.run if stored else run
 
 
 def _ended_predictions(store: Store, reference: str) -> Predictions:

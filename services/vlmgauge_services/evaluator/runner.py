@@ -47,7 +47,12 @@ class Runner:
     async def get(self, reference: str) -> Run:
         if run := self.find(reference):
             return run
-        return (await asyncio.to_thread(self._store.runs.get, reference)).run
+        run = (await asyncio.to_thread(self._store.runs.get, reference)).run
+        if run.state not in ("interrupted", "cancelled"):
+            return run
+        # Such a run was stopped between two saves of its progress, so its counts can lag.
+        cells = await asyncio.to_thread(self._store.cells.counts, run.id, run.summary.cells.planned)
+        return run.model_copy(update={"summary": run.summary.model_copy(update={"cells": cells})})
 
     def find(self, run_id: str) -> Run | None:
         """A run, if this process knows more of it than the store does."""

@@ -58,10 +58,10 @@ class ModelService:
         images: Sequence[Pixels],
         questions: Sequence[Question],
         answer_prefix: str,
-    ) -> list[Prediction]:
+    ) -> tuple[ModelInfo, list[Prediction]]:
         self._check_questions(images, questions)
         async with self._registry.use(checkpoint) as model:
-            return await _score(model, images, questions, answer_prefix)
+            return model.info, await _score(model, images, questions, answer_prefix)
 
     async def generate(
         self,

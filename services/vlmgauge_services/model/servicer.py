@@ -60,13 +60,15 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
     async def Score(
         self, request: model_pb2.ScoreRequest, context: object
     ) -> model_pb2.ScoreResponse:
-        predictions = await self._service.score(
+        info, predictions = await self._service.score(
             _checkpoint(request.checkpoint),
             _images(request.images),
             [_question(question) for question in request.questions],
             request.answer_prefix,
         )
-        return model_pb2.ScoreResponse(predictions=map(_prediction_message, predictions))
+        return model_pb2.ScoreResponse(
+            predictions=map(_prediction_message, predictions), model=_info_message(info)
+        )
 
     async def Generate(
         self, request: model_pb2.GenerateRequest, context: object

@@ -1,5 +1,6 @@
 """Runs, and who holds each."""
 
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -62,9 +63,9 @@ class RunStore:
             raise NotFoundError(f"There is no run or baseline named {reference!r}.")
         return stored
 
-    def find_request(self, request_id: str) -> Run | None:
+    def find_request(self, request_id: str) -> StoredRun | None:
         query = sa.select(_runs).where(_runs.c.request_digest == digest_of(request_id))
-        return next((stored.run for stored in self._select(query)), None)
+        return next(iter(self._select(query)), None)
 
     def page(self, size: int, token: str) -> tuple[list[Run], str]:
         """Some runs, newest first, and where the next page starts if there may be one."""
@@ -108,27 +109,44 @@ class RunStore:
         return self._select(query)
 
     def take(self, stored: StoredRun, request_id: str = "", **notes: Any) -> Lease | None:
-        """Hold a run, whoever has it. Gives None if it has changed hands since it was read."""
+        """Hold a run that is ended or abandoned. Gives None if it has changed since it was read."""
         run = stored.run
         lease = Lease.draw(run.id, self._lease_seconds)
-        still_active = stored.abandoned or not run.ended
         unchanged = (
             _runs.c.id == run.id,
+            _runs.c.state.in_(ACTIVE_STATES if stored.abandoned else (run.state,)),
             _runs.c.lease_holder.is_not_distinct_from(stored.lease_holder),
-            _runs.c.state.in_(ACTIVE_STATES if still_active else (run.state,)),
             # A holder that was only slow may have renewed its lease in the meantime.
-            _runs.c.lease_expires_at.is_not_distinct_from(stored.lease_expires_at)
-            if stored.abandoned
-            else sa.true(),
+            _runs.c.lease_expires_at.is_not_distinct_from(stored.lease_expires_at),
         )
         reopened = result_columns(reopen(run)) | lease.columns() | {"stack_id": self._stack_id}
-        # A holder may have stored these since the run was read.
-        del reopened["provenance"], reopened["baseline_run"]
         if request_id:
             notes["request_digest"] = digest_of(request_id)
         with self._database.writing() as connection:
             statement = sa.update(_runs).where(*unchanged).values(reopened | notes)
             return lease if connection.execute(statement).rowcount else None
+
+    def cancel(self, run_id: str) -> list[Run]:
+        """End a run and its gate's baseline, and give those that had not ended already.
+
+        Clearing the lease stops a run wherever it is, since its holder can store nothing more.
+        """
+        statement = (
+            sa.update(_runs)
+            .where(sa.or_(_runs.c.id == run_id, _runs.c.gate_run == run_id))
+            .where(_runs.c.state.in_(ACTIVE_STATES))
+            .values(state="cancelled", activity="", promote_as=None, finished_at=time.time())
+            .values(NO_LEASE)
+        )
+        with self._database.writing() as connection:
+            rows = connection.execute(statement.returning(*_WITHOUT_SLICES)).all()
+        return [read_row(row, self._stack_id).run for row in rows]
+
+    def amend(self, run: Run) -> None:
+        """Store the figures of a run that has ended, unless it has been resumed since."""
+        as_it_ended = (_runs.c.id == run.id, _runs.c.state == run.state)
+        with self._database.writing() as connection:
+            connection.execute(sa.update(_runs).where(*as_it_ended).values(result_columns(run)))
 
     def save(self, lease: Lease, run: Run) -> None:
         with self._database.writing() as connection:
