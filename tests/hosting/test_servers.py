@@ -149,7 +149,7 @@ def upload_over_http(server, name, data):
 
 
 def upload_over_grpc(server, name, data):
-    pieces = [data[start : start + 1000] for start in range(0, len(data), 1000)]
+    pieces = [data[start : start + 9000] for start in range(0, len(data), 9000)]
     requests = (evaluator_pb2.UploadDatasetRequest(name=name, data=piece) for piece in pieces)
     with grpc.insecure_channel(server.grpc) as channel:
         try:
@@ -162,10 +162,20 @@ def upload_over_grpc(server, name, data):
 
 def zipped(files):
     archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as writer:
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as writer:
         for name, data in files.items():
             writer.writestr(name, data)
     return archive.getvalue()
+
+
+def gigapixel_png():
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    header = struct.pack(">IIBBBBB", 40_000, 25_000, 8, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", b"") + chunk(b"IEND", b"")
 
 
 def one_row(image):
@@ -195,24 +205,23 @@ class TestUploads:
             with pytest.raises(vlmgauge.DatasetError, match="'q'"):
                 upload(server, "set.jsonl", one_row(named).encode())
 
-    def test_a_gigapixel_is_refused_and_the_server_stays_up(self, upload, server, http):
-        def chunk(kind, data):
-            return (
-                struct.pack(">I", len(data))
-                + kind
-                + data
-                + struct.pack(">I", zlib.crc32(kind + data))
-            )
-
-        header = struct.pack(">IIBBBBB", 40_000, 25_000, 8, 2, 0, 0, 0)
-        png = (
-            b"\x89PNG\r\n\x1a\n"
-            + chunk(b"IHDR", header)
-            + chunk(b"IDAT", b"")
-            + chunk(b"IEND", b"")
-        )
+    @pytest.mark.parametrize(
+        ("build", "cause"),
+        [
+            (lambda: zipped({"set.jsonl": one_row("a.png"), "a.png": gigapixel_png()}), "pixels"),
+            (lambda: zipped({"set.jsonl": one_row("a.png"), "a.png": bytes(2_000_001)}), "bytes"),
+            (lambda: zipped({"set.jsonl": bytes(50_000_001)}), "MAX_UNPACKED_BYTES"),
+            (lambda: zipped({"set.jsonl": one_row("a.png"), "../a.png": b""}), "outside"),
+            (lambda: bytes(3_000_001), "MAX_UPLOAD_BYTES"),
+            (lambda: b"question,A,B,answer,image\n" + b"x\n" * 1_000_001, "MAX_ITEMS"),
+        ],
+        ids=["gigapixel", "large image", "zip bomb", "zip slip", "large upload", "many rows"],
+    )
+    def test_input_past_a_limit_is_refused_and_the_server_stays_up(
+        self, upload, server, http, build, cause
+    ):
         before = server.process("evaluator").pid
-        with pytest.raises(vlmgauge.DatasetError, match="pixels"):
-            upload(server, "set.zip", zipped({"set.jsonl": one_row("big.png"), "big.png": png}))
+        with pytest.raises(vlmgauge.DatasetError, match=cause):
+            upload(server, "set", build())
         assert http.get("/v1/runs").status_code == 200
         assert server.process("evaluator").pid == before

@@ -37,7 +37,12 @@ def stack(tmp_path, database_url):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One stack of real processes, shared by the tests that leave it running."""
-    with ProcessStack(home=tmp_path_factory.mktemp("server"), max_image_bytes=2_000_000) as running:
+    with ProcessStack(
+        home=tmp_path_factory.mktemp("server"),
+        max_image_bytes=2_000_000,
+        max_upload_bytes=3_000_000,
+        max_unpacked_bytes=50_000_000,
+    ) as running:
         yield running
 
 
