@@ -14,7 +14,7 @@ from vlmgauge_services.demo.questions import write_dataset
 
 _RUN_FLAGS = (
     "--model HuggingFaceTB/SmolVLM-500M-Instruct --processor-option do_image_splitting=false "
-    "--corruptions gaussian_noise,motion_blur --severities 2,5"
+    "--corruptions gaussian_noise,motion_blur,fog --severities 5"
 )
 
 
