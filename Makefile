@@ -20,8 +20,9 @@ $(UV):
 demo: setup
 	$(BIN)/vlmgauge demo
 
+# One thread a worker: with more, the two workers spin in each other's way on a small machine.
 test: setup
-	$(BIN)/pytest -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

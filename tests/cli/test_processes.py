@@ -92,7 +92,7 @@ def test_a_real_checkpoint_overwritten_in_place_is_scored_anew(launch, questions
 def test_a_stopped_command_leaves_no_process_and_repeating_it_resumes(
     launch, fake_peers, questions, tmp_path, stop, code
 ):
-    checkpoint = write_checkpoint(tmp_path / "slow", delay=0.03)
+    checkpoint = write_checkpoint(tmp_path / "slow", delay=0.06)
     arguments = ("run", "--model", checkpoint, "--dataset", questions, "--no-cache", "--json", "-")
     arguments += ("--corruptions", "contrast,pixelate,gaussian_noise")
     with launch(*arguments, **fake_peers) as process:

@@ -33,8 +33,9 @@ def test_twenty_kills_change_nothing(tmp_path, database_url):
         ProcessStack(
             home=tmp_path / "home", database_url=database_url, cells_in_flight=12
         ) as stack,
-        vlmgauge.Client(stack.grpc) as client,
-        vlmgauge.Client(stack.http) as watcher,
+        # Over HTTP there is no pause before reconnecting, in which the run could get far ahead.
+        vlmgauge.Client(stack.http) as client,
+        vlmgauge.Client(stack.grpc) as watcher,
         ThreadPoolExecutor() as threads,
     ):
         calm = client.run(quick, dataset, **GRID)
@@ -85,7 +86,7 @@ def full_disk(stack, database_url):
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can limit another process's files")
 def test_a_full_disk_ends_the_run_and_it_resumes(tmp_path, database_url):
     dataset = write_dataset(tmp_path / "data", 8)
-    checkpoint = write_checkpoint(tmp_path / "model", delay=0.008)
+    checkpoint = write_checkpoint(tmp_path / "model", delay=0.025)
     with (
         ProcessStack(home=tmp_path / "home", database_url=database_url) as stack,
         vlmgauge.Client(stack.grpc) as client,
@@ -102,7 +103,8 @@ def test_a_full_disk_ends_the_run_and_it_resumes(tmp_path, database_url):
         resumed = client.run(checkpoint, dataset, resume=True, **GRID)
         assert resumed.id == run.id
         assert resumed.summary.cells.cached > 0
-        assert resumed.summary.metrics == client.run(checkpoint, dataset, **GRID).summary.metrics
+        calm = client.run(write_checkpoint(tmp_path / "quick"), dataset, **GRID)
+        assert resumed.summary.metrics == calm.summary.metrics
 
 
 def test_an_item_that_crashes_the_model_service_fails_alone(tmp_path):
