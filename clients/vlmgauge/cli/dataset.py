@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from vlmgauge import datasets
+from vlmgauge.cli.flags import stacked
 from vlmgauge.datasets import Dataset, ReadOptions, Selection
 from vlmgauge.items import Item
 
@@ -33,7 +34,7 @@ def _column_mapping(
     return mapping
 
 
-_FLAGS = (
+_FLAGS: Callable[[Any], Any] = stacked(
     click.option(
         "--column",
         "columns",
@@ -101,9 +102,7 @@ def dataset_options(command: Callable[..., T]) -> Callable[..., T]:
         selection = Selection(**{name: flags.pop(name) for name in Selection.model_fields})
         return command(*args, read_options=read_options, selection=selection, **flags)
 
-    decorated: Callable[..., T] = with_records
-    for flag in reversed(_FLAGS):
-        decorated = flag(decorated)
+    decorated: Callable[..., T] = _FLAGS(with_records)
     return decorated
 
 

@@ -79,10 +79,8 @@ class Execution:
             state = "incomplete"
         if name and (state != "succeeded" or (comparison and comparison.verdict != "pass")):
             refusal = f"Not promoted to {name!r}: the run did not pass on its full grid."
-            summary, name = (
-                summary.model_copy(update={"warnings": (refusal, *summary.warnings)}),
-                None,
-            )
+            summary = summary.model_copy(update={"warnings": (refusal, *summary.warnings)})
+            name = None
         await self._live.finish(state, summary, comparison=comparison, promote_as=name)
 
     async def _keep_leases(self) -> None:

@@ -5,6 +5,9 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from google.protobuf.message import Message
 
 from vlmgauge._messages import from_message
 from vlmgauge.cells import Cell
@@ -17,6 +20,8 @@ from vlmgauge.runs import StoredDataset
 from vlmgauge.summary import CellCounts
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge_services.evaluator.context import Context
+
+M = TypeVar("M", bound=Message)
 
 _LONGEST_NAME_BYTES = 200
 
@@ -46,10 +51,8 @@ async def receive_items(
 ) -> StoredDataset:
     first: api.CreateDatasetRequest | None = None
     items: list[Item] = []
-    size = 0
-    async for request in requests:
+    async for request in _bounded(requests, context.settings.max_upload_bytes):
         first = first or request
-        size = _within_limit(size + request.ByteSize(), context.settings.max_upload_bytes)
         if len(items) + len(request.items) > context.settings.max_items:
             raise DatasetError(f"The dataset has more than {context.settings.max_items:,} items.")
         items += await asyncio.to_thread(_with_stored_images, context, request)
@@ -67,10 +70,8 @@ async def receive_predictions(
 ) -> Predictions:
     first: api.ImportRunRequest | None = None
     cells: list[Cell] = []
-    size = 0
-    async for request in requests:
+    async for request in _bounded(requests, context.settings.max_upload_bytes):
         first = first or request
-        size = _within_limit(size + request.ByteSize(), context.settings.max_upload_bytes)
         cells += await asyncio.to_thread(list, (from_message(one, Cell) for one in request.cells))
     if first is None or not cells:
         raise InputError("There are no cells to import.")
@@ -100,6 +101,13 @@ def _with_stored_images(context: Context, request: api.CreateDatasetRequest) -> 
         if missing := [image.blob for image in item.images if image.blob not in stored]:
             raise DatasetError(f"Item {item.id!r} names an image that was not uploaded: {missing}.")
     return [replace(item, images=tuple(stored[one.blob] for one in item.images)) for item in items]
+
+
+async def _bounded(requests: AsyncIterator[M], limit: int) -> AsyncIterator[M]:
+    size = 0
+    async for request in requests:
+        size = _within_limit(size + request.ByteSize(), limit)
+        yield request
 
 
 def _within_limit(size: int, limit: int) -> int:

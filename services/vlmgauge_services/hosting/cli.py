@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import signal
 import threading
 import uuid
@@ -18,6 +17,7 @@ from vlmgauge._extras import require_server_extra
 from vlmgauge.errors import VlmgaugeError
 from vlmgauge.settings import load_settings
 from vlmgauge_services.hosting import SERVICE_NAMES
+from vlmgauge_services.hosting.lifeline import stop_with_parent
 from vlmgauge_services.hosting.supervisor import Addresses, supervise
 
 _PORT = click.IntRange(0, 65535)
@@ -82,19 +82,13 @@ def _serve_embedded(modules: dict[str, str]) -> None:
     }
     # A stack id that no one else has: it takes over no other runs, and no server takes its own.
     overrides |= {"VLMGAUGE_HOST": "127.0.0.1", "VLMGAUGE_STACK_ID": uuid.uuid4().hex}
-    threading.Thread(target=_stop_with_the_client, daemon=True).start()
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
         serving = supervise(modules, overrides, lambda ready: click.echo(json.dumps(ready)))
         asyncio.run(_until_signalled(serving))
     except VlmgaugeError as error:
         click.echo(json.dumps({"error": str(error), "kind": type(error).__name__}))
         raise
-
-
-def _stop_with_the_client() -> None:
-    while os.read(0, 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
 
 
 async def _until_signalled(serving: Coroutine[Any, Any, None]) -> None:

@@ -19,6 +19,7 @@ import uvicorn
 
 from vlmgauge.errors import VlmgaugeError
 from vlmgauge.settings import load_settings
+from vlmgauge_services.hosting.lifeline import stop_with_parent
 from vlmgauge_services.hosting.ports import join_address, listen
 
 _DRAIN_SECONDS = 1
@@ -86,9 +87,7 @@ def _report(reports: TextIO, report: dict[str, str]) -> None:
 
 
 def _stop_when_orphaned() -> None:
-    while os.read(0, 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
+    stop_with_parent()
     time.sleep(_ORPHAN_SECONDS)
     os._exit(1)
 
