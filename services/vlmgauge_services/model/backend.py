@@ -20,6 +20,10 @@ class Checkpoint:
     dtype: str = ""
     processor_options: tuple[tuple[str, str], ...] = ()
     """Sorted by name."""
+    adapter: str = ""
+    """A PEFT adapter to apply to the model."""
+    backend: str = ""
+    """Which back end runs it. Empty or `auto` leaves the choice to the service."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class ModelInfo:
     device: str = "cpu"
     takes_several_images: bool = True
     libraries: Mapping[str, str] = field(default_factory=dict)
+    unpinned: bool = False
+    """The weights can change with no change of digest, so no result may be cached."""
+    notices: tuple[str, ...] = ()
+    """What the user must be told and the run must record, such as a fallback."""
 
 
 @dataclass(frozen=True)
