@@ -3,7 +3,7 @@ UV_VERSION := 0.13.15
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo test lint format stubs bench
+.PHONY: setup demo test test-system lint format stubs bench
 
 setup: .venv/.ready
 
@@ -22,7 +22,10 @@ demo: setup
 
 # One thread a worker: with more, the two workers spin in each other's way on a small machine.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not system'
+
+test-system: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m system
 
 lint: setup
 	$(BIN)/ruff check .

@@ -20,6 +20,9 @@ from vlmgauge.comparison import (
 from vlmgauge.conditions import CORRUPTIONS
 from vlmgauge.datasets import Dataset, Example, ReadOptions, load_dataset
 from vlmgauge.errors import (
+    AccessError,
+    AuthenticationError,
+    BusyError,
     DatasetError,
     ImageError,
     IncomparableError,
@@ -48,8 +51,11 @@ __version__ = _version("vlmgauge")
 
 __all__ = [
     "CORRUPTIONS",
+    "AccessError",
     "AsyncClient",
+    "AuthenticationError",
     "Baseline",
+    "BusyError",
     "Cell",
     "CellCounts",
     "Client",

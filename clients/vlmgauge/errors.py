@@ -39,6 +39,16 @@ class StateError(InputError):
     """The request is well formed, but what it names is not in a state that allows it."""
 
 
+class AuthenticationError(VlmgaugeError):
+    """The server wants a token, and got none that it knows."""
+
+    exit_code = 2
+
+
+class AccessError(InputError):
+    """The token's role, or the operator's policy, does not allow what was asked."""
+
+
 class SetupError(VlmgaugeError):
     """The installation or settings are at fault: a missing extra, a port in use."""
 
@@ -51,6 +61,14 @@ class ServiceError(VlmgaugeError):
 
 class UnavailableError(ServiceError):
     """A service cannot be reached. Trying again may help."""
+
+
+class BusyError(UnavailableError):
+    """A service's queue is full. Trying again later will help."""
+
+
+class DeadlineError(ServiceError):
+    """A call took longer than its caller allowed."""
 
 
 class StorageError(ServiceError):

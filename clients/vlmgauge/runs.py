@@ -70,6 +70,8 @@ class RunSpec(Record):
     line: str = ""
     no_cache: bool = False
     gate: Gate | None = None
+    adapter: str = ""
+    backend: Literal["", "transformers", "vllm"] = ""
 
     @field_validator("corruptions")
     @classmethod
@@ -83,6 +85,11 @@ class RunSpec(Record):
         for severity in severities:
             check_severity(severity)
         return tuple(sorted(set(severities))) or SEVERITIES
+
+    @field_validator("backend", mode="before")
+    @classmethod
+    def _auto_is_no_choice(cls, name: object) -> object:
+        return "" if name == "auto" else name
 
     @field_validator("prompt")
     @classmethod

@@ -1,15 +1,44 @@
-"""Every setting, read from `VLMGAUGE_*` environment variables. docs/settings.md lists them."""
+"""Every setting, from `VLMGAUGE_*` variables or a TOML file. docs/settings.md lists them."""
 
+import os
+import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from platformdirs import user_data_path
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FilePath,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
+from vlmgauge._channels import is_loopback
 from vlmgauge.errors import SetupError
 
 _PREFIX = "VLMGAUGE_"
+_T = TypeVar("_T")
+
+
+def _split_at_commas(value: object) -> object:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+CommaList: TypeAlias = Annotated[tuple[_T, ...], NoDecode, BeforeValidator(_split_at_commas)]
+"""An array in the file, and values with commas between them in a variable."""
+Secret: TypeAlias = Annotated[SecretStr, Field(min_length=1)]
 
 
 class Limits(BaseSettings):
@@ -26,6 +55,18 @@ class Limits(BaseSettings):
     max_upload_bytes: PositiveInt = 8_000_000_000
     max_unpacked_bytes: PositiveInt = 16_000_000_000
 
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        in_file = {name: it for name, it in _read_file().items() if name in cls.model_fields}
+        return init_settings, env_settings, InitSettingsSource(settings_cls, in_file)
+
 
 class Settings(Limits):
     home: Path = Field(default_factory=lambda: user_data_path("vlmgauge"))
@@ -41,11 +82,22 @@ class Settings(Limits):
     model_address: str | None = None
     corruption_address: str | None = None
 
+    write_tokens: CommaList[Secret] = ()
+    read_tokens: CommaList[Secret] = ()
+    token: Secret | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    tls_ca: FilePath | None = None
+    allow_unauthenticated: bool = False
+    embedded: bool = False
+    drain_seconds: NonNegativeFloat = 20.0
+
     stack_id: str = "server"
     lease_seconds: PositiveFloat = 30.0
     peer_patience_seconds: PositiveFloat = 60.0
     call_deadline_seconds: PositiveFloat = 1800.0
     cells_in_flight: PositiveInt = 32
+    max_active_runs: PositiveInt = 32
 
     device: str = "auto"
     max_loaded_models: PositiveInt = 2
@@ -53,14 +105,36 @@ class Settings(Limits):
     image_cache_bytes: int = Field(default=1_000_000_000, ge=0)
 
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    log_format: Literal["auto", "text", "json"] = "auto"
+
+    @property
+    def shared(self) -> bool:
+        """Whether callers may be other people than the operator."""
+        has_tokens = bool(self.write_tokens or self.read_tokens)
+        return not self.embedded and (has_tokens or not is_loopback(self.host))
 
 
 def load_settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:
+        # A fault never quotes the value, which may be a token or hold a password.
         faults = (
-            f"{_PREFIX}{str(fault['loc'][0]).upper()}={fault['input']!r}: {fault['msg']}"
+            f"{_PREFIX}{'.'.join(map(str, fault['loc'])).upper()}: {fault['msg']}"
             for fault in error.errors()
         )
         raise SetupError(f"Bad setting. {'; '.join(faults)}.") from None
+    except SettingsError as error:
+        raise SetupError(f"Bad setting: {error}. It must be JSON.") from None
+
+
+def _read_file() -> dict[str, Any]:
+    if not (path := os.environ.get(f"{_PREFIX}CONFIG")):
+        return {}
+    try:
+        values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SetupError(f"{_PREFIX}CONFIG: cannot read {path} as TOML: {error}") from None
+    if unknown := sorted(values.keys() - Settings.model_fields.keys()):
+        raise SetupError(f"{path} has settings that do not exist: {', '.join(unknown)}.")
+    return values

@@ -26,6 +26,8 @@ class RunOptions(TypedDict, total=False):
     rotate_options: bool
     max_side: int | None
     revision: str
+    adapter: str | os.PathLike[str]
+    backend: str
     dtype: str
     processor_options: Mapping[str, object]
     answer_prefix: str | None
@@ -58,6 +60,8 @@ def build_spec(model: str | os.PathLike[str], options: RunOptions) -> RunSpec:
         key: value if isinstance(value, str) else json.dumps(value)
         for key, value in fields.get("processor_options", {}).items()
     }
+    if "adapter" in fields:
+        fields["adapter"] = checkpoint_name(fields["adapter"])
     return validate({**fields, "model": checkpoint_name(model), "dataset": "unset"}, RunSpec)
 
 

@@ -77,6 +77,12 @@ _FLAGS: Callable[[Any], Any] = stacked(
     ),
     seed_flag,
     click.option("--revision", metavar="NAME", help="A hub branch, tag or commit."),
+    click.option("--adapter", metavar="A", help="A PEFT adapter to apply to the model."),
+    click.option(
+        "--backend",
+        type=click.Choice(["auto", "transformers", "vllm"]),
+        help="What runs the checkpoint.  [default: auto]",
+    ),
     click.option(
         "--dtype",
         type=click.Choice(["float32", "bfloat16", "float16"]),

@@ -50,6 +50,8 @@ class Checkpoint(_message.Message):
     DIGEST_FIELD_NUMBER: _builtins.int
     DTYPE_FIELD_NUMBER: _builtins.int
     PROCESSOR_OPTIONS_FIELD_NUMBER: _builtins.int
+    ADAPTER_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A hub name, or a folder on the model service's machine."""
     revision: _builtins.str
@@ -60,6 +62,10 @@ class Checkpoint(_message.Message):
     """
     dtype: _builtins.str
     """"float32", "bfloat16" or "float16". Empty chooses by device."""
+    adapter: _builtins.str
+    """A PEFT adapter to apply to the checkpoint, named in the same ways. The digest covers both."""
+    backend: _builtins.str
+    """"transformers" or "vllm". Empty chooses by device and by what supports the checkpoint."""
     @_builtins.property
     def processor_options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Options of the checkpoint's processor, such as do_image_splitting: "false". A value is read
@@ -74,10 +80,12 @@ class Checkpoint(_message.Message):
         digest: _builtins.str = ...,
         dtype: _builtins.str = ...,
         processor_options: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        adapter: _builtins.str = ...,
+        backend: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "dtype", b"dtype", "name", b"name", "processor_options", b"processor_options", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter", b"adapter", "backend", b"backend", "digest", b"digest", "dtype", b"dtype", "name", b"name", "processor_options", b"processor_options", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -67,6 +67,8 @@ class RunSpec(_message.Message):
     LINE_FIELD_NUMBER: _builtins.int
     NO_CACHE_FIELD_NUMBER: _builtins.int
     GATE_FIELD_NUMBER: _builtins.int
+    ADAPTER_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A hub name, or a folder on the model service's machine."""
     dataset: _builtins.str
@@ -95,6 +97,10 @@ class RunSpec(_message.Message):
     """The model line that the checkpoint belongs to, for Prometheus. The default is `model`."""
     no_cache: _builtins.bool
     """Compute every cell, even those that an earlier run computed, and refresh the cache."""
+    adapter: _builtins.str
+    """A PEFT adapter to apply to `model`."""
+    backend: _builtins.str
+    """"transformers" or "vllm". Empty or "auto" lets the model service choose."""
     @_builtins.property
     def corruptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Names, or just "all" (the default) or "none"."""
@@ -134,10 +140,12 @@ class RunSpec(_message.Message):
         line: _builtins.str = ...,
         no_cache: _builtins.bool = ...,
         gate: Global___Gate | None = ...,
+        adapter: _builtins.str = ...,
+        backend: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_engine", b"_engine", "_max_side", b"_max_side", "_prompt", b"_prompt", "_task", b"_task", "answer_prefix", b"answer_prefix", "engine", b"engine", "gate", b"gate", "max_side", b"max_side", "prompt", b"prompt", "selection", b"selection", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_engine", b"_engine", "_max_side", b"_max_side", "_prompt", b"_prompt", "_task", b"_task", "answer_prefix", b"answer_prefix", "corruptions", b"corruptions", "dataset", b"dataset", "dtype", b"dtype", "engine", b"engine", "gate", b"gate", "line", b"line", "max_side", b"max_side", "model", b"model", "no_cache", b"no_cache", "processor_options", b"processor_options", "prompt", b"prompt", "revision", b"revision", "rotate_options", b"rotate_options", "seed", b"seed", "selection", b"selection", "severities", b"severities", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_engine", b"_engine", "_max_side", b"_max_side", "_prompt", b"_prompt", "_task", b"_task", "adapter", b"adapter", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset", b"dataset", "dtype", b"dtype", "engine", b"engine", "gate", b"gate", "line", b"line", "max_side", b"max_side", "model", b"model", "no_cache", b"no_cache", "processor_options", b"processor_options", "prompt", b"prompt", "revision", b"revision", "rotate_options", b"rotate_options", "seed", b"seed", "selection", b"selection", "severities", b"severities", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_prefix: _TypeAlias = _typing.Literal["answer_prefix"]  # noqa: Y015
     _WhichOneofArgType__answer_prefix: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix"]  # noqa: Y015

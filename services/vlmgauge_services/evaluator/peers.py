@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_random_exponential
@@ -37,8 +37,14 @@ class _Peer:
         self._channel = grpc.aio.insecure_channel(address, options=channel_options(address))
         self._down = False
 
+    _stub: Any
+
     async def close(self) -> None:
         await self._channel.close()
+
+    async def call(self, rpc: str, request: Any, *, timeout: float | None = None) -> Any:  # noqa: ASYNC109
+        """Any unary RPC. Raises `DeadlineError` if `timeout` passes with the peer still up."""
+        return await self._retrying(lambda: getattr(self._stub, rpc)(request, timeout=timeout))
 
     async def _retrying(
         self, call: Callable[[], Awaitable[T]], outage: Callable[[], int] = lambda: 0
@@ -100,6 +106,19 @@ class ModelPeer(_Peer):
             lambda: self._stub.FindAnswerPrefix(request, timeout=self._deadline)
         )
         return response.answer_prefix
+
+    async def generate(
+        self,
+        model: model_pb2.ModelInfo,
+        request: model_pb2.GenerateRequest,
+        *,
+        timeout: float | None = None,  # noqa: ASYNC109
+    ) -> model_pb2.Generation:
+        async def call() -> model_pb2.Generation:
+            events = [e async for e in self._stub.Generate(request, timeout=self._deadline)]
+            return events[-1].result
+
+        return await self._retrying(call)
 
     async def score(
         self, model: model_pb2.ModelInfo, request: model_pb2.ScoreRequest
