@@ -1,0 +1,6 @@
+"""The judges of consistency and groundedness: how they are chosen, and what they report."""
+
+from vlmgauge.judging.judgements import Claim, Judgement
+from vlmgauge.judging.spec import JudgeSpec
+
+__all__ = ["Claim", "JudgeSpec", "Judgement"]
