@@ -26,7 +26,6 @@ class JudgeSpec(Record):
     entailment_threshold: float = Field(default=0.1, ge=0, le=1)
     atomic_threshold: float = Field(default=1.0, ge=0, le=1)
     similarity_threshold: float = Field(default=0.1, ge=-1, le=1)
-    prompts: dict[str, str] = Field(default_factory=dict)
     timeout_seconds: float = Field(default=600.0, gt=0)
 
     @property

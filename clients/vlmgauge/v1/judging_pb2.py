@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19vlmgauge/v1/judging.proto\x12\x0bvlmgauge.v1\"\xdb\x05\n\tJudgeSpec\x12\x18\n\x0b\x63onsistency\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x19\n\x0cgroundedness\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x12\n\x05model\x18\x03 \x01(\tH\x02\x88\x01\x01\x12G\n\x11processor_options\x18\x04 \x03(\x0b\x32,.vlmgauge.v1.JudgeSpec.ProcessorOptionsEntry\x12\x1a\n\ranswer_prefix\x18\x05 \x01(\tH\x03\x88\x01\x01\x12\x1d\n\x10\x65ntailment_model\x18\x06 \x01(\tH\x04\x88\x01\x01\x12\x1d\n\x10similarity_model\x18\x07 \x01(\tH\x05\x88\x01\x01\x12!\n\x14\x65ntailment_threshold\x18\x08 \x01(\x01H\x06\x88\x01\x01\x12\x1d\n\x10\x61tomic_threshold\x18\t \x01(\x01H\x07\x88\x01\x01\x12!\n\x14similarity_threshold\x18\n \x01(\x01H\x08\x88\x01\x01\x12\x34\n\x07prompts\x18\x0b \x03(\x0b\x32#.vlmgauge.v1.JudgeSpec.PromptsEntry\x12\x1c\n\x0ftimeout_seconds\x18\x0c \x01(\x01H\t\x88\x01\x01\x1a\x37\n\x15ProcessorOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cPromptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_consistencyB\x0f\n\r_groundednessB\x08\n\x06_modelB\x10\n\x0e_answer_prefixB\x13\n\x11_entailment_modelB\x13\n\x11_similarity_modelB\x17\n\x15_entailment_thresholdB\x13\n\x11_atomic_thresholdB\x17\n\x15_similarity_thresholdB\x12\n\x10_timeout_seconds\"=\n\x05\x43laim\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\tsupported\x18\x02 \x01(\x08\x12\x13\n\x0bprobability\x18\x03 \x01(\x01\"\xcc\x01\n\tJudgement\x12\r\n\x05judge\x18\x01 \x01(\t\x12\x13\n\x06passed\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x12\n\x05score\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\x0e\x64\x65scribes_only\x18\x04 \x01(\x08\x12\x13\n\x0bjudged_text\x18\x05 \x01(\t\x12\"\n\x06\x63laims\x18\x06 \x03(\x0b\x32\x12.vlmgauge.v1.Claim\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x11\n\ttransient\x18\x08 \x01(\x08\x42\t\n\x07_passedB\x08\n\x06_scoreb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19vlmgauge/v1/judging.proto\x12\x0bvlmgauge.v1\"\xf5\x04\n\tJudgeSpec\x12\x18\n\x0b\x63onsistency\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x19\n\x0cgroundedness\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x12\n\x05model\x18\x03 \x01(\tH\x02\x88\x01\x01\x12G\n\x11processor_options\x18\x04 \x03(\x0b\x32,.vlmgauge.v1.JudgeSpec.ProcessorOptionsEntry\x12\x1a\n\ranswer_prefix\x18\x05 \x01(\tH\x03\x88\x01\x01\x12\x1d\n\x10\x65ntailment_model\x18\x06 \x01(\tH\x04\x88\x01\x01\x12\x1d\n\x10similarity_model\x18\x07 \x01(\tH\x05\x88\x01\x01\x12!\n\x14\x65ntailment_threshold\x18\x08 \x01(\x01H\x06\x88\x01\x01\x12\x1d\n\x10\x61tomic_threshold\x18\t \x01(\x01H\x07\x88\x01\x01\x12!\n\x14similarity_threshold\x18\n \x01(\x01H\x08\x88\x01\x01\x12\x1c\n\x0ftimeout_seconds\x18\x0b \x01(\x01H\t\x88\x01\x01\x1a\x37\n\x15ProcessorOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_consistencyB\x0f\n\r_groundednessB\x08\n\x06_modelB\x10\n\x0e_answer_prefixB\x13\n\x11_entailment_modelB\x13\n\x11_similarity_modelB\x17\n\x15_entailment_thresholdB\x13\n\x11_atomic_thresholdB\x17\n\x15_similarity_thresholdB\x12\n\x10_timeout_seconds\"=\n\x05\x43laim\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\tsupported\x18\x02 \x01(\x08\x12\x13\n\x0bprobability\x18\x03 \x01(\x01\"\xcc\x01\n\tJudgement\x12\r\n\x05judge\x18\x01 \x01(\t\x12\x13\n\x06passed\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x12\n\x05score\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\x0e\x64\x65scribes_only\x18\x04 \x01(\x08\x12\x13\n\x0bjudged_text\x18\x05 \x01(\t\x12\"\n\x06\x63laims\x18\x06 \x03(\x0b\x32\x12.vlmgauge.v1.Claim\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x11\n\ttransient\x18\x08 \x01(\x08\x42\t\n\x07_passedB\x08\n\x06_scoreb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,16 +33,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_JUDGESPEC_PROCESSOROPTIONSENTRY']._loaded_options = None
   _globals['_JUDGESPEC_PROCESSOROPTIONSENTRY']._serialized_options = b'8\001'
-  _globals['_JUDGESPEC_PROMPTSENTRY']._loaded_options = None
-  _globals['_JUDGESPEC_PROMPTSENTRY']._serialized_options = b'8\001'
   _globals['_JUDGESPEC']._serialized_start=43
-  _globals['_JUDGESPEC']._serialized_end=774
-  _globals['_JUDGESPEC_PROCESSOROPTIONSENTRY']._serialized_start=477
-  _globals['_JUDGESPEC_PROCESSOROPTIONSENTRY']._serialized_end=532
-  _globals['_JUDGESPEC_PROMPTSENTRY']._serialized_start=534
-  _globals['_JUDGESPEC_PROMPTSENTRY']._serialized_end=580
-  _globals['_CLAIM']._serialized_start=776
-  _globals['_CLAIM']._serialized_end=837
-  _globals['_JUDGEMENT']._serialized_start=840
-  _globals['_JUDGEMENT']._serialized_end=1044
+  _globals['_JUDGESPEC']._serialized_end=672
+  _globals['_JUDGESPEC_PROCESSOROPTIONSENTRY']._serialized_start=423
+  _globals['_JUDGESPEC_PROCESSOROPTIONSENTRY']._serialized_end=478
+  _globals['_CLAIM']._serialized_start=674
+  _globals['_CLAIM']._serialized_end=735
+  _globals['_JUDGEMENT']._serialized_start=738
+  _globals['_JUDGEMENT']._serialized_end=942
 # @@protoc_insertion_point(module_scope)

@@ -44,26 +44,6 @@ class JudgeSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @_typing.final
-    class PromptsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     CONSISTENCY_FIELD_NUMBER: _builtins.int
     GROUNDEDNESS_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
@@ -74,7 +54,6 @@ class JudgeSpec(_message.Message):
     ENTAILMENT_THRESHOLD_FIELD_NUMBER: _builtins.int
     ATOMIC_THRESHOLD_FIELD_NUMBER: _builtins.int
     SIMILARITY_THRESHOLD_FIELD_NUMBER: _builtins.int
-    PROMPTS_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     consistency: _builtins.str
     """"entailment" (the default), "llm" or "none"."""
@@ -102,10 +81,6 @@ class JudgeSpec(_message.Message):
     def processor_options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Options of that model's processor."""
 
-    @_builtins.property
-    def prompts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Replacements for the judges' prompts, by name."""
-
     def __init__(
         self,
         *,
@@ -119,12 +94,11 @@ class JudgeSpec(_message.Message):
         entailment_threshold: _builtins.float | None = ...,
         atomic_threshold: _builtins.float | None = ...,
         similarity_threshold: _builtins.float | None = ...,
-        prompts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         timeout_seconds: _builtins.float | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "processor_options", b"processor_options", "prompts", b"prompts", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "processor_options", b"processor_options", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_prefix: _TypeAlias = _typing.Literal["answer_prefix"]  # noqa: Y015
     _WhichOneofArgType__answer_prefix: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix"]  # noqa: Y015
