@@ -7,9 +7,15 @@ import grpc
 from vlmgauge import errors
 
 KIND_METADATA = "vlmgauge-error"
+RETRY_AFTER_SECONDS = 5
+"""What a busy server tells its callers to wait."""
 
 # A subclass comes before its base.
 _STATUSES: tuple[tuple[type[errors.VlmgaugeError], grpc.StatusCode, int], ...] = (
+    (errors.AuthenticationError, grpc.StatusCode.UNAUTHENTICATED, 401),
+    (errors.AccessError, grpc.StatusCode.PERMISSION_DENIED, 403),
+    (errors.BusyError, grpc.StatusCode.RESOURCE_EXHAUSTED, 429),
+    (errors.DeadlineError, grpc.StatusCode.DEADLINE_EXCEEDED, 504),
     (errors.NotFoundError, grpc.StatusCode.NOT_FOUND, 404),
     (errors.StateError, grpc.StatusCode.FAILED_PRECONDITION, 409),
     (errors.IncomparableError, grpc.StatusCode.FAILED_PRECONDITION, 409),

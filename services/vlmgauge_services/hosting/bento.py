@@ -1,8 +1,8 @@
 """Makes a BentoML service that hosts a servicer over gRPC and HTTP, on one event loop."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import bentoml
@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from vlmgauge.errors import VlmgaugeError
 from vlmgauge.settings import Settings, load_settings
-from vlmgauge_services.hosting.gateway import Gateway
+from vlmgauge_services.hosting.gateway import Gateway, Page
 from vlmgauge_services.hosting.grpc_server import serve_grpc
 from vlmgauge_services.hosting.rpcs import Rpcs, Servicer
 
@@ -29,11 +29,13 @@ class HostedService:
     contract: ServiceDescriptor
     open_servicer: Callable[[Settings, CollectorRegistry], Awaitable[Servicer]]
     max_request_bytes: Callable[[Settings], int] = lambda settings: _LARGEST_MESSAGE_BYTES
+    pages: Mapping[str, Page] = field(default_factory=dict)
+    """By path, such as `/runs/{id}`. They need the read role."""
 
     def __post_init__(self) -> None:
         self.grpc_address: str | None = None
         self.startup_error: VlmgaugeError | None = None
-        self._gateway = Gateway(self.contract)
+        self._gateway = Gateway(self.contract, self.pages)
         self._resources = AsyncExitStack()
         self.service = self._define_service()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -17,17 +17,20 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from vlmgauge._routes import ROUTES
-from vlmgauge._status import status_of
-from vlmgauge.errors import VlmgaugeError
+from vlmgauge._status import RETRY_AFTER_SECONDS, status_of
+from vlmgauge.errors import BusyError, VlmgaugeError
 from vlmgauge_services.hosting import http_requests
 from vlmgauge_services.hosting.openapi import describe_service
 from vlmgauge_services.hosting.rpcs import Rpcs, request_type
+
+Page = Callable[[Any, Request], Awaitable[Response]]
+"""Answers a GET, given the servicer. It must change nothing, and may raise `VlmgaugeError`."""
 
 
 class Gateway:
     """BentoML mounts `app` when the service is defined, before there is a servicer to `attach`."""
 
-    def __init__(self, service: ServiceDescriptor) -> None:
+    def __init__(self, service: ServiceDescriptor, pages: Mapping[str, Page]) -> None:
         self._service = service
         routes = [
             Route(route.path, self._endpoint(method), methods=[route.verb])
@@ -37,6 +40,7 @@ class Gateway:
         self.app = Starlette(
             routes=[
                 *routes,
+                *(Route(path, self._page(path, page)) for path, page in pages.items()),
                 Route("/metrics", self._metrics),
                 Route("/openapi.json", self._openapi),
                 # What BentoML's page at / shows.
@@ -59,6 +63,13 @@ class Gateway:
             responses = self._rpcs.stream(method.name, message, "http")
             # Waiting for the first message lets a refusal have its own HTTP status.
             return EventSourceResponse(_events(await anext(responses), responses), sep="\n")
+
+        return endpoint
+
+    def _page(self, path: str, page: Page) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            with self._rpcs.observed(path, "http"):
+                return await page(self._rpcs.servicer, request)
 
         return endpoint
 
@@ -104,6 +115,6 @@ def _error_body(error: VlmgaugeError) -> dict[str, Any]:
 
 def _error_response(request: Request, error: Exception) -> Response:
     assert isinstance(error, VlmgaugeError)
-    return Response(
-        json.dumps(_error_body(error)), status_of(error)[1], media_type="application/json"
-    )
+    headers = {"retry-after": str(RETRY_AFTER_SECONDS)} if isinstance(error, BusyError) else {}
+    body = json.dumps(_error_body(error))
+    return Response(body, status_of(error)[1], headers, media_type="application/json")

@@ -35,7 +35,7 @@ class Rpcs:
         self, service: ServiceDescriptor, servicer: Servicer, registry: CollectorRegistry
     ) -> None:
         self.service = service
-        self._servicer = servicer
+        self.servicer = servicer
         self._requests = Counter(
             "vlmgauge_requests",
             "Requests that have ended, by their canonical status code.",
@@ -51,18 +51,18 @@ class Rpcs:
         )
 
     async def call(self, method: str, request: Any, protocol: str) -> Message:
-        with self._observed(method, protocol):
-            response: Message = await getattr(self._servicer, method)(request, None)
+        with self.observed(method, protocol):
+            response: Message = await getattr(self.servicer, method)(request, None)
         return response
 
     async def stream(self, method: str, request: Any, protocol: str) -> AsyncGenerator[Message]:
-        with self._observed(method, protocol):
-            async with aclosing(getattr(self._servicer, method)(request, None)) as responses:
+        with self.observed(method, protocol):
+            async with aclosing(getattr(self.servicer, method)(request, None)) as responses:
                 async for response in responses:
                     yield response
 
     @contextmanager
-    def _observed(self, method: str, protocol: str) -> Iterator[None]:
+    def observed(self, method: str, protocol: str) -> Iterator[None]:
         started, code = time.perf_counter(), "OK"
         try:
             yield
