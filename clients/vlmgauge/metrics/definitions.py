@@ -159,11 +159,16 @@ def _mean(name: str, s: Slice) -> Tally:
     return mean_tally(total, weights, int(chosen.sum()), metric.bounds, metric.is_rate)
 
 
+def confidence_bins(confidence: Floats) -> Ints:
+    """The bin of each confidence in ECE, and so in a reliability diagram."""
+    upper_edge = np.ceil((confidence - ROUNDING) * _ECE_BINS)
+    return np.clip(upper_edge.astype(np.int32) - 1, 0, _ECE_BINS - 1)
+
+
 def _ece(s: Slice, *, clean: bool) -> Tally:
     chosen = s.clean == clean
     confidence, weight = s.column("confidence"), s["weight"]
-    upper_edge = np.ceil((confidence - ROUNDING) * _ECE_BINS)
-    bins = np.clip(upper_edge.astype(np.int32) - 1, 0, _ECE_BINS - 1)
+    bins = confidence_bins(confidence)
     gaps = _by_image(s, chosen, weight * (s["right"] - confidence), bins, _ECE_BINS)
     return distance_tally(gaps, _by_image(s, chosen, weight)[:, 0], int(chosen.sum()))
 

@@ -24,8 +24,11 @@ def summarize(
     `seed` moves the intervals only. Without `counts`, the cells given are taken as the whole plan.
     `judges` holds the roles in the provenance, so that one which covered no cell has coverage 0.
     """
-    table = tabulate(cells)
-    scores = Scores(table, judges)
+    return summarize_scores(Scores(tabulate(cells), judges), seed, counts)
+
+
+def summarize_scores(scores: Scores, seed: int, counts: CellCounts | None) -> Summary:
+    table = scores.table
     resampler = Resampler(scores.clusters, seed)
 
     def figures(part: Slice) -> dict[str, Estimate]:

@@ -2,7 +2,9 @@
 
 import os
 import uuid
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from vlmgauge.errors import InputError, StorageError
 from vlmgauge.predictions import formats
@@ -17,17 +19,21 @@ def write_predictions(predictions: Predictions, path: str | os.PathLike[str]) ->
     """Write CSV or Parquet if the name ends so, and otherwise JSON Lines."""
     path = Path(path)
     write = _WRITERS.get(path.suffix.lower(), formats.write_json_lines)
+    write_whole(path, lambda file: write(to_rows(predictions), file))
+
+
+def write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
     try:
         if path.exists() and not path.is_file():
             # A pipe or a device must be written to, not replaced.
             with path.open("wb") as file:
-                write(to_rows(predictions), file)
+                write(file)
             return
         target = path.resolve()
         draft = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             with draft.open("xb") as file:
-                write(to_rows(predictions), file)
+                write(file)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
