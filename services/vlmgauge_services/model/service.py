@@ -27,6 +27,7 @@ class Generation:
     rationale: str
     truncated: bool
     prediction: Prediction | None
+    model: ModelInfo
 
 
 class ModelService:
@@ -88,7 +89,7 @@ class ModelService:
                 turns = (prompt, Turn("assistant", (rationale,)), *decision.turns)
                 question = replace(decision, turns=turns)
                 (prediction,) = await _score(model, images, [question], answer_prefix)
-        yield Generation(rationale, truncated, prediction)
+        yield Generation(rationale, truncated, prediction, model.info)
 
     async def close(self) -> None:
         await self._registry.close()
