@@ -1,7 +1,10 @@
 """Counterfactual edits: which editor a run uses, and what became of each rationale's edit."""
 
+from collections.abc import Iterable
 from typing import Literal, Self, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from vlmgauge.records import Record
@@ -52,6 +55,14 @@ class Box(Record):
     @property
     def height(self) -> int:
         return self.bottom - self.top
+
+
+def region_mask(region: Iterable[Box], height: int, width: int) -> NDArray[np.bool_]:
+    """Which pixels of an image lie in any of the boxes."""
+    mask = np.zeros((height, width), np.bool_)
+    for box in region:
+        mask[box.top : box.bottom, box.left : box.right] = True
+    return mask
 
 
 class EditPlan(Record):

@@ -7,6 +7,8 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from vlmgauge.v1 import editing_pb2 as _editing_pb2
 from vlmgauge.v1 import image_pb2 as _image_pb2
 import builtins as _builtins
 import sys
@@ -56,12 +58,17 @@ class CorruptRequest(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     ENGINE_FIELD_NUMBER: _builtins.int
     ENGINE_VERSION_FIELD_NUMBER: _builtins.int
+    SEED_DIGEST_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """The run's seed."""
     engine: _builtins.str
     """"fast" (the default) or "reference"."""
     engine_version: _builtins.str
     """If set, the call fails with FAILED_PRECONDITION unless the engine has this version."""
+    seed_digest: _builtins.str
+    """The pixel digest of another image of the same size, whose random draws this one then gets. It
+    gives an edited image the noise or fog of its original.
+    """
     @_builtins.property
     def image(self) -> _image_pb2.RawImage: ...
     @_builtins.property
@@ -78,10 +85,11 @@ class CorruptRequest(_message.Message):
         seed: _builtins.int = ...,
         engine: _builtins.str = ...,
         engine_version: _builtins.str = ...,
+        seed_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "engine", b"engine", "engine_version", b"engine_version", "image", b"image", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "engine", b"engine", "engine_version", b"engine_version", "image", b"image", "seed", b"seed", "seed_digest", b"seed_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -191,3 +199,101 @@ class Engine(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Engine: _TypeAlias = Engine  # noqa: Y015
+
+@_typing.final
+class EditRegionRequest(_message.Message):
+    """An image, and one change to a part of it. With no image, it only asks for the version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Operation:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _OperationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[EditRegionRequest._Operation.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        OPERATION_UNSPECIFIED: EditRegionRequest._Operation.ValueType  # 0
+        OPERATION_INPAINT: EditRegionRequest._Operation.ValueType  # 1
+        """Fills it from its surroundings, so it cannot be the whole image."""
+        OPERATION_DARKEN: EditRegionRequest._Operation.ValueType  # 2
+        OPERATION_BRIGHTEN: EditRegionRequest._Operation.ValueType  # 3
+        OPERATION_DESATURATE: EditRegionRequest._Operation.ValueType  # 4
+        """Turns it grey."""
+        OPERATION_SATURATE: EditRegionRequest._Operation.ValueType  # 5
+        OPERATION_WARM: EditRegionRequest._Operation.ValueType  # 6
+        """Tints it orange."""
+        OPERATION_COOL: EditRegionRequest._Operation.ValueType  # 7
+        """Tints it blue."""
+
+    class Operation(_Operation, metaclass=_OperationEnumTypeWrapper):
+        """What is done to the region."""
+
+    OPERATION_UNSPECIFIED: EditRegionRequest.Operation.ValueType  # 0
+    OPERATION_INPAINT: EditRegionRequest.Operation.ValueType  # 1
+    """Fills it from its surroundings, so it cannot be the whole image."""
+    OPERATION_DARKEN: EditRegionRequest.Operation.ValueType  # 2
+    OPERATION_BRIGHTEN: EditRegionRequest.Operation.ValueType  # 3
+    OPERATION_DESATURATE: EditRegionRequest.Operation.ValueType  # 4
+    """Turns it grey."""
+    OPERATION_SATURATE: EditRegionRequest.Operation.ValueType  # 5
+    OPERATION_WARM: EditRegionRequest.Operation.ValueType  # 6
+    """Tints it orange."""
+    OPERATION_COOL: EditRegionRequest.Operation.ValueType  # 7
+    """Tints it blue."""
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    operation: Global___EditRegionRequest.Operation.ValueType
+    version: _builtins.str
+    """If set, the call fails with FAILED_PRECONDITION unless the region edits have this version."""
+    @_builtins.property
+    def image(self) -> _image_pb2.RawImage: ...
+    @_builtins.property
+    def region(self) -> _containers.RepeatedCompositeFieldContainer[_editing_pb2.Box]:
+        """At least one box, each within the image. They may overlap."""
+
+    def __init__(
+        self,
+        *,
+        image: _image_pb2.RawImage | None = ...,
+        region: _abc.Iterable[_editing_pb2.Box] | None = ...,
+        operation: Global___EditRegionRequest.Operation.ValueType = ...,
+        version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "operation", b"operation", "region", b"region", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EditRegionRequest: _TypeAlias = EditRegionRequest  # noqa: Y015
+
+@_typing.final
+class EditRegionResponse(_message.Message):
+    """The edited image."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    """Changes whenever an operation may give other pixels."""
+    @_builtins.property
+    def image(self) -> _image_pb2.RawImage:
+        """The same size as the input."""
+
+    def __init__(
+        self,
+        *,
+        image: _image_pb2.RawImage | None = ...,
+        version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EditRegionResponse: _TypeAlias = EditRegionResponse  # noqa: Y015

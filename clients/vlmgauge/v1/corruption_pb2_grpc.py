@@ -45,6 +45,11 @@ class CorruptionServiceStub:
                 request_serializer=vlmgauge_dot_v1_dot_corruption__pb2.GetEngineRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_corruption__pb2.Engine.FromString,
                 _registered_method=True)
+        self.EditRegion = channel.unary_unary(
+                '/vlmgauge.v1.CorruptionService/EditRegion',
+                request_serializer=vlmgauge_dot_v1_dot_corruption__pb2.EditRegionRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_corruption__pb2.EditRegionResponse.FromString,
+                _registered_method=True)
 
 
 class CorruptionServiceServicer:
@@ -68,6 +73,13 @@ class CorruptionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EditRegion(self, request, context):
+        """Changes the pixels inside some boxes, and no others. Nothing about it is random.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CorruptionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -80,6 +92,11 @@ def add_CorruptionServiceServicer_to_server(servicer, server):
                     servicer.GetEngine,
                     request_deserializer=vlmgauge_dot_v1_dot_corruption__pb2.GetEngineRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_corruption__pb2.Engine.SerializeToString,
+            ),
+            'EditRegion': grpc.unary_unary_rpc_method_handler(
+                    servicer.EditRegion,
+                    request_deserializer=vlmgauge_dot_v1_dot_corruption__pb2.EditRegionRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_corruption__pb2.EditRegionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -137,6 +154,33 @@ class CorruptionService:
             '/vlmgauge.v1.CorruptionService/GetEngine',
             vlmgauge_dot_v1_dot_corruption__pb2.GetEngineRequest.SerializeToString,
             vlmgauge_dot_v1_dot_corruption__pb2.Engine.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EditRegion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.CorruptionService/EditRegion',
+            vlmgauge_dot_v1_dot_corruption__pb2.EditRegionRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_corruption__pb2.EditRegionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class CorruptionServiceStub:
     """
     GetEngine: _grpc.UnaryUnaryMultiCallable[_corruption_pb2.GetEngineRequest, _corruption_pb2.Engine]
     """Names an engine's version, and the corruptions that it offers."""
+    EditRegion: _grpc.UnaryUnaryMultiCallable[_corruption_pb2.EditRegionRequest, _corruption_pb2.EditRegionResponse]
+    """Changes the pixels inside some boxes, and no others. Nothing about it is random."""
 
 @_typing.type_check_only
 class CorruptionServiceAsyncStub(CorruptionServiceStub):
@@ -55,6 +57,8 @@ class CorruptionServiceAsyncStub(CorruptionServiceStub):
     """
     GetEngine: _aio.UnaryUnaryMultiCallable[_corruption_pb2.GetEngineRequest, _corruption_pb2.Engine]  # type: ignore[assignment]
     """Names an engine's version, and the corruptions that it offers."""
+    EditRegion: _aio.UnaryUnaryMultiCallable[_corruption_pb2.EditRegionRequest, _corruption_pb2.EditRegionResponse]  # type: ignore[assignment]
+    """Changes the pixels inside some boxes, and no others. Nothing about it is random."""
 
 class CorruptionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Degrades images. It keeps no state and knows nothing of models."""
@@ -78,5 +82,13 @@ class CorruptionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_corruption_pb2.Engine, _abc.Awaitable[_corruption_pb2.Engine]]:
         """Names an engine's version, and the corruptions that it offers."""
+
+    @_abc_1.abstractmethod
+    def EditRegion(
+        self,
+        request: _corruption_pb2.EditRegionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_corruption_pb2.EditRegionResponse, _abc.Awaitable[_corruption_pb2.EditRegionResponse]]:
+        """Changes the pixels inside some boxes, and no others. Nothing about it is random."""
 
 def add_CorruptionServiceServicer_to_server(servicer: CorruptionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -5,7 +5,9 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
+from vlmgauge._messages import from_message
 from vlmgauge.conditions import CORRUPTIONS, check_corruption, check_severity
+from vlmgauge.edits import Box
 from vlmgauge.errors import ImageError, InputError, StateError
 from vlmgauge.pixels import pixels_from_message, pixels_to_message
 from vlmgauge.settings import Limits
@@ -19,6 +21,8 @@ _WORKING_BYTES = 2_000_000_000
 
 _UNREAD_BYTES = 128_000_000
 """How far one call computes ahead of its reader. A stalled reader holds this, and no worker."""
+
+_EDIT_BYTES_PER_PIXEL = 16
 
 
 class CorruptionService:
@@ -47,7 +51,7 @@ class CorruptionService:
                 "Start a new run, or use a service with that version."
             )
         source = await self._workers.start(
-            lambda: Source(pixels_from_message(request.image), request.seed)
+            lambda: Source(pixels_from_message(request.image), request.seed, request.seed_digest)
         )
 
         variants_ahead = max(_UNREAD_BYTES // (3 * pixels), 1)
@@ -71,6 +75,12 @@ class CorruptionService:
         finally:
             for job in started:
                 job.cancel()
+
+    async def edit_region(self, request: pb.EditRegionRequest) -> pb.EditRegionResponse:
+        pixels = self._check_size(request.image.height, request.image.width)
+        return await self._workers.start(
+            partial(_edit_region, request), pixels * _EDIT_BYTES_PER_PIXEL
+        )
 
     async def close(self) -> None:
         await self._workers.close()
@@ -127,3 +137,21 @@ def _render(
         )
         for severity, variant in source.variants(engine, name, severities)
     ]
+
+
+def _edit_region(request: pb.EditRegionRequest) -> pb.EditRegionResponse:
+    from vlmgauge_services.corruption import _regions
+
+    if request.version and request.version != _regions.VERSION:
+        raise StateError(
+            f"The request needs version {request.version} of the region edits, and this service "
+            f"has version {_regions.VERSION}, which may give other pixels. Start a new run."
+        )
+    if not request.HasField("image"):
+        return pb.EditRegionResponse(version=_regions.VERSION)
+    edited = _regions.edit_region(
+        pixels_from_message(request.image),
+        [from_message(box, Box) for box in request.region],
+        request.operation,
+    )
+    return pb.EditRegionResponse(image=pixels_to_message(edited), version=_regions.VERSION)

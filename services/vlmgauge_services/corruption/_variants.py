@@ -58,10 +58,10 @@ def working_pixels(height: int, width: int) -> int:
 class Source:
     """A clean image under a run's seed. Threads may share one."""
 
-    def __init__(self, image: Pixels, run_seed: int) -> None:
+    def __init__(self, image: Pixels, run_seed: int, seed_digest: str = "") -> None:
         self._image = np.ascontiguousarray(image)
         self._run_seed = run_seed
-        self._digest: str | None = None
+        self._digest = seed_digest
 
         margins = [max(MIN_SIDE - side, 0) for side in image.shape[:2]]
         self._window = tuple(
@@ -87,7 +87,7 @@ class Source:
         """The same at every severity, so that a higher one is more of the same damage."""
         if name in DETERMINISTIC:
             return 0  # Hashing the image would be a large share of their cost.
-        if self._digest is None:
+        if not self._digest:
             self._digest = pixel_digest(self._image)
         key = f"{self._run_seed}\n{self._digest}\n{name}".encode()
         return int.from_bytes(hashlib.sha256(key).digest()[:16], "big")

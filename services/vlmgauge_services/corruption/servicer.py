@@ -25,5 +25,10 @@ class CorruptionServicer(CorruptionServiceServicer):
     async def GetEngine(self, request: pb.GetEngineRequest, context: object) -> pb.Engine:
         return await self._service.describe(request.name)
 
+    async def EditRegion(
+        self, request: pb.EditRegionRequest, context: object
+    ) -> pb.EditRegionResponse:
+        return await self._service.edit_region(request)
+
     async def close(self) -> None:
         await self._service.close()
