@@ -1,0 +1,82 @@
+"""Whether a decision follows from its rationale. The judges see the rationale alone."""
+
+from collections.abc import Mapping
+
+from vlmgauge.judging import Judgement, JudgeSpec
+from vlmgauge.prompt_library import fill, prompt_text
+from vlmgauge.v1.instruments_pb2 import EntailRequest, EntailResponse, Instrument
+from vlmgauge_services.evaluator.digests import digest_of
+from vlmgauge_services.evaluator.judges.faults import JudgeFault
+from vlmgauge_services.evaluator.judges.identity import weights_identity
+from vlmgauge_services.evaluator.judges.sentences import check_has_words
+from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
+from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
+from vlmgauge_services.evaluator.peers import ModelPeer
+
+# Raise this with any change that can move a judgement, in verdicts.py too: caches are keyed on it.
+_VERSION = 1
+
+
+class EntailmentJudge:
+    def __init__(
+        self, peer: ModelPeer, model: Instrument, threshold: float, prompts: Mapping[str, str]
+    ) -> None:
+        self._peer = peer
+        self._model = model
+        self._threshold = threshold
+        self._hypotheses = [
+            prompt_text(f"consistency_hypothesis_{decision}", prompts) for decision in ("yes", "no")
+        ]
+        self.identity = (
+            f"entailment {_VERSION}, {weights_identity(model)}, "
+            f"prompts {digest_of(self._hypotheses)[:8]}, threshold {threshold}"
+        )
+
+    @classmethod
+    async def open(
+        cls, peer: ModelPeer, spec: JudgeSpec, prompts: Mapping[str, str]
+    ) -> "EntailmentJudge":
+        request = EntailRequest(model=Instrument(name=spec.entailment_model))
+        loaded: EntailResponse = await peer.call("Entail", request)
+        return cls(peer, loaded.model, spec.entailment_threshold, prompts)
+
+    async def judge(self, rationale: str, decision: bool) -> Judgement:
+        reasons = _reasons(rationale)
+        request = EntailRequest(model=self._model, premise=reasons, hypotheses=self._hypotheses)
+        response: EntailResponse = await self._peer.call("Entail", request)
+        yes, no = (max(entailment.windows) for entailment in response.entailments)
+        return _judgement(reasons, decision, yes, no, max(yes, no) < self._threshold)
+
+
+class LlmJudge:
+    def __init__(self, vlm: VlmJudge, prompts: Mapping[str, str]) -> None:
+        self._vlm = vlm
+        self._questions = [
+            prompt_text(f"consistency_question_{decision}", prompts) for decision in ("yes", "no")
+        ]
+        self.identity = f"llm {_VERSION}, {vlm.identity}, prompts {digest_of(self._questions)[:8]}"
+
+    async def judge(self, rationale: str, decision: bool) -> Judgement:
+        reasons = _reasons(rationale)
+        questions = [fill(question, rationale=quoted(reasons)) for question in self._questions]
+        yes, no = await self._vlm.ask(None, questions)
+        return _judgement(reasons, decision, yes, no, max(yes, no) < 0.5)
+
+
+def _reasons(rationale: str) -> str:
+    check_has_words(rationale)
+    if not (reasons := without_verdicts(rationale)):
+        raise JudgeFault("The rationale is only a verdict")
+    return reasons
+
+
+def _judgement(
+    reasons: str, decision: bool, yes: float, no: float, describes_only: bool
+) -> Judgement:
+    lead = yes - no if decision else no - yes
+    return Judgement(
+        passed=lead > 0 and not describes_only,
+        score=lead,
+        describes_only=describes_only,
+        judged_text=reasons,
+    )

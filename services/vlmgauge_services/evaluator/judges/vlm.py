@@ -1,0 +1,134 @@
+"""A vision-language model as an instrument: it answers questions, and writes short texts."""
+
+import asyncio
+from collections.abc import Sequence
+
+from vlmgauge.errors import ModelError
+from vlmgauge.judging import JudgeSpec
+from vlmgauge.pixels import Pixels, pixels_to_message
+from vlmgauge.v1 import model_pb2
+from vlmgauge.v1.image_pb2 import RawImage
+from vlmgauge_services.evaluator.digests import digest_of
+from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults
+from vlmgauge_services.evaluator.judges.identity import weights_identity
+from vlmgauge_services.evaluator.peers import ModelPeer
+
+_YES_NO = ("Yes", "No")
+# Below this, the judge was more likely to say something else than any of the labels.
+_LEAST_MASS = 0.5
+# The probes have no image, since each would cost a pass of the vision tower.
+_YES_NO_PROBES = tuple(
+    f"{question} Answer Yes or No."
+    for question in ("Is snow white?", "Is a cat a plant?", "Does a car have wheels?")
+)
+_LETTER_PROBES = tuple(
+    f"Question: What color is {thing}?\nOptions:\nA. red\nB. green\nC. white\n"
+    "Answer with the option's letter from the given choices directly."
+    for thing in ("snow", "grass", "blood")
+)
+
+
+def quoted(text: str) -> str:
+    """One line in double quotes that the text cannot close, so that it reads as data."""
+    return '"' + " ".join(text.translate(str.maketrans('"“”„', "''''")).split()) + '"'
+
+
+class VlmJudge:
+    """Stays on the weights that it opened with. Its calls raise `JudgeFault`."""
+
+    def __init__(
+        self, peer: ModelPeer, spec: JudgeSpec, info: model_pb2.ModelInfo, answer_prefix: str
+    ) -> None:
+        self._peer = peer
+        self._timeout = spec.timeout_seconds
+        self._answer_prefix = answer_prefix
+        self._letter_prefix = spec.answer_prefix
+        self._probing = asyncio.Lock()
+        self.info = info
+        checkpoint = info.checkpoint
+        settings = digest_of([checkpoint.dtype, dict(checkpoint.processor_options), answer_prefix])
+        self.identity = f"{weights_identity(checkpoint)}, settings {settings[:8]}"
+
+    @classmethod
+    async def open(cls, peer: ModelPeer, spec: JudgeSpec) -> "VlmJudge":
+        options = spec.effective_processor_options
+        info = await peer.load(model_pb2.Checkpoint(name=spec.model, processor_options=options))
+        prefix = spec.answer_prefix
+        if prefix is None:
+            try:
+                prefix = await _find_prefix(peer, info, _YES_NO_PROBES, _YES_NO)
+            except ModelError as error:
+                advice = str(error).replace("--answer-prefix", "--judge-answer-prefix")
+                raise ModelError(f"The judge cannot be used. {advice}") from error
+        return cls(peer, spec, info, prefix)
+
+    async def ask(self, image: Pixels | None, questions: Sequence[str]) -> list[float]:
+        """The probability of yes for each question."""
+        async with as_faults(self._timeout):
+            answers = await self._score(image, questions, _YES_NO, self._answer_prefix)
+        return [yes for yes, _ in answers]
+
+    async def choose(
+        self, image: Pixels | None, question: str, labels: Sequence[str]
+    ) -> list[float]:
+        """The probability of each of a multiple-choice question's letters."""
+        async with as_faults(self._timeout):
+            async with self._probing:
+                if self._letter_prefix is None:
+                    self._letter_prefix = await _find_prefix(
+                        self._peer, self.info, _LETTER_PROBES, ("A", "B", "C")
+                    )
+            (probs,) = await self._score(image, [question], labels, self._letter_prefix)
+        return probs
+
+    async def write(
+        self, image: Pixels | None, prompt: str, max_new_tokens: int
+    ) -> model_pb2.Generation:
+        request = model_pb2.GenerateRequest(
+            checkpoint=self.info.checkpoint,
+            images=_images(image),
+            prompt=_parts(image, prompt),
+            max_new_tokens=max_new_tokens,
+        )
+        async with as_faults(self._timeout):
+            return await self._peer.generate(self.info, request)
+
+    async def _score(
+        self, image: Pixels | None, questions: Sequence[str], labels: Sequence[str], prefix: str
+    ) -> list[list[float]]:
+        request = model_pb2.ScoreRequest(
+            checkpoint=self.info.checkpoint,
+            images=_images(image),
+            questions=[
+                model_pb2.Question(parts=_parts(image, text), labels=labels) for text in questions
+            ],
+            answer_prefix=prefix,
+        )
+        predictions = await self._peer.score(self.info, request)
+        for prediction in predictions:
+            if prediction.error:
+                # Memory or an endpoint may be at fault, so it is worth asking again.
+                raise JudgeFault(f"The judge failed: {prediction.error}", transient=True)
+            if prediction.option_mass < _LEAST_MASS:
+                raise JudgeFault(
+                    f"The judge did not answer the question: {' and '.join(labels)} had "
+                    f"{prediction.option_mass:.2g} of the probability"
+                )
+        return [list(prediction.probs) for prediction in predictions]
+
+
+async def _find_prefix(
+    peer: ModelPeer, info: model_pb2.ModelInfo, probes: Sequence[str], labels: Sequence[str]
+) -> str:
+    questions = [model_pb2.Question(parts=_parts(None, text), labels=labels) for text in probes]
+    return await peer.find_answer_prefix(
+        model_pb2.FindAnswerPrefixRequest(checkpoint=info.checkpoint, probes=questions)
+    )
+
+
+def _images(image: Pixels | None) -> list[RawImage]:
+    return [] if image is None else [pixels_to_message(image)]
+
+
+def _parts(image: Pixels | None, text: str) -> list[model_pb2.Part]:
+    return [*([] if image is None else [model_pb2.Part(image=0)]), model_pb2.Part(text=text)]
