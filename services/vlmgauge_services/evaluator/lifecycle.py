@@ -18,7 +18,7 @@ from vlmgauge_services.evaluator.store.run_rows import StoredRun
 from vlmgauge_services.evaluator.store.runs import new_run
 
 # Failures that say nothing against the run itself.
-_PASSING_FAULTS = ("StorageError", "UnavailableError")
+_PASSING_FAULTS = ("BusyError", "StorageError", "UnavailableError")
 
 
 class Lifecycle:
@@ -32,11 +32,14 @@ class Lifecycle:
         key = request_id and f"create {request_id}"
         if key and (earlier := await asyncio.to_thread(self._store.runs.find_request, key)):
             return await self._repeat(earlier, spec, resume)
-        run = await asyncio.to_thread(self._new_run, spec)
+        # Planning reads the whole dataset, so a full evaluator refuses before it.
+        with self._runner.room():
+            run = await asyncio.to_thread(self._new_run, spec)
         if resume and (continued := await self._continue_like(run, key)):
             return continued
-        if lease := await asyncio.to_thread(self._store.runs.create, run, request_id=key):
-            return self._runner.start(StoredRun(run), lease)
+        with self._runner.room():
+            if lease := await asyncio.to_thread(self._store.runs.create, run, request_id=key):
+                return self._runner.start(StoredRun(run), lease)
         # The same request arrived twice at once, and the other one won.
         return await self.create(spec, request_id, resume=False)
 
@@ -165,11 +168,12 @@ class Lifecycle:
         if stored.run.state == "stopped_early":
             await self._check_can_complete(stored.run)
         take = self._store.runs.take
-        lease = await asyncio.to_thread(take, stored, request_id, gate_run=None, **notes)
-        if lease is None:
-            return None
-        await asyncio.to_thread(self._store.cells.start_attempt, lease)
-        return self._runner.start(replace(stored, **notes), lease)
+        with self._runner.room():
+            lease = await asyncio.to_thread(take, stored, request_id, gate_run=None, **notes)
+            if lease is None:
+                return None
+            await asyncio.to_thread(self._store.cells.start_attempt, lease)
+            return self._runner.start(replace(stored, **notes), lease)
 
     def _end_as_cancelled(self, run_id: str) -> None:
         for run in self._store.runs.cancel(run_id):

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from vlmgauge.errors import StorageError
+from vlmgauge.errors import BusyError, StorageError
 from vlmgauge.runs import Run
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.execution import Execution
@@ -13,6 +14,7 @@ from vlmgauge_services.evaluator.live_run import LiveRun
 from vlmgauge_services.evaluator.store.leases import Lease
 from vlmgauge_services.evaluator.store.run_rows import StoredRun
 from vlmgauge_services.evaluator.store.runs import reopen
+from vlmgauge_services.hosting.logs import working_on
 
 logger = logging.getLogger(__name__)
 
@@ -26,16 +28,36 @@ class Runner:
         self._context = context
         self._store = context.store
         self._executions: dict[Execution, asyncio.Task[None]] = {}
+        self._starting = 0
         self._housekeeping = asyncio.create_task(self._keep_house())
+
+    @property
+    def active_runs(self) -> int:
+        return sum(not one.held[0].run.ended for one in self._executions)
+
+    @contextmanager
+    def room(self) -> Iterator[None]:
+        """Holds a place for a run that is about to start, or raises `BusyError`."""
+        if not self._has_room():
+            raise BusyError(
+                f"The evaluator is working on {self._context.settings.max_active_runs} runs, "
+                "which is VLMGAUGE_MAX_ACTIVE_RUNS. Try again when one has ended."
+            )
+        self._starting += 1
+        try:
+            yield
+        finally:
+            self._starting -= 1
 
     def start(self, stored: StoredRun, lease: Lease) -> Run:
         live = LiveRun(self._store, lease, reopen(stored.run))
         execution = Execution(
             self._context, live, full_grid=stored.full_grid, promote_as=stored.promote_as
         )
-        task = self._executions[execution] = asyncio.create_task(execution.run())
+        with working_on(live.run.id):
+            task = self._executions[execution] = asyncio.create_task(execution.run())
+            logger.info("Run %s started: %s.", live.run.id, live.spec.model)
         task.add_done_callback(lambda _: self._forget(execution))
-        logger.info("Run %s started: %s.", live.run.id, live.spec.model)
         return live.run
 
     async def stop(self, run_id: str) -> None:
@@ -88,6 +110,9 @@ class Runner:
         """Leaves unfinished runs free for the next process to take."""
         await self._cancel([self._housekeeping, *self._executions.values()])
 
+    def _has_room(self) -> bool:
+        return self.active_runs + self._starting < self._context.settings.max_active_runs
+
     def _forget(self, execution: Execution) -> None:
         if all(live.saved_end or not live.run.ended for live in execution.held):
             self._executions.pop(execution, None)
@@ -105,7 +130,7 @@ class Runner:
 
     async def _adopt(self) -> None:
         for stored in await asyncio.to_thread(self._store.runs.abandoned_here):
-            if self.find(stored.run.id):
+            if self.find(stored.run.id) or not self._has_room():
                 continue
             if lease := await asyncio.to_thread(self._store.runs.take, stored):
                 self.start(stored, lease)

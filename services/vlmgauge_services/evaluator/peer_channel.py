@@ -1,0 +1,138 @@
+"""A channel to all replicas of a service, and calls that outlast an outage of them all."""
+
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.descriptor import ServiceDescriptor
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_exception_type,
+    wait_random_exponential,
+)
+
+from vlmgauge._channels import open_peer_channel
+from vlmgauge._status import translate_rpc_error
+from vlmgauge.errors import BusyError, DeadlineError, UnavailableError
+from vlmgauge.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# gRPC retries only a request that fits its buffer, and the default holds no image.
+_RETRY_BUFFER_BYTES = 64 * 2**20
+
+
+class Peer:
+    def __init__(
+        self,
+        name: str,
+        contract: ServiceDescriptor,
+        stub_type: Callable[[grpc.aio.Channel], Any],
+        settings: Settings,
+        *,
+        may_crash: Collection[str] = (),
+    ) -> None:
+        """`may_crash` names RPCs that can kill a replica, which gRPC must not pass round."""
+        port = getattr(settings, f"{name}_grpc_port")
+        address = getattr(settings, f"{name}_address") or f"127.0.0.1:{port}"
+        self._name = f"the {name} service at {address}"
+        self._patience = settings.peer_patience_seconds
+        self._deadline = settings.call_deadline_seconds
+        self._channel = open_peer_channel(address, settings, _balancing(contract, may_crash))
+        self._stub = stub_type(self._channel)
+        self._down = False
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    @property
+    def trouble(self) -> str | None:
+        """Words for a watcher, while the peer does not answer."""
+        return f"Waiting for {self._name}" if self._down else None
+
+    async def call(self, rpc: str, request: Any, *, timeout: float | None = None) -> Any:  # noqa: ASYNC109
+        """Any unary RPC. If `timeout` passes, it raises `DeadlineError` and is not tried again."""
+        method = getattr(self._stub, rpc)
+        return await self._retrying(
+            lambda: self._within(timeout, lambda seconds: method(request, timeout=seconds))
+        )
+
+    async def _within(self, seconds: float | None, send: Callable[[float], Awaitable[T]]) -> T:
+        try:
+            return await send(seconds or self._deadline)
+        except grpc.RpcError as error:
+            if seconds and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise DeadlineError(f"No answer in {seconds:g} s from {self._name}.") from None
+            raise
+
+    async def _retrying(
+        self, call: Callable[[], Awaitable[T]], outage: Callable[[], int] = lambda: 0
+    ) -> T:
+        """`outage` numbers the outages that the call has met. Each gets the full patience."""
+        first_failures: dict[int, float] = {}
+
+        def out_of_patience(state: RetryCallState) -> bool:
+            assert state.outcome is not None
+            if isinstance(state.outcome.exception(), BusyError):
+                # A full queue shows that the peer is up, and waiting for room is queueing.
+                first_failures.clear()
+                return (state.seconds_since_start or 0) >= self._deadline
+            # Counted from the first failure, since a call may have queued for long before it.
+            since = first_failures.setdefault(outage(), time.monotonic())
+            return time.monotonic() - since >= self._patience
+
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(UnavailableError),
+            wait=wait_random_exponential(multiplier=0.2, max=2.0),
+            stop=out_of_patience,
+            reraise=True,
+        )
+        return await retrying(self._attempt, call)
+
+    async def _attempt(self, call: Callable[[], Awaitable[T]]) -> T:
+        try:
+            result = await call()
+        except grpc.RpcError as rpc_error:
+            error = translate_rpc_error(rpc_error, self._name)
+            down = isinstance(error, UnavailableError) and not isinstance(error, BusyError)
+            if down and not self._down:
+                logger.warning("%s. Trying again for %g s.", error, self._patience)
+            self._down = down
+            raise error from None
+        self._down = False
+        return result
+
+
+def _balancing(contract: ServiceDescriptor, may_crash: Collection[str]) -> list[tuple[str, Any]]:
+    """Calls go to the healthy replicas in turn, and to the next if one is full or gone."""
+
+    def retrying(names: list[dict[str, str]], *codes: str) -> dict[str, Any]:
+        policy = {
+            "maxAttempts": 3,
+            "initialBackoff": "0.02s",
+            "maxBackoff": "0.2s",
+            "backoffMultiplier": 2,
+            "retryableStatusCodes": codes,
+        }
+        return {"name": names, "retryPolicy": policy}
+
+    service = {"service": contract.full_name}
+    methods = [retrying([service], "RESOURCE_EXHAUSTED", "UNAVAILABLE")]
+    methods += [retrying([service | {"method": rpc}], "RESOURCE_EXHAUSTED") for rpc in may_crash]
+    config = {
+        "loadBalancingConfig": [{"round_robin": {}}],
+        "healthCheckConfig": {"serviceName": contract.full_name},
+        "methodConfig": methods,
+    }
+    return [
+        ("grpc.service_config", json.dumps(config)),
+        ("grpc.service_config_disable_resolution", 1),
+        ("grpc.per_rpc_retry_buffer_size", _RETRY_BUFFER_BYTES),
+        ("grpc.dns_min_time_between_resolutions_ms", 5000),
+    ]
