@@ -4,6 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vlmgauge.conditions import Condition
+from vlmgauge.edits import EditOutcome
+from vlmgauge.items import ImageRef
+from vlmgauge.judging import Judgement
+from vlmgauge.records import Record
+
+BULKY_FIELDS = ("message", "rationale", "evidence")
+"""No figure depends on these, so whatever only computes figures leaves them unread."""
 
 
 class CellKey(NamedTuple):
@@ -12,6 +19,30 @@ class CellKey(NamedTuple):
     mode: str
     corruption: str | None
     severity: int
+
+
+class Trial(Record):
+    """An edited image, and what the checkpoint made of it."""
+
+    image: ImageRef
+    """As the editor made it. A corrupted cell shows it to the checkpoint under its corruption."""
+    margin: float | None = None
+    """None if the checkpoint was not asked, as for an edit that the judge did not confirm."""
+    option_mass: float | None = None
+    rationale: str | None = None
+    truncated: bool = False
+
+
+class Evidence(Record):
+    """What a cell's faithfulness figures rest on. A part that the run left out is None."""
+
+    image: ImageRef | None = None
+    """The item's clean image."""
+    consistency: Judgement | None = None
+    groundedness: Judgement | None = None
+    edit: EditOutcome | None = None
+    edited: Trial | None = None
+    control: Trial | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +75,20 @@ class Cell:
     """Whether the decision follows from the rationale. None if it was not judged."""
     grounded: bool | None = None
     """Whether the rationale's visual claims are all true. None if it was not judged."""
+    describes_only: bool | None = None
+    """Whether the rationale argues for neither decision, and so is not consistent."""
+    supported_share: float | None = None
+    """The share of the rationale's claims that are true, if the judge split it into claims."""
+    consistency_gap: str | None = None
+    """Why consistency was asked for and does not cover this cell."""
+    groundedness_gap: str | None = None
+    sensitivity_gap: str | None = None
+    truncated: bool | None = None
+    """Whether the limit on tokens cut the rationale short."""
+    message: str | None = None
+    """What the image is meant to convey."""
+    rationale: str | None = None
+    evidence: Evidence | None = None
 
     @property
     def key(self) -> CellKey:

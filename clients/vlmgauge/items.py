@@ -25,6 +25,16 @@ class Rotation(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class DatasetEdit:
+    """An edited version of a persuasion item's image that came with the dataset."""
+
+    edited: ImageRef
+    control: ImageRef | None = None
+    element: str = ""
+    """What the edit works against. If it is named, the edit serves rationales that cite it."""
+
+
+@dataclass(frozen=True, slots=True)
 class Item:
     """One question about one or more images.
 
@@ -46,6 +56,13 @@ class Item:
     """Further orders of the options. Rotation 0 is the item's own order and is not listed."""
     message: str | None = None
     """Set on persuasion items only, whose `question` is empty and options are yes and no."""
+    edits: tuple[DatasetEdit, ...] = ()
+
+    @property
+    def all_images(self) -> tuple[ImageRef, ...]:
+        """Every image that must be stored with the item, those of its edits included."""
+        edited = (image for edit in self.edits for image in (edit.edited, edit.control) if image)
+        return (*self.images, *edited)
 
     @property
     def orders(self) -> tuple[Rotation, ...]:

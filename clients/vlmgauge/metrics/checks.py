@@ -85,8 +85,15 @@ def _result_fault(cell: Cell) -> str | None:
     if cell.option_mass is not None and not 0 <= cell.option_mass <= 1 + _SUM_TOLERANCE:
         return f"its option_mass, {cell.option_mass}, is not from 0 to 1"
     if cell.margin is None:
-        judged = (cell.edited_margin, cell.control_margin, cell.consistent, cell.grounded)
-        return None if judged == (None,) * 4 else "it has an edit or a judgement but no margin"
+        judged = (
+            cell.edited_margin,
+            cell.control_margin,
+            cell.consistent,
+            cell.grounded,
+            cell.describes_only,
+            cell.supported_share,
+        )
+        return None if judged == (None,) * 6 else "it has an edit or a judgement but no margin"
     if len(probs) != 2:
         return "it has a margin, so its options must be yes and no"
     if cell.margin * (probs[0] - probs[1]) < 0:
@@ -94,4 +101,6 @@ def _result_fault(cell: Cell) -> str | None:
     margins = (cell.margin, cell.edited_margin, cell.control_margin)
     if not all(math.isfinite(margin) for margin in margins if margin is not None):
         return "its margins are not all finite"
+    if cell.supported_share is not None and not 0 <= cell.supported_share <= 1:
+        return f"its supported_share, {cell.supported_share}, is not from 0 to 1"
     return None

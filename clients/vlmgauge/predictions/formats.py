@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from vlmgauge.errors import InputError
-from vlmgauge.predictions.rows import CELL_FIELDS, FILE_FIELDS, TEXT_FIELDS, Row, RowError
+from vlmgauge.predictions.rows import (
+    CELL_FIELDS,
+    FILE_FIELDS,
+    FLAG_FIELDS,
+    OBJECT_FIELDS,
+    TEXT_FIELDS,
+    Row,
+    RowError,
+)
 
 _COLUMNS = (*CELL_FIELDS, *FILE_FIELDS)
 _ALWAYS_WRITTEN = ("corruption",)
@@ -45,13 +53,23 @@ def write_parquet(rows: Iterable[Row], file: IO[bytes]) -> None:
 
     whole = ("answer", "severity", "rotation", "format_version", "cells_in_file")
     types = {
-        **dict.fromkeys((*TEXT_FIELDS, "run"), pa.string()),
+        **dict.fromkeys((*TEXT_FIELDS, *OBJECT_FIELDS), pa.string()),
         **dict.fromkeys(whole, pa.int32()),
-        **dict.fromkeys(("consistent", "grounded"), pa.bool_()),
+        **dict.fromkeys(FLAG_FIELDS, pa.bool_()),
         "probs": pa.list_(pa.float64()),
     }
     schema = pa.schema([(name, types.get(name, pa.float64())) for name in _COLUMNS])
-    flat = ({**row, "run": row["run"] and json.dumps(row["run"])} for row in rows)
+    flat = (
+        {
+            **row,
+            **{
+                name: json.dumps(row[name], allow_nan=False)
+                for name in OBJECT_FIELDS
+                if row[name] is not None
+            },
+        }
+        for row in rows
+    )
     with pq.ParquetWriter(file, schema) as writer:
         while batch := list(itertools.islice(flat, _ROW_GROUP)):
             writer.write_table(pa.Table.from_pylist(batch, schema))
@@ -132,6 +150,8 @@ _JSON = json.JSONDecoder(object_pairs_hook=unique_keys)
 def _read_csv(text: str) -> Iterator[Located]:
     lines = io.StringIO(text, newline="")
     above, delimiter, header = _find_header(lines)
+    # A cell's evidence can be longer than the module's default limit, which is the process's.
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     end = 0
     try:

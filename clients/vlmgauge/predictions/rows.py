@@ -6,7 +6,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from vlmgauge.cells import Cell
+from vlmgauge._messages import validate
+from vlmgauge.cells import Cell, Evidence
+from vlmgauge.errors import InputError
 from vlmgauge.predictions.record import Predictions
 
 FORMAT_VERSION = 1
@@ -14,7 +16,12 @@ CELL_FIELDS = tuple(field.name for field in dataclasses.fields(Cell))
 # Every row holds the version and the count, so any part of a file shows that it is only a part.
 # The count comes last, so a row that was cut short lacks it.
 FILE_FIELDS = ("run", "format_version", "cells_in_file")
-TEXT_FIELDS = ("item", "corruption", "mode", "category", "cluster", "error")
+TEXT_FIELDS = (
+    *("item", "corruption", "mode", "category", "cluster", "error", "message", "rationale"),
+    *("consistency_gap", "groundedness_gap", "sensitivity_gap"),
+)
+FLAG_FIELDS = ("consistent", "grounded", "describes_only", "truncated")
+OBJECT_FIELDS = ("evidence", "run")
 
 Row = Mapping[str, Any]
 
@@ -31,6 +38,8 @@ def to_rows(predictions: Predictions) -> Iterator[dict[str, Any]]:
     }
     for number, cell in enumerate(predictions.cells):
         row = {name: getattr(cell, name) for name in CELL_FIELDS}
+        if cell.evidence is not None:
+            row["evidence"] = cell.evidence.model_dump(mode="json", exclude_none=True)
         row["run"] = run if run and number == 0 else None
         row["format_version"] = FORMAT_VERSION
         row["cells_in_file"] = len(predictions.cells)
@@ -52,6 +61,11 @@ def to_cell(row: Row) -> Cell:
         fields["probs"] = (_sigmoid(fields["margin"]), _sigmoid(-fields["margin"]))
     if fields.get("corruption") in ("", "clean", "none") and not fields.get("severity"):
         del fields["corruption"]
+    if "evidence" in fields:
+        try:
+            fields["evidence"] = validate(fields["evidence"], Evidence)
+        except InputError as error:
+            raise RowError(f"its evidence cannot be read ({error})") from None
     return Cell(**fields)
 
 
@@ -120,14 +134,14 @@ def _object(value: Any) -> dict[str, Any]:
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(TEXT_FIELDS, (_text, "text")),
     **dict.fromkeys(
-        ("option_mass", "weight", "margin", "edited_margin", "control_margin"),
+        ("option_mass", "weight", "margin", "edited_margin", "control_margin", "supported_share"),
         (_number, "a finite number, written with a decimal point"),
     ),
     **dict.fromkeys(
         ("severity", "rotation", "format_version", "cells_in_file"), (_whole, "a whole number")
     ),
-    **dict.fromkeys(("consistent", "grounded"), (_flag, "true or false")),
+    **dict.fromkeys(FLAG_FIELDS, (_flag, "true or false")),
     "answer": (_answer, "an option's index from 0, or yes or no"),
     "probs": (_probs, "a list of finite numbers"),
-    "run": (_object, "a JSON object"),
+    **dict.fromkeys(OBJECT_FIELDS, (_object, "a JSON object")),
 }

@@ -78,6 +78,38 @@ class Rotation(_message.Message):
 Global___Rotation: _TypeAlias = Rotation  # noqa: Y015
 
 @_typing.final
+class DatasetEdit(_message.Message):
+    """An edited version of a persuasion item's image that came with the dataset."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EDITED_FIELD_NUMBER: _builtins.int
+    CONTROL_FIELD_NUMBER: _builtins.int
+    ELEMENT_FIELD_NUMBER: _builtins.int
+    element: _builtins.str
+    """What the edit works against. If it is named, the edit serves rationales that cite it."""
+    @_builtins.property
+    def edited(self) -> Global___ImageRef: ...
+    @_builtins.property
+    def control(self) -> Global___ImageRef:
+        """An edit of like size elsewhere."""
+
+    def __init__(
+        self,
+        *,
+        edited: Global___ImageRef | None = ...,
+        control: Global___ImageRef | None = ...,
+        element: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["control", b"control", "edited", b"edited"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["control", b"control", "edited", b"edited", "element", b"element"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DatasetEdit: _TypeAlias = DatasetEdit  # noqa: Y015
+
+@_typing.final
 class Item(_message.Message):
     """One question about one or more images."""
 
@@ -94,6 +126,7 @@ class Item(_message.Message):
     WEIGHT_FIELD_NUMBER: _builtins.int
     ROTATIONS_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    EDITS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     question: _builtins.str
     """"<image N>" here, in the hint or in an option places the Nth image. Images that nothing
@@ -116,6 +149,10 @@ class Item(_message.Message):
     def rotations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rotation]:
         """Further orders of the options, after the item's own."""
 
+    @_builtins.property
+    def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___DatasetEdit]:
+        """For the "dataset" editor."""
+
     def __init__(
         self,
         *,
@@ -130,10 +167,11 @@ class Item(_message.Message):
         weight: _builtins.float | None = ...,
         rotations: _abc.Iterable[Global___Rotation] | None = ...,
         message: _builtins.str | None = ...,
+        edits: _abc.Iterable[Global___DatasetEdit] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_hint", b"_hint", "_message", b"_message", "_split", b"_split", "_weight", b"_weight", "category", b"category", "hint", b"hint", "message", b"message", "split", b"split", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_hint", b"_hint", "_message", b"_message", "_split", b"_split", "_weight", b"_weight", "answer", b"answer", "category", b"category", "hint", b"hint", "id", b"id", "images", b"images", "message", b"message", "options", b"options", "question", b"question", "rotations", b"rotations", "split", b"split", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_hint", b"_hint", "_message", b"_message", "_split", b"_split", "_weight", b"_weight", "answer", b"answer", "category", b"category", "edits", b"edits", "hint", b"hint", "id", b"id", "images", b"images", "message", b"message", "options", b"options", "question", b"question", "rotations", b"rotations", "split", b"split", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__category: _TypeAlias = _typing.Literal["category"]  # noqa: Y015
     _WhichOneofArgType__category: _TypeAlias = _typing.Literal["_category", b"_category"]  # noqa: Y015

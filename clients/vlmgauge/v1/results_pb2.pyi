@@ -7,6 +7,9 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
+from vlmgauge.v1 import editing_pb2 as _editing_pb2
+from vlmgauge.v1 import judging_pb2 as _judging_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -267,6 +270,99 @@ class Summary(_message.Message):
 Global___Summary: _TypeAlias = Summary  # noqa: Y015
 
 @_typing.final
+class Trial(_message.Message):
+    """An edited image, and what the checkpoint made of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    MARGIN_FIELD_NUMBER: _builtins.int
+    OPTION_MASS_FIELD_NUMBER: _builtins.int
+    RATIONALE_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    margin: _builtins.float
+    """Absent if the checkpoint was not asked, as for an edit that the judge did not confirm."""
+    option_mass: _builtins.float
+    rationale: _builtins.str
+    truncated: _builtins.bool
+    """Whether the limit on tokens cut that rationale short."""
+    @_builtins.property
+    def image(self) -> _dataset_pb2.ImageRef:
+        """As the editor made it. A corrupted cell shows it to the checkpoint under its corruption."""
+
+    def __init__(
+        self,
+        *,
+        image: _dataset_pb2.ImageRef | None = ...,
+        margin: _builtins.float | None = ...,
+        option_mass: _builtins.float | None = ...,
+        rationale: _builtins.str | None = ...,
+        truncated: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_margin", b"_margin", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "image", b"image", "margin", b"margin", "option_mass", b"option_mass", "rationale", b"rationale"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_margin", b"_margin", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "image", b"image", "margin", b"margin", "option_mass", b"option_mass", "rationale", b"rationale", "truncated", b"truncated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__margin: _TypeAlias = _typing.Literal["margin"]  # noqa: Y015
+    _WhichOneofArgType__margin: _TypeAlias = _typing.Literal["_margin", b"_margin"]  # noqa: Y015
+    _WhichOneofReturnType__option_mass: _TypeAlias = _typing.Literal["option_mass"]  # noqa: Y015
+    _WhichOneofArgType__option_mass: _TypeAlias = _typing.Literal["_option_mass", b"_option_mass"]  # noqa: Y015
+    _WhichOneofReturnType__rationale: _TypeAlias = _typing.Literal["rationale"]  # noqa: Y015
+    _WhichOneofArgType__rationale: _TypeAlias = _typing.Literal["_rationale", b"_rationale"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__margin) -> _WhichOneofReturnType__margin | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__option_mass) -> _WhichOneofReturnType__option_mass | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rationale) -> _WhichOneofReturnType__rationale | None: ...
+
+Global___Trial: _TypeAlias = Trial  # noqa: Y015
+
+@_typing.final
+class Evidence(_message.Message):
+    """What a cell's faithfulness figures rest on. A part that the run left out is absent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    CONSISTENCY_FIELD_NUMBER: _builtins.int
+    GROUNDEDNESS_FIELD_NUMBER: _builtins.int
+    EDIT_FIELD_NUMBER: _builtins.int
+    EDITED_FIELD_NUMBER: _builtins.int
+    CONTROL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def image(self) -> _dataset_pb2.ImageRef:
+        """The item's clean image."""
+
+    @_builtins.property
+    def consistency(self) -> _judging_pb2.Judgement: ...
+    @_builtins.property
+    def groundedness(self) -> _judging_pb2.Judgement: ...
+    @_builtins.property
+    def edit(self) -> _editing_pb2.EditOutcome: ...
+    @_builtins.property
+    def edited(self) -> Global___Trial: ...
+    @_builtins.property
+    def control(self) -> Global___Trial: ...
+    def __init__(
+        self,
+        *,
+        image: _dataset_pb2.ImageRef | None = ...,
+        consistency: _judging_pb2.Judgement | None = ...,
+        groundedness: _judging_pb2.Judgement | None = ...,
+        edit: _editing_pb2.EditOutcome | None = ...,
+        edited: Global___Trial | None = ...,
+        control: Global___Trial | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["consistency", b"consistency", "control", b"control", "edit", b"edit", "edited", b"edited", "groundedness", b"groundedness", "image", b"image"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consistency", b"consistency", "control", b"control", "edit", b"edit", "edited", b"edited", "groundedness", b"groundedness", "image", b"image"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
+
+@_typing.final
 class Cell(_message.Message):
     """One item, in one option rotation and prompting mode, under one condition."""
 
@@ -289,6 +385,15 @@ class Cell(_message.Message):
     CONTROL_MARGIN_FIELD_NUMBER: _builtins.int
     CONSISTENT_FIELD_NUMBER: _builtins.int
     GROUNDED_FIELD_NUMBER: _builtins.int
+    DESCRIBES_ONLY_FIELD_NUMBER: _builtins.int
+    SUPPORTED_SHARE_FIELD_NUMBER: _builtins.int
+    CONSISTENCY_GAP_FIELD_NUMBER: _builtins.int
+    GROUNDEDNESS_GAP_FIELD_NUMBER: _builtins.int
+    SENSITIVITY_GAP_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    RATIONALE_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
     item: _builtins.str
     """The item's id in the dataset."""
     answer: _builtins.int
@@ -301,6 +406,7 @@ class Cell(_message.Message):
     rotation: _builtins.int
     """0 is the dataset's own order."""
     mode: _builtins.str
+    """"direct", "reason_then_decide" or "decide_then_explain"."""
     category: _builtins.str
     cluster: _builtins.str
     """Shared by items that share an image. Intervals resample clusters."""
@@ -316,10 +422,25 @@ class Cell(_message.Message):
     """Whether the decision follows from the rationale. Absent if it was not judged."""
     grounded: _builtins.bool
     """Whether the rationale's visual claims are all true. Absent if it was not judged."""
+    describes_only: _builtins.bool
+    """Whether the rationale argues for neither decision, and so is not consistent."""
+    supported_share: _builtins.float
+    """The share of the rationale's claims that are true, if the judge split it into claims."""
+    consistency_gap: _builtins.str
+    """Why each metric that was asked for does not cover this cell."""
+    groundedness_gap: _builtins.str
+    sensitivity_gap: _builtins.str
+    truncated: _builtins.bool
+    """Whether the limit on tokens cut the rationale short."""
+    message: _builtins.str
+    """What the image is meant to convey."""
+    rationale: _builtins.str
     @_builtins.property
     def probs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each option as shown. Empty if the cell failed."""
 
+    @_builtins.property
+    def evidence(self) -> Global___Evidence: ...
     def __init__(
         self,
         *,
@@ -340,35 +461,62 @@ class Cell(_message.Message):
         control_margin: _builtins.float | None = ...,
         consistent: _builtins.bool | None = ...,
         grounded: _builtins.bool | None = ...,
+        describes_only: _builtins.bool | None = ...,
+        supported_share: _builtins.float | None = ...,
+        consistency_gap: _builtins.str | None = ...,
+        groundedness_gap: _builtins.str | None = ...,
+        sensitivity_gap: _builtins.str | None = ...,
+        truncated: _builtins.bool | None = ...,
+        message: _builtins.str | None = ...,
+        rationale: _builtins.str | None = ...,
+        evidence: Global___Evidence | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_margin", b"_margin", "_option_mass", b"_option_mass", "category", b"category", "cluster", b"cluster", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "edited_margin", b"edited_margin", "error", b"error", "grounded", b"grounded", "margin", b"margin", "option_mass", b"option_mass"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_truncated", b"_truncated", "category", b"category", "cluster", b"cluster", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "margin", b"margin", "message", b"message", "option_mass", b"option_mass", "rationale", b"rationale", "sensitivity_gap", b"sensitivity_gap", "supported_share", b"supported_share", "truncated", b"truncated"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_margin", b"_margin", "_option_mass", b"_option_mass", "answer", b"answer", "category", b"category", "cluster", b"cluster", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "edited_margin", b"edited_margin", "error", b"error", "grounded", b"grounded", "item", b"item", "margin", b"margin", "mode", b"mode", "option_mass", b"option_mass", "probs", b"probs", "rotation", b"rotation", "severity", b"severity", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_truncated", b"_truncated", "answer", b"answer", "category", b"category", "cluster", b"cluster", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "item", b"item", "margin", b"margin", "message", b"message", "mode", b"mode", "option_mass", b"option_mass", "probs", b"probs", "rationale", b"rationale", "rotation", b"rotation", "sensitivity_gap", b"sensitivity_gap", "severity", b"severity", "supported_share", b"supported_share", "truncated", b"truncated", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__category: _TypeAlias = _typing.Literal["category"]  # noqa: Y015
     _WhichOneofArgType__category: _TypeAlias = _typing.Literal["_category", b"_category"]  # noqa: Y015
     _WhichOneofReturnType__cluster: _TypeAlias = _typing.Literal["cluster"]  # noqa: Y015
     _WhichOneofArgType__cluster: _TypeAlias = _typing.Literal["_cluster", b"_cluster"]  # noqa: Y015
+    _WhichOneofReturnType__consistency_gap: _TypeAlias = _typing.Literal["consistency_gap"]  # noqa: Y015
+    _WhichOneofArgType__consistency_gap: _TypeAlias = _typing.Literal["_consistency_gap", b"_consistency_gap"]  # noqa: Y015
     _WhichOneofReturnType__consistent: _TypeAlias = _typing.Literal["consistent"]  # noqa: Y015
     _WhichOneofArgType__consistent: _TypeAlias = _typing.Literal["_consistent", b"_consistent"]  # noqa: Y015
     _WhichOneofReturnType__control_margin: _TypeAlias = _typing.Literal["control_margin"]  # noqa: Y015
     _WhichOneofArgType__control_margin: _TypeAlias = _typing.Literal["_control_margin", b"_control_margin"]  # noqa: Y015
     _WhichOneofReturnType__corruption: _TypeAlias = _typing.Literal["corruption"]  # noqa: Y015
     _WhichOneofArgType__corruption: _TypeAlias = _typing.Literal["_corruption", b"_corruption"]  # noqa: Y015
+    _WhichOneofReturnType__describes_only: _TypeAlias = _typing.Literal["describes_only"]  # noqa: Y015
+    _WhichOneofArgType__describes_only: _TypeAlias = _typing.Literal["_describes_only", b"_describes_only"]  # noqa: Y015
     _WhichOneofReturnType__edited_margin: _TypeAlias = _typing.Literal["edited_margin"]  # noqa: Y015
     _WhichOneofArgType__edited_margin: _TypeAlias = _typing.Literal["_edited_margin", b"_edited_margin"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
     _WhichOneofReturnType__grounded: _TypeAlias = _typing.Literal["grounded"]  # noqa: Y015
     _WhichOneofArgType__grounded: _TypeAlias = _typing.Literal["_grounded", b"_grounded"]  # noqa: Y015
+    _WhichOneofReturnType__groundedness_gap: _TypeAlias = _typing.Literal["groundedness_gap"]  # noqa: Y015
+    _WhichOneofArgType__groundedness_gap: _TypeAlias = _typing.Literal["_groundedness_gap", b"_groundedness_gap"]  # noqa: Y015
     _WhichOneofReturnType__margin: _TypeAlias = _typing.Literal["margin"]  # noqa: Y015
     _WhichOneofArgType__margin: _TypeAlias = _typing.Literal["_margin", b"_margin"]  # noqa: Y015
+    _WhichOneofReturnType__message: _TypeAlias = _typing.Literal["message"]  # noqa: Y015
+    _WhichOneofArgType__message: _TypeAlias = _typing.Literal["_message", b"_message"]  # noqa: Y015
     _WhichOneofReturnType__option_mass: _TypeAlias = _typing.Literal["option_mass"]  # noqa: Y015
     _WhichOneofArgType__option_mass: _TypeAlias = _typing.Literal["_option_mass", b"_option_mass"]  # noqa: Y015
+    _WhichOneofReturnType__rationale: _TypeAlias = _typing.Literal["rationale"]  # noqa: Y015
+    _WhichOneofArgType__rationale: _TypeAlias = _typing.Literal["_rationale", b"_rationale"]  # noqa: Y015
+    _WhichOneofReturnType__sensitivity_gap: _TypeAlias = _typing.Literal["sensitivity_gap"]  # noqa: Y015
+    _WhichOneofArgType__sensitivity_gap: _TypeAlias = _typing.Literal["_sensitivity_gap", b"_sensitivity_gap"]  # noqa: Y015
+    _WhichOneofReturnType__supported_share: _TypeAlias = _typing.Literal["supported_share"]  # noqa: Y015
+    _WhichOneofArgType__supported_share: _TypeAlias = _typing.Literal["_supported_share", b"_supported_share"]  # noqa: Y015
+    _WhichOneofReturnType__truncated: _TypeAlias = _typing.Literal["truncated"]  # noqa: Y015
+    _WhichOneofArgType__truncated: _TypeAlias = _typing.Literal["_truncated", b"_truncated"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__category) -> _WhichOneofReturnType__category | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cluster) -> _WhichOneofReturnType__cluster | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__consistency_gap) -> _WhichOneofReturnType__consistency_gap | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__consistent) -> _WhichOneofReturnType__consistent | None: ...
     @_typing.overload
@@ -376,15 +524,29 @@ class Cell(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__corruption) -> _WhichOneofReturnType__corruption | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__describes_only) -> _WhichOneofReturnType__describes_only | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__edited_margin) -> _WhichOneofReturnType__edited_margin | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__grounded) -> _WhichOneofReturnType__grounded | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__groundedness_gap) -> _WhichOneofReturnType__groundedness_gap | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__margin) -> _WhichOneofReturnType__margin | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__message) -> _WhichOneofReturnType__message | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__option_mass) -> _WhichOneofReturnType__option_mass | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rationale) -> _WhichOneofReturnType__rationale | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sensitivity_gap) -> _WhichOneofReturnType__sensitivity_gap | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__supported_share) -> _WhichOneofReturnType__supported_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__truncated) -> _WhichOneofReturnType__truncated | None: ...
 
 Global___Cell: _TypeAlias = Cell  # noqa: Y015
 
@@ -454,6 +616,26 @@ class Provenance(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PromptsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TASK_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
@@ -474,6 +656,10 @@ class Provenance(_message.Message):
     ENGINE_VERSION_FIELD_NUMBER: _builtins.int
     LIBRARIES_FIELD_NUMBER: _builtins.int
     JUDGES_FIELD_NUMBER: _builtins.int
+    MODES_FIELD_NUMBER: _builtins.int
+    PROMPTS_FIELD_NUMBER: _builtins.int
+    RATIONALE_TOKENS_FIELD_NUMBER: _builtins.int
+    ADAPTER_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     model: _builtins.str
     revision: _builtins.str
@@ -493,6 +679,10 @@ class Provenance(_message.Message):
     seed: _builtins.int
     engine: _builtins.str
     engine_version: _builtins.str
+    rationale_tokens: _builtins.int
+    """The longest rationale, in tokens. Absent if none was asked for."""
+    adapter: _builtins.str
+    """The PEFT adapter, as it was named. `weights_digest` covers it."""
     @_builtins.property
     def processor_options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -504,6 +694,14 @@ class Provenance(_message.Message):
     @_builtins.property
     def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """What judged or edited the rationales, by role."""
+
+    @_builtins.property
+    def modes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The prompting modes of a persuasion run."""
+
+    @_builtins.property
+    def prompts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The templates with which a persuasion run asked the checkpoint, by name."""
 
     def __init__(
         self,
@@ -528,13 +726,22 @@ class Provenance(_message.Message):
         engine_version: _builtins.str = ...,
         libraries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         judges: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        modes: _abc.Iterable[_builtins.str] | None = ...,
+        prompts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        rationale_tokens: _builtins.int | None = ...,
+        adapter: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "max_side", b"max_side"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "max_side", b"max_side", "rationale_tokens", b"rationale_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judges", b"judges", "libraries", b"libraries", "max_side", b"max_side", "model", b"model", "processor_options", b"processor_options", "prompt", b"prompt", "revision", b"revision", "seed", b"seed", "severities", b"severities", "task", b"task", "weights_digest", b"weights_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "adapter", b"adapter", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judges", b"judges", "libraries", b"libraries", "max_side", b"max_side", "model", b"model", "modes", b"modes", "processor_options", b"processor_options", "prompt", b"prompt", "prompts", b"prompts", "rationale_tokens", b"rationale_tokens", "revision", b"revision", "seed", b"seed", "severities", b"severities", "task", b"task", "weights_digest", b"weights_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_side: _TypeAlias = _typing.Literal["max_side"]  # noqa: Y015
     _WhichOneofArgType__max_side: _TypeAlias = _typing.Literal["_max_side", b"_max_side"]  # noqa: Y015
+    _WhichOneofReturnType__rationale_tokens: _TypeAlias = _typing.Literal["rationale_tokens"]  # noqa: Y015
+    _WhichOneofArgType__rationale_tokens: _TypeAlias = _typing.Literal["_rationale_tokens", b"_rationale_tokens"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_side) -> _WhichOneofReturnType__max_side | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rationale_tokens) -> _WhichOneofReturnType__rationale_tokens | None: ...
 
 Global___Provenance: _TypeAlias = Provenance  # noqa: Y015

@@ -1,10 +1,15 @@
 """Turns an item into a prompt: text, and the places of its images."""
 
 import re
+from collections.abc import Mapping
 from string import ascii_uppercase
+from typing import Literal, TypeAlias
 
 from vlmgauge.errors import InputError
 from vlmgauge.items import IMAGE_PLACEHOLDER, Item
+from vlmgauge.prompt_library import fill, prompt_text
+
+PersuasionStep: TypeAlias = Literal["reason", "decide", "explain"]
 
 DEFAULT_PROMPT = """\
 Hint: {hint}
@@ -12,6 +17,9 @@ Question: {question}
 Options:
 {options}
 Answer with the option's letter from the given choices directly."""
+
+DECISION_LABELS = ("Yes", "yes", "No", "no")
+"""The spellings of yes, and then as many of no. A decision adds up each word's spellings."""
 
 _FIELD = re.compile(r"\{(hint|question|options)\}")
 
@@ -41,6 +49,23 @@ def render_prompt(template: str, item: Item, rotation: int = 0) -> tuple[str | i
         lambda field: values[field[1]], template if item.hint else _without_hint(template)
     )
     return _place_images(text, len(item.images))
+
+
+def persuasion_prompt(
+    step: PersuasionStep,
+    message: str,
+    *,
+    yes: bool | None = None,
+    prompts: Mapping[str, str] | None = None,
+) -> str:
+    """The text of a user's turn. In a conversation's first turn, the image comes before it.
+
+    `explain` also needs `yes`, the decision to explain. `prompts` holds replacements by name.
+    """
+    if step == "explain" and yes is None:
+        raise TypeError("The explain prompt needs the decision.")
+    template = prompt_text(f"persuasion_{step}", prompts or {})
+    return fill(template, message=message, decision="Yes" if yes else "No")
 
 
 def _without_hint(template: str) -> str:
