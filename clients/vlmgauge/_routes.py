@@ -42,4 +42,5 @@ ROUTES: dict[str, Route] = {
     # The corruption service.
     "Corrupt": Route("POST", "/v1/images:corrupt"),
     "GetEngine": Route("GET", "/v1/engine"),
+    "EditRegion": Route("POST", "/v1/images:editRegion"),
 }
