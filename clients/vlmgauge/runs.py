@@ -2,9 +2,9 @@
 
 import re
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from vlmgauge.comparison import Comparison, Policy
 from vlmgauge.conditions import (
@@ -23,6 +23,7 @@ from vlmgauge.summary import Summary
 
 MAX_SEED = 2**32 - 1
 _BASELINE_NAME = re.compile(r"(?!run-)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_URL_WITH_KEY = re.compile(r"https?://([^/#]*@|[^#]*\?)", re.IGNORECASE)
 
 RunState: TypeAlias = Literal[
     "preparing",
@@ -37,10 +38,22 @@ RunState: TypeAlias = Literal[
 ACTIVE_STATES: tuple[RunState, ...] = ("preparing", "running")
 
 
+def _refuse_keys(name: str) -> str:
+    if _URL_WITH_KEY.match(name):
+        raise InputError(
+            "An endpoint's address is stored with the run, so it may hold no user, password or "
+            "query. Its key goes in VLMGAUGE_ENDPOINT_KEYS."
+        )
+    return name
+
+
+ModelName: TypeAlias = Annotated[str, Field(min_length=1), AfterValidator(_refuse_keys)]
+
+
 class Gate(Record):
     """What a run is compared with, and by which rules."""
 
-    baseline: str = Field(min_length=1)
+    baseline: ModelName
     baseline_revision: str = ""
     baseline_answer_prefix: str | None = None
     policy: Policy | None = None
@@ -52,7 +65,7 @@ class RunSpec(Record):
 
     model_config = ConfigDict(extra="forbid")
 
-    model: str = Field(min_length=1)
+    model: ModelName
     dataset: str = Field(min_length=1)
     task: Literal["robustness"] = "robustness"
     corruptions: tuple[str, ...] = CORRUPTIONS

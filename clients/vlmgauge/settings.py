@@ -103,6 +103,17 @@ class Settings(Limits):
     max_loaded_models: PositiveInt = 2
     batch_tokens: PositiveInt | None = None
     image_cache_bytes: int = Field(default=1_000_000_000, ge=0)
+    max_queued_calls: PositiveInt = 256
+
+    vllm_python: FilePath | None = None
+    vllm_memory_share: float = Field(default=0.4, gt=0, le=1)
+    vllm_tensor_parallel: PositiveInt = 1
+    vllm_options: dict[str, Any] = Field(default_factory=dict)
+
+    endpoints: CommaList[str] = ()
+    endpoint_keys: dict[str, Secret] = Field(default_factory=dict)
+    endpoint_concurrency: PositiveInt = 8
+    endpoint_timeout_seconds: PositiveFloat = 300.0
 
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     log_format: Literal["auto", "text", "json"] = "auto"

@@ -53,7 +53,9 @@ class Checkpoint(_message.Message):
     ADAPTER_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """A hub name, or a folder on the model service's machine."""
+    """A hub name, a folder on the model service's machine, or a model at an OpenAI-compatible
+    endpoint, as "https://HOST/v1#MODEL" or "https://HOST/v1#MODEL@REVISION".
+    """
     revision: _builtins.str
     """A hub branch, tag or commit. In a response, the commit; empty for a folder."""
     digest: _builtins.str
@@ -122,12 +124,18 @@ class ModelInfo(_message.Message):
     DEVICE_FIELD_NUMBER: _builtins.int
     TAKES_SEVERAL_IMAGES_FIELD_NUMBER: _builtins.int
     LIBRARIES_FIELD_NUMBER: _builtins.int
+    UNPINNED_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     backend: _builtins.str
     """The back end that runs it, such as "transformers"."""
     device: _builtins.str
     """The kind of device, such as "cpu" or "cuda"."""
     takes_several_images: _builtins.bool
     """Whether one question may hold more than one image."""
+    unpinned: _builtins.bool
+    """The weights can change while the digest stays the same, as at an endpoint with no stated
+    revision. Nothing that such a model gives may be cached.
+    """
     @_builtins.property
     def checkpoint(self) -> Global___Checkpoint:
         """With the revision, digest and dtype filled in."""
@@ -138,6 +146,10 @@ class ModelInfo(_message.Message):
         the attention implementation, the scoring method.
         """
 
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the user must be told, such as that another back end was used than the usual one."""
+
     def __init__(
         self,
         *,
@@ -146,10 +158,12 @@ class ModelInfo(_message.Message):
         device: _builtins.str = ...,
         takes_several_images: _builtins.bool = ...,
         libraries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        unpinned: _builtins.bool = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "checkpoint", b"checkpoint", "device", b"device", "libraries", b"libraries", "takes_several_images", b"takes_several_images"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "checkpoint", b"checkpoint", "device", b"device", "libraries", b"libraries", "notices", b"notices", "takes_several_images", b"takes_several_images", "unpinned", b"unpinned"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -538,6 +552,7 @@ class Generation(_message.Message):
     RATIONALE_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     PREDICTION_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     rationale: _builtins.str
     """The streamed pieces, joined."""
     truncated: _builtins.bool
@@ -546,16 +561,21 @@ class Generation(_message.Message):
     def prediction(self) -> Global___Prediction:
         """The answer to the request's `decision`."""
 
+    @_builtins.property
+    def model(self) -> Global___ModelInfo:
+        """What wrote it. See `ScoreResponse.model`."""
+
     def __init__(
         self,
         *,
         rationale: _builtins.str = ...,
         truncated: _builtins.bool = ...,
         prediction: Global___Prediction | None = ...,
+        model: Global___ModelInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["prediction", b"prediction"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "prediction", b"prediction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["prediction", b"prediction", "rationale", b"rationale", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "prediction", b"prediction", "rationale", b"rationale", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -90,6 +90,7 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
                     rationale=event.rationale,
                     truncated=event.truncated,
                     prediction=_prediction_message(event.prediction) if event.prediction else None,
+                    model=_info_message(event.model),
                 )
                 yield model_pb2.GenerateResponse(result=result)
 
@@ -144,6 +145,8 @@ def _info_message(info: ModelInfo) -> model_pb2.ModelInfo:
         device=info.device,
         takes_several_images=info.takes_several_images,
         libraries=info.libraries,
+        unpinned=info.unpinned,
+        notices=info.notices,
     )
 
 
