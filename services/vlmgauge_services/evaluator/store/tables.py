@@ -88,6 +88,8 @@ cells = Table(
     Column("cached", Boolean, nullable=False),
     Column("failed", Boolean, nullable=False),
     Column("cell", _JSON, nullable=False),
+    # Rationales, claims and edits, apart from the cell so that metrics never read them.
+    Column("evidence", _JSON),
 )
 
 cache = Table(
