@@ -1,6 +1,5 @@
 """Finds the text that a checkpoint puts before an option label, by asking it."""
 
-import asyncio
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from vlmgauge.errors import ModelError
 from vlmgauge.pixels import Pixels
 from vlmgauge_services.model.backend import LoadedModel, Question
+from vlmgauge_services.model.threads import gather_or_cancel
 
 _CLEAR_MASS = 0.9
 _LEAST_MASS = 0.5
@@ -30,15 +30,16 @@ async def find_answer_prefix(
     async def measure(prefix: str) -> AnswerPrefix:
         predictions = await model.score(images, probes, prefix)
         for prediction in predictions:
-            if prediction.error:
+            if prediction.error and prediction.mass_seen is None:
                 raise ModelError(f"{name} cannot answer a probe question. {prediction.error}")
-        return AnswerPrefix(prefix, fmean(prediction.option_mass for prediction in predictions))
+        masses = (p.option_mass if p.mass_seen is None else p.mass_seen for p in predictions)
+        return AnswerPrefix(prefix, fmean(masses))
 
     best = await measure("")
     if best.option_mass >= _CLEAR_MASS:
         return best
 
-    replies = await asyncio.gather(*(_reply(model, images, probe) for probe in probes))
+    replies = await gather_or_cancel(_reply(model, images, probe) for probe in probes)
     for candidate in _candidates(replies, probes):
         best = max(best, await measure(candidate), key=lambda prefix: prefix.option_mass)
         if best.option_mass >= _CLEAR_MASS:

@@ -23,7 +23,9 @@ class Checkpoint:
     adapter: str = ""
     """A PEFT adapter to apply to the model."""
     backend: str = ""
-    """Which back end runs it. Empty or `auto` leaves the choice to the service."""
+    """Which back end runs it. Empty leaves the choice to the service."""
+    memory_share: float = field(default=0.0, compare=False)
+    """The share of the device that it will take once loaded. `resolve` fills it in."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Prediction:
 
     log_probs: tuple[float, ...] = ()
     error: str = ""
+    mass_seen: float | None = None
+    """With an error that says some labels could not be read: the probability on the others."""
 
     @property
     def option_mass(self) -> float:

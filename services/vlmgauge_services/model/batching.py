@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from vlmgauge_services.model.gauges import BATCH_SIZE
+
 _log = logging.getLogger(__name__)
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -66,6 +68,7 @@ class Batcher(Generic[_In, _Out]):
     async def _settle(self, jobs: list[_Job[_In, _Out]]) -> None:
         if not (batch := [job for job in jobs if not job.result.done()]):
             return
+        BATCH_SIZE.observe(len(batch))
         running = asyncio.ensure_future(self._run([job.item for job in batch]))
 
         def abandon_if_unwanted(_: object) -> None:

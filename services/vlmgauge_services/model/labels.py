@@ -21,9 +21,9 @@ class LabelTokens:
     def __init__(self, encode: Callable[[str], Tokens], prompt: str, labels: Sequence[str]) -> None:
         self._count = len(labels)
         self._owners: dict[Tokens, int] = {}
-        contexts = [(text, encode(text)) for text in (prompt[-_CONTEXT_CHARS:], "\n")]
+        contexts = [(text, encode(text)) for text in _contexts(prompt)]
         for index, label in enumerate(labels):
-            spellings = {_continuation(encode, contexts, text) for text in (label, f" {label}")}
+            spellings = {_continuation(encode, contexts, text) for text in spellings_of(label)}
             if not any(spellings):
                 raise InputError(f"The tokenizer has no tokens for the label {label!r}.")
             for tokens in sorted(filter(None, spellings)):
@@ -32,6 +32,19 @@ class LabelTokens:
                         f"The tokenizer cannot tell the labels {labels[owner]!r} and {label!r} "
                         "apart."
                     )
+
+    @staticmethod
+    def texts(prompt: str, labels: Sequence[str]) -> set[str]:
+        """All that `encode` may be asked, for a tokenizer that has to be asked ahead."""
+        endings = ["", *(text for label in labels for text in spellings_of(label))]
+        return {context + ending for context in _contexts(prompt) for ending in endings}
+
+    def stems(self) -> dict[Tokens, list[int]]:
+        """For an engine that reads only the last position: the tokens to read after each stem."""
+        stems: dict[Tokens, list[int]] = {}
+        for stem, token in sorted({step for tokens in self._owners for step in _steps(tokens)}):
+            stems.setdefault(stem, []).append(token)
+        return stems
 
     def passes(self) -> dict[Tokens, list[Step]]:
         """The fewest token sequences to put after the prompt, and the steps to read from each."""
@@ -61,6 +74,14 @@ class LabelTokens:
         """The longest other spelling that this one starts with."""
         starts = (tokens[:length] for length in range(len(tokens) - 1, 0, -1))
         return next((start for start in starts if start in self._owners), ())
+
+
+def spellings_of(label: str) -> tuple[str, str]:
+    return label, f" {label}"
+
+
+def _contexts(prompt: str) -> tuple[str, str]:
+    return prompt[-_CONTEXT_CHARS:], "\n"
 
 
 def _steps(tokens: Tokens) -> list[Step]:

@@ -1,8 +1,8 @@
-"""Runs slow, blocking work that must not hold up the process's exit."""
+"""Concurrent work that must not outlast whoever wanted it."""
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -22,3 +22,13 @@ async def in_daemon_thread(work: Callable[[], _T]) -> _T:
 
     threading.Thread(target=run, daemon=True, name="vlmgauge-model-load").start()
     return await asyncio.wrap_future(future)
+
+
+async def gather_or_cancel(work: Iterable[Awaitable[_T]]) -> list[_T]:
+    """Like `asyncio.gather`, which would leave the others running when one fails."""
+    tasks = [asyncio.ensure_future(one) for one in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
