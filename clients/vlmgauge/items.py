@@ -1,7 +1,8 @@
 """The item: what every dataset reader gives, and what the evaluator stores."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 IMAGE_PLACEHOLDER = re.compile(r"<image ([1-9]\d*)>")
@@ -63,6 +64,16 @@ class Item:
         """Every image that must be stored with the item, those of its edits included."""
         edited = (image for edit in self.edits for image in (edit.edited, edit.control) if image)
         return (*self.images, *edited)
+
+    def with_images(self, by_blob: Mapping[str, ImageRef]) -> "Item":
+        """The item with each of `all_images` replaced by the one that has its blob."""
+        edits = tuple(
+            DatasetEdit(
+                by_blob[edit.edited.blob], edit.control and by_blob[edit.control.blob], edit.element
+            )
+            for edit in self.edits
+        )
+        return replace(self, images=tuple(by_blob[one.blob] for one in self.images), edits=edits)
 
     @property
     def orders(self) -> tuple[Rotation, ...]:

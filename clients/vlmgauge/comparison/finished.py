@@ -46,7 +46,12 @@ def _in_full(runs: Mapping[str, Predictions], policy: Policy | None, seed: int) 
     table = paired.baseline.table
     if policy is not None and not gaps:
         categories = {facts.category for facts in table.items.values()}
-        check_policy(policy, conditions=table.conditions, categories=categories)
+        check_policy(
+            policy,
+            conditions=table.conditions,
+            categories=categories,
+            modes={view.mode for view in table.views},
+        )
     comparison = paired.comparison(CellsUsed(planned=planned, used=pairing.used), gaps)
     ragged = () if gaps else cautions.ragged_grid(table)
     return comparison.model_copy(update={"warnings": (*ragged, *comparison.warnings)})

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from pydantic import ConfigDict, field_validator
 
@@ -81,15 +81,19 @@ def check_policy(
     *,
     conditions: Collection[Condition] | None = None,
     categories: Collection[str | None] | None = None,
+    modes: Collection[str] | None = None,
 ) -> None:
     """Raise an `InputError` that names every rule that cannot be applied.
 
-    Given a grid's conditions or categories, it also finds the rules that would have no cells.
+    Given a grid's conditions, categories or modes, it also finds the rules that would have no cells.
     """
     faults = [
         f"Rule {number} ({rule.subject}): {fault}"
         for number, rule in enumerate(policy.rules, 1)
-        if (fault := _fault(rule) or _grid_fault(rule, conditions, categories))
+        if (
+            fault := _fault(rule)
+            or _grid_fault(rule, conditions, {"category": categories, "mode": modes})
+        )
     ]
     if faults:
         raise InputError("\n".join(faults))
@@ -131,10 +135,12 @@ def _slice_fault(rule: Rule, metric: Metric) -> str | None:
 
 
 def _grid_fault(
-    rule: Rule, conditions: Collection[Condition] | None, categories: Collection[str | None] | None
+    rule: Rule,
+    conditions: Collection[Condition] | None,
+    values: Mapping[str, Collection[str | None] | None],
 ) -> str | None:
     dimension, _, value = rule.slice.partition("=")
-    present = categories if dimension == "category" else None
+    present = values.get(dimension)
     if conditions is not None:
         if METRICS[rule.metric].cells == "corrupted" and not set(conditions) - {CLEAN}:
             return "it needs corrupted cells, and no corruption is run."

@@ -659,6 +659,8 @@ class Provenance(_message.Message):
     MODES_FIELD_NUMBER: _builtins.int
     PROMPTS_FIELD_NUMBER: _builtins.int
     RATIONALE_TOKENS_FIELD_NUMBER: _builtins.int
+    ANSWER_LABELS_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     ADAPTER_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     model: _builtins.str
@@ -703,6 +705,14 @@ class Provenance(_message.Message):
     def prompts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The templates with which a persuasion run asked the checkpoint, by name."""
 
+    @_builtins.property
+    def answer_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The spellings of yes and no that a persuasion run read."""
+
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a reader of the figures must be told of the set-up, such as a model judging itself."""
+
     def __init__(
         self,
         *,
@@ -729,11 +739,13 @@ class Provenance(_message.Message):
         modes: _abc.Iterable[_builtins.str] | None = ...,
         prompts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         rationale_tokens: _builtins.int | None = ...,
+        answer_labels: _abc.Iterable[_builtins.str] | None = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
         adapter: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "max_side", b"max_side", "rationale_tokens", b"rationale_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "adapter", b"adapter", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judges", b"judges", "libraries", b"libraries", "max_side", b"max_side", "model", b"model", "modes", b"modes", "processor_options", b"processor_options", "prompt", b"prompt", "prompts", b"prompts", "rationale_tokens", b"rationale_tokens", "revision", b"revision", "seed", b"seed", "severities", b"severities", "task", b"task", "weights_digest", b"weights_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "adapter", b"adapter", "answer_labels", b"answer_labels", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judges", b"judges", "libraries", b"libraries", "max_side", b"max_side", "model", b"model", "modes", b"modes", "notices", b"notices", "processor_options", b"processor_options", "prompt", b"prompt", "prompts", b"prompts", "rationale_tokens", b"rationale_tokens", "revision", b"revision", "seed", b"seed", "severities", b"severities", "task", b"task", "weights_digest", b"weights_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_side: _TypeAlias = _typing.Literal["max_side"]  # noqa: Y015
     _WhichOneofArgType__max_side: _TypeAlias = _typing.Literal["_max_side", b"_max_side"]  # noqa: Y015

@@ -29,6 +29,7 @@ class Plan:
                 "item. The robustness task takes multiple-choice questions."
             )
         self.items = [rotate_options(item) for item in items] if spec.rotate_options else items
+        self.modes = ("direct",)
         self.conditions = spec.conditions
         self.clusters = _clusters(self.items)
         self.cell_count = sum(len(item.orders) for item in self.items) * (1 + len(self.conditions))
