@@ -44,7 +44,7 @@ class Credentials:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
     def trust(self) -> ssl.SSLContext:
-        """A context that trusts the CA alone, or the system's authorities if there is none."""
+        """A context that trusts the CA alone."""
         try:
             return ssl.create_default_context(cafile=self.ca)
         except OSError as error:

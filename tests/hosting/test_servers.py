@@ -140,7 +140,11 @@ def test_a_bad_request_is_told_why(http, verb, path, body, status, cause):
 
 def upload_over_http(server, name, data):
     response = httpx.post(
-        f"{server.http}/v1/datasets:upload", params={"name": name}, content=data, trust_env=False
+        f"{server.http}/v1/datasets:upload",
+        params={"name": name},
+        content=data,
+        timeout=120,
+        trust_env=False,
     )
     if response.is_error:
         assert response.status_code == 400

@@ -23,9 +23,10 @@ _CONTRACTS = {"model": model_pb2, "corruption": corruption_pb2, "evaluator": eva
 
 class InProcessStack:
     def __init__(self, **settings):
-        self.settings = settings
+        self.settings = {"drain_seconds": 1} | settings
         self.backend = FakeBackend()
         self.addresses = {}
+        self.rpcs = {}
         self._running = {}
         for name in _CONTRACTS:
             self.start(name)
@@ -82,6 +83,7 @@ class InProcessStack:
         resources.push_async_callback(servicer.close)
         (contract,) = _CONTRACTS[name].DESCRIPTOR.services_by_name.values()
         port = int(self.addresses.get(name, ":0").rpartition(":")[2])
+        rpcs = self.rpcs[name] = Rpcs(contract, servicer, CollectorRegistry(), settings)
         self.addresses[name] = await resources.enter_async_context(
-            serve_grpc(Rpcs(contract, servicer, CollectorRegistry()), "127.0.0.1", port, 2**30)
+            serve_grpc(rpcs, "127.0.0.1", port, 2**30)
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from tests.stack import background
-from vlmgauge_services.hosting import SERVICE_NAMES
+from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
 from vlmgauge_services.hosting.supervisor import supervise
 
 ROOT = Path(__file__).parents[2]
@@ -16,9 +16,10 @@ ROOT = Path(__file__).parents[2]
 
 class ProcessStack:
     def __init__(self, model="tests.stack.fake_bento", **settings):
-        self._modules = {name: f"vlmgauge_services.{name}.bento" for name in SERVICE_NAMES}
+        self._modules = service_modules(SERVICE_NAMES)
         self._modules["model"] = model
         ports = {f"{name}_{kind}_port": 0 for name in SERVICE_NAMES for kind in ("grpc", "http")}
+        settings = {"drain_seconds": 1} | settings
         variables = {
             f"VLMGAUGE_{k.upper()}": str(v) for k, v in (ports | settings).items() if v is not None
         }

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from vlmgauge._credentials import Credentials
 from vlmgauge._extras import require_server_extra
 from vlmgauge.errors import ServiceError, SetupError, error_named
 from vlmgauge.settings import load_settings
@@ -15,7 +16,7 @@ _LOG_BYTES_KEPT = 5_000_000
 
 
 class EmbeddedStack:
-    """`vlmgauge serve` on free loopback ports.
+    """`vlmgauge serve` on free loopback ports, with a token that only this process is told.
 
     It stops when its standard input closes, so it cannot outlive this process, however this
     process ends.
@@ -51,6 +52,7 @@ class EmbeddedStack:
             self.close()
             raise
         self.address: str = report["evaluator"]["grpc"]
+        self.credentials = Credentials(report["token"])
 
     def close(self) -> None:
         self._process.terminate()

@@ -12,9 +12,13 @@ from google.protobuf.message import Message
 from httpx_sse import EventSource
 
 from vlmgauge._channels import is_loopback
+from vlmgauge._credentials import Credentials
 from vlmgauge._routes import ROUTES
 from vlmgauge._sdk.transport import M
 from vlmgauge.errors import (
+    AccessError,
+    AuthenticationError,
+    BusyError,
     NotFoundError,
     ServiceError,
     UnavailableError,
@@ -22,15 +26,24 @@ from vlmgauge.errors import (
     error_named,
 )
 
-_GATEWAY_FAULTS = (502, 503, 504)
+# What a proxy in front of the evaluator may answer in its place.
+_PROXY_ERRORS: dict[int, type[VlmgaugeError]] = {
+    401: AuthenticationError,
+    403: AccessError,
+    429: BusyError,
+    **dict.fromkeys((502, 503, 504), UnavailableError),
+}
 _STREAM_SILENCE_SECONDS = 60.0
 
 
 class HttpTransport:
-    def __init__(self, address: str, timeout: float) -> None:
-        self._address = address
+    def __init__(self, address: str, timeout: float, credentials: Credentials) -> None:
+        # Errors name the address, and so must not hold a proxy's password.
+        self._address = str(httpx.URL(address).copy_with(userinfo=b""))
         self._http = httpx.Client(
             base_url=address,
+            headers=credentials.headers,
+            verify=credentials.trust() if credentials.ca else True,
             timeout=httpx.Timeout(timeout, connect=min(timeout, 10.0)),
             trust_env=not is_loopback(httpx.URL(address).host),
         )
@@ -78,7 +91,7 @@ class HttpTransport:
         try:
             return _decode_error(response.json())
         except (ValueError, KeyError, TypeError):
-            kind = UnavailableError if response.status_code in _GATEWAY_FAULTS else ServiceError
+            kind = _PROXY_ERRORS.get(response.status_code, ServiceError)
             return kind(
                 f"{self._address} answered HTTP {response.status_code}, and not as a vlmgauge "
                 f"evaluator would: {response.text[:200]!r}"

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import logging
+import secrets
 import signal
 import threading
 import uuid
@@ -12,11 +12,11 @@ from typing import Any
 
 import click
 
-from vlmgauge._channels import is_loopback
 from vlmgauge._extras import require_server_extra
 from vlmgauge.errors import VlmgaugeError
 from vlmgauge.settings import load_settings
-from vlmgauge_services.hosting import SERVICE_NAMES
+from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
+from vlmgauge_services.hosting.access import check_exposure
 from vlmgauge_services.hosting.lifeline import stop_with_parent
 from vlmgauge_services.hosting.supervisor import Addresses, supervise
 
@@ -46,9 +46,12 @@ def serve(
 
     Settings such as VLMGAUGE_MODEL_GRPC_PORT move each of them, and 0 picks a free port. With
     VLMGAUGE_MODEL_ADDRESS or VLMGAUGE_CORRUPTION_ADDRESS set, the evaluator calls that server and
-    none is started in its place.
+    none is started in its place. An address beyond loopback needs VLMGAUGE_WRITE_TOKENS.
     """
     require_server_extra("`vlmgauge serve`")
+    # The base install has no structlog, and must still show this command's help.
+    from vlmgauge_services.hosting.logs import configure_logging
+
     settings = load_settings()
     elsewhere = {"model": settings.model_address, "corruption": settings.corruption_address}
     names = [
@@ -56,20 +59,15 @@ def serve(
         for name in SERVICE_NAMES
         if (name in services if services else not elsewhere.get(name))
     ]
-    modules = {name: f"vlmgauge_services.{name}.bento" for name in names}
-    logging.basicConfig(format="%(asctime)s %(levelname)s serve: %(message)s")
+    modules = service_modules(names)
+    configure_logging("serve", settings.model_copy(update={"embedded": embedded}))
     if embedded:
         _serve_embedded(modules)
         return
 
     flags = {"HOST": host, f"{names[-1]}_GRPC_PORT": grpc_port, f"{names[-1]}_HTTP_PORT": http_port}
     overrides = {f"VLMGAUGE_{k.upper()}": str(v) for k, v in flags.items() if v is not None}
-    if not is_loopback(host or settings.host):
-        click.echo(
-            "Warning: the services have no authentication. Anyone who can reach them can start, "
-            "read and delete runs, and load any checkpoint that this machine can read.",
-            err=True,
-        )
+    check_exposure(settings, host or settings.host)
     asyncio.run(_until_signalled(supervise(modules, overrides, _print_addresses)))
 
 
@@ -80,12 +78,24 @@ def _serve_embedded(modules: dict[str, str]) -> None:
         for name in modules
         for protocol in ("grpc", "http")
     }
-    # A stack id that no one else has: it takes over no other runs, and no server takes its own.
-    overrides |= {"VLMGAUGE_HOST": "127.0.0.1", "VLMGAUGE_STACK_ID": uuid.uuid4().hex}
+    token = secrets.token_urlsafe()
+    overrides |= {
+        "VLMGAUGE_HOST": "127.0.0.1",
+        "VLMGAUGE_EMBEDDED": "true",
+        # Loopback is open to every user of the machine.
+        "VLMGAUGE_WRITE_TOKENS": token,
+        # Its one caller has gone by the time that it stops.
+        "VLMGAUGE_DRAIN_SECONDS": "1",
+        # An id that no one else has: it takes over no other runs, and no server takes its own.
+        "VLMGAUGE_STACK_ID": uuid.uuid4().hex,
+    }
+
+    def report(addresses: dict[str, Addresses]) -> None:
+        click.echo(json.dumps({**addresses, "token": token}))
+
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        serving = supervise(modules, overrides, lambda ready: click.echo(json.dumps(ready)))
-        asyncio.run(_until_signalled(serving))
+        asyncio.run(_until_signalled(supervise(modules, overrides, report)))
     except VlmgaugeError as error:
         click.echo(json.dumps({"error": str(error), "kind": type(error).__name__}))
         raise

@@ -12,16 +12,18 @@ from google.protobuf.message import Message
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from sse_starlette import EventSourceResponse
 from starlette.applications import Starlette
+from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
+from starlette.types import Scope
 
 from vlmgauge._routes import ROUTES
 from vlmgauge._status import RETRY_AFTER_SECONDS, status_of
 from vlmgauge.errors import BusyError, VlmgaugeError
 from vlmgauge_services.hosting import http_requests
 from vlmgauge_services.hosting.openapi import describe_service
-from vlmgauge_services.hosting.rpcs import Rpcs, request_type
+from vlmgauge_services.hosting.rpcs import OTHER_METHOD, Rpcs, request_type
 
 Page = Callable[[Any, Request], Awaitable[Response]]
 """Answers a GET, given the servicer. It must change nothing, and may raise `VlmgaugeError`."""
@@ -32,35 +34,47 @@ class Gateway:
 
     def __init__(self, service: ServiceDescriptor, pages: Mapping[str, Page]) -> None:
         self._service = service
-        routes = [
-            Route(route.path, self._endpoint(method), methods=[route.verb])
+        self._rpc_routes = [
+            Route(route.path, self._endpoint(method), methods=[route.verb], name=method.name)
             for method in service.methods
             for route in [ROUTES[method.name]]
         ]
         self.app = Starlette(
             routes=[
-                *routes,
+                *self._rpc_routes,
                 *(Route(path, self._page(path, page)) for path, page in pages.items()),
                 Route("/metrics", self._metrics),
                 Route("/openapi.json", self._openapi),
                 # What BentoML's page at / shows.
                 Route("/docs.json", self._openapi),
             ],
-            exception_handlers={VlmgaugeError: _error_response},
+            exception_handlers={VlmgaugeError: _handle_error},
         )
 
     def attach(self, rpcs: Rpcs, registry: CollectorRegistry, max_request_bytes: int) -> None:
-        self._rpcs = rpcs
+        self.rpcs = rpcs
         self._registry = registry
         # Bytes grow by a third as base64.
         self._max_body_bytes = max_request_bytes * 4 // 3
+
+    def method_for(self, scope: Scope) -> str:
+        """The name of the RPC that the router will choose."""
+        matching = (one.name for one in self._rpc_routes if one.matches(scope)[0] == Match.FULL)
+        return next(matching, OTHER_METHOD)
+
+    def check_length(self, scope: Scope, method: str) -> None:
+        """Refuse a body by its declared length. A stream's limit is its servicer's to hold."""
+        rpc = self._service.methods_by_name.get(method)
+        if rpc is None or not rpc.client_streaming:
+            length = int(Headers(scope=scope).get("content-length", 0))
+            http_requests.check_size(length, self._max_body_bytes)
 
     def _endpoint(self, method: MethodDescriptor) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             message = await self._read(method, request)
             if not method.server_streaming:
-                return JSONResponse(_fields(await self._rpcs.call(method.name, message, "http")))
-            responses = self._rpcs.stream(method.name, message, "http")
+                return JSONResponse(_fields(await self.rpcs.call(method.name, message, "http")))
+            responses = self.rpcs.stream(method.name, message, "http")
             # Waiting for the first message lets a refusal have its own HTTP status.
             return EventSourceResponse(_events(await anext(responses), responses), sep="\n")
 
@@ -68,8 +82,8 @@ class Gateway:
 
     def _page(self, path: str, page: Page) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            with self._rpcs.observed(path, "http"):
-                return await page(self._rpcs.servicer, request)
+            with self.rpcs.observed(path, "http"):
+                return await page(self.rpcs.servicer, request)
 
         return endpoint
 
@@ -113,8 +127,12 @@ def _error_body(error: VlmgaugeError) -> dict[str, Any]:
     return {"error": {"code": code, "kind": kind, "message": str(error)}}
 
 
-def _error_response(request: Request, error: Exception) -> Response:
+def _handle_error(request: Request, error: Exception) -> Response:
     assert isinstance(error, VlmgaugeError)
+    return error_response(error)
+
+
+def error_response(error: VlmgaugeError) -> Response:
     headers = {"retry-after": str(RETRY_AFTER_SECONDS)} if isinstance(error, BusyError) else {}
     body = json.dumps(_error_body(error))
     return Response(body, status_of(error)[1], headers, media_type="application/json")

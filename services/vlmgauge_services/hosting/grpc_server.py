@@ -1,5 +1,7 @@
-"""Serves a servicer over gRPC, with health checking and reflection."""
+"""Serves a servicer over gRPC, with health checking and reflection, behind its tokens."""
 
+import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, NoReturn
@@ -10,28 +12,41 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from vlmgauge._status import KIND_METADATA, status_of
-from vlmgauge.errors import VlmgaugeError
+from vlmgauge._channels import RUN_METADATA
+from vlmgauge._status import KIND_METADATA, RETRY_AFTER_SECONDS, status_of
+from vlmgauge.errors import AccessError, BusyError, VlmgaugeError
+from vlmgauge_services.hosting.access import Role, bearer_token, check_exposure, role_for
+from vlmgauge_services.hosting.logs import working_on
 from vlmgauge_services.hosting.ports import bind_error, join_address
-from vlmgauge_services.hosting.rpcs import Rpcs, request_type
+from vlmgauge_services.hosting.rpcs import OTHER_METHOD, Rpcs, request_type
+from vlmgauge_services.hosting.tls import server_certificate
 
-_DRAIN_SECONDS = 1.0
+# For the last responses to leave, once every handler has returned.
+_FLUSH_SECONDS = 1.0
+_RUN_ID = re.compile(r"[\w-]{1,64}")
 # A status message is sent percent-encoded as metadata, which many clients cap at 8 KiB.
 _STATUS_BYTES = 6000
 
 
 @asynccontextmanager
 async def serve_grpc(
-    rpcs: Rpcs, host: str, port: int, max_request_bytes: int
+    rpcs: Rpcs, host: str, port: int, max_request_bytes: int, peer_socket: str | None = None
 ) -> AsyncIterator[str]:
     """Serve until the block ends. Gives the address, whose port is chosen if `port` is 0."""
+    check_exposure(rpcs.settings, host)
+    certificate = server_certificate(rpcs.settings)
+    # An evaluator looks up its peers' name again, and so finds new replicas, only when a
+    # connection closes. Calls in flight finish on the old one.
+    replicated = rpcs.service.name != "EvaluatorService"
     server = grpc.aio.server(
+        interceptors=[_Guard(rpcs)],
         options=[
             ("grpc.max_receive_message_length", max_request_bytes),
             # gRPC would otherwise share a port that is in use, and split the calls.
             ("grpc.so_reuseport", 0),
             ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
-        ]
+            *([("grpc.max_connection_age_ms", 120_000)] if replicated else []),
+        ],
     )
     name = rpcs.service.full_name
     handlers = {method.name: _handler(rpcs, method) for method in rpcs.service.methods}
@@ -45,31 +60,91 @@ async def serve_grpc(
     )
 
     try:
-        bound_port = server.add_insecure_port(join_address(host, port))
+        if certificate is None:
+            bound_port = server.add_insecure_port(join_address(host, port))
+        else:
+            pair = (certificate.key.read_bytes(), certificate.chain.read_bytes())
+            credentials = grpc.ssl_server_credentials([pair])
+            bound_port = server.add_secure_port(join_address(host, port), credentials)
     except RuntimeError:
         raise bind_error(host, port) from None
+    if peer_socket:
+        server.add_insecure_port(peer_socket)
     await server.start()
+
+    async def turn_callers_away() -> None:
+        await rpcs.drain.begun.wait()
+        await checks.enter_graceful_shutdown()
+        await server.stop(rpcs.drain.seconds + _FLUSH_SECONDS)
+
+    stopping = asyncio.create_task(turn_callers_away())
     try:
         yield join_address(host, bound_port)
     finally:
-        await checks.enter_graceful_shutdown()
-        await server.stop(_DRAIN_SECONDS)
+        await rpcs.drain.finish()
+        # Those who watch the server's health would keep it open for all of the drain's time.
+        await asyncio.wait([stopping], timeout=_FLUSH_SECONDS)
+        await server.stop(None)
+        await stopping
+
+
+class _Guard(grpc.aio.ServerInterceptor):
+    """Stands before every method but those of health, and refuses before any message is read."""
+
+    def __init__(self, rpcs: Rpcs) -> None:
+        self._rpcs = rpcs
+
+    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        service, _, method = handler_call_details.method.removeprefix("/").rpartition("/")
+        contract = self._rpcs.service
+        if service != contract.full_name or method not in contract.methods_by_name:
+            method = OTHER_METHOD
+        try:
+            if service != health.SERVICE_NAME:
+                needed = Role.READ if service.startswith("grpc.reflection.") else role_for(method)
+                self._authorize(dict(handler_call_details.invocation_metadata), needed)
+        except VlmgaugeError as error:
+            self._rpcs.count(method, "grpc", error)
+            return _refusal(error)
+        return await continuation(handler_call_details)
+
+    def _authorize(self, metadata: dict[str, str], needed: Role) -> None:
+        # Over TLS a browser speaks HTTP/2, and so can be made to post to this port.
+        if "origin" in metadata and not self._rpcs.tokens.required:
+            raise AccessError("A web page may not call this server.")
+        self._rpcs.tokens.check(bearer_token(metadata.get("authorization", "")), needed)
+
+
+def _refusal(error: VlmgaugeError) -> "grpc.RpcMethodHandler[Any, Any]":
+    async def refuse(requests: Any, context: Any) -> None:
+        await _abort(context, error)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+@asynccontextmanager
+async def _serving(rpcs: Rpcs, method: str, context: Any) -> AsyncIterator[None]:
+    run_id = dict(context.invocation_metadata()).get(RUN_METADATA, "")
+    try:
+        with working_on(run_id if _RUN_ID.fullmatch(run_id) else None):
+            async with rpcs.drain.admit(method):
+                yield
+    except VlmgaugeError as error:
+        await _abort(context, error)
 
 
 def _handler(rpcs: Rpcs, method: MethodDescriptor) -> "grpc.RpcMethodHandler[Any, Any]":
     async def respond(request: Any, context: Any) -> Message:
-        try:
+        async with _serving(rpcs, method.name, context):
             return await rpcs.call(method.name, request, "grpc")
-        except VlmgaugeError as error:
-            await _abort(context, error)
 
     async def stream(request: Any, context: Any) -> None:
-        try:
-            async with aclosing(rpcs.stream(method.name, request, "grpc")) as responses:
-                async for response in responses:
-                    await context.write(response)
-        except VlmgaugeError as error:
-            await _abort(context, error)
+        async with (
+            _serving(rpcs, method.name, context),
+            aclosing(rpcs.stream(method.name, request, "grpc")) as responses,
+        ):
+            async for response in responses:
+                await context.write(response)
 
     codecs = (request_type(method).FromString, _serialize)
     if method.server_streaming:
@@ -86,9 +161,13 @@ def _serialize(message: Message) -> bytes:
 async def _abort(context: Any, error: VlmgaugeError) -> NoReturn:
     details = str(error).encode(errors="replace")
     cut = " … (cut short)" if len(details) > _STATUS_BYTES else ""
+    trailers = [(KIND_METADATA, type(error).__name__)]
+    if isinstance(error, BusyError):
+        # Not gRPC's own pushback, which would also delay a retry on another replica.
+        trailers.append(("retry-after", str(RETRY_AFTER_SECONDS)))
     await context.abort(
         status_of(error)[0],
         details[:_STATUS_BYTES].decode(errors="ignore") + cut,
-        ((KIND_METADATA, type(error).__name__),),
+        tuple(trailers),
     )
     raise AssertionError("abort() always raises")

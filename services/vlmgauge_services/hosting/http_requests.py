@@ -17,7 +17,7 @@ async def read_message(request: Request, message_type: type[Message], max_bytes:
     body = bytearray()
     async for chunk in _chunks(request):
         body += chunk
-        _check_size(body, max_bytes)
+        check_size(len(body), max_bytes)
     fields = _json_object(body) if body.strip() else {}
     return _parse(fields | _url_fields(request, message_type), message_type)
 
@@ -26,17 +26,20 @@ async def read_lines(
     request: Request, message_type: type[Message], max_bytes: int
 ) -> AsyncIterator[Message]:
     """A body in JSON Lines, one message a line."""
-    pending = bytearray()
+    pending, blank_bytes = bytearray(), 0
     async for chunk in _chunks(request):
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             pending += end
-            _check_size(pending, max_bytes)
+            check_size(len(pending), max_bytes)
             if pending.strip():
                 yield _parse(_json_object(pending), message_type)
+            else:
+                blank_bytes += len(pending) + 1
+                check_size(blank_bytes, max_bytes)
             pending.clear()
         pending += rest
-        _check_size(pending, max_bytes)
+        check_size(len(pending), max_bytes)
     if pending.strip():
         yield _parse(_json_object(pending), message_type)
 
@@ -49,7 +52,8 @@ async def read_file(
         raise InputError("Send the file itself as the body (curl --data-binary), not as a form.")
     yield _parse(_url_fields(request, message_type), message_type)
     async for chunk in _chunks(request):
-        yield message_type(**{field: chunk})
+        if chunk:
+            yield message_type(**{field: chunk})
 
 
 async def _chunks(request: Request) -> AsyncIterator[bytes]:
@@ -60,8 +64,8 @@ async def _chunks(request: Request) -> AsyncIterator[bytes]:
         raise InputError("The client went away before the end of its request.") from None
 
 
-def _check_size(body: bytearray, max_bytes: int) -> None:
-    if len(body) > max_bytes:
+def check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
         raise InputError(f"The request is larger than the limit of {max_bytes:,} bytes.")
 
 

@@ -16,6 +16,10 @@ _SCALARS: dict[int, dict[str, Any]] = {
     FieldDescriptor.TYPE_BYTES: {"type": "string", "contentEncoding": "base64"},
     FieldDescriptor.TYPE_BOOL: {"type": "boolean"},
     FieldDescriptor.TYPE_DOUBLE: {"type": "number"},
+    FieldDescriptor.TYPE_FLOAT: {"type": "number", "format": "float"},
+    # Protobuf's JSON form gives 64-bit integers as strings, and takes either.
+    FieldDescriptor.TYPE_INT64: {"type": ["string", "integer"], "format": "int64"},
+    FieldDescriptor.TYPE_UINT64: {"type": ["string", "integer"], "format": "uint64"},
     FieldDescriptor.TYPE_INT32: {"type": "integer", "format": "int32"},
     FieldDescriptor.TYPE_UINT32: {"type": "integer", "minimum": 0, "maximum": 2**32 - 1},
 }
@@ -50,7 +54,12 @@ def describe_service(service: ServiceDescriptor) -> dict[str, Any]:
             "version": metadata.version("vlmgauge"),
         },
         "paths": paths,
-        "components": {"schemas": schemas},
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+        # The empty alternative is a server without tokens.
+        "security": [{"token": []}, {}],
     }
 
 

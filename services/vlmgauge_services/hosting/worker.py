@@ -19,10 +19,13 @@ import uvicorn
 
 from vlmgauge.errors import VlmgaugeError
 from vlmgauge.settings import load_settings
+from vlmgauge_services.hosting.access import check_exposure
 from vlmgauge_services.hosting.lifeline import stop_with_parent
 from vlmgauge_services.hosting.ports import join_address, listen
+from vlmgauge_services.hosting.tls import server_certificate
 
-_DRAIN_SECONDS = 1
+# The calls have had their drain by the time that uvicorn stops.
+_CLOSE_SECONDS = 1
 _ORPHAN_SECONDS = 10
 
 
@@ -46,10 +49,14 @@ def main(module: str) -> None:
 
 async def _serve(hosted: Any, reports: TextIO) -> None:
     settings = load_settings()
+    check_exposure(settings, settings.host)
+    certificate = server_certificate(settings)
     app = hosted.service.to_asgi()
-    _configure_logging(hosted, settings.log_level)
+    # The supervisor prints such an error plainly, so uvicorn's traceback of it is only noise.
+    logging.getLogger("uvicorn.error").addFilter(lambda _: hosted.startup_error is None)
     listener = listen(settings.host, getattr(settings, f"{hosted.name}_http_port"))
-    http_address = join_address(settings.host, listener.getsockname()[1])
+    scheme = "https" if certificate else "http"
+    url = f"{scheme}://{join_address(settings.host, listener.getsockname()[1])}"
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: Any = None) -> None:
@@ -59,26 +66,21 @@ async def _serve(hosted: Any, reports: TextIO) -> None:
                 if hosted.startup_error is not None:
                     raise hosted.startup_error
             if self.started:
-                _report(reports, {"grpc": hosted.grpc_address, "http": f"http://{http_address}"})
+                _report(reports, {"grpc": hosted.grpc_address, "http": url})
 
     config = uvicorn.Config(
         app,
         log_config=None,
         access_log=False,
         lifespan="on",
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        timeout_graceful_shutdown=_CLOSE_SECONDS,
+        ssl_certfile=certificate.chain if certificate else None,
+        ssl_keyfile=certificate.key if certificate else None,
     )
     await Server(config).serve([listener])
     # Threads that are deep in a download or a forward pass would hold up a normal exit.
     logging.shutdown()
     os._exit(0)
-
-
-def _configure_logging(hosted: Any, level: str) -> None:
-    logging.basicConfig(format=f"%(asctime)s %(levelname)s {hosted.name}: %(message)s", force=True)
-    logging.getLogger("vlmgauge_services").setLevel(level)
-    # The supervisor prints such an error plainly, so uvicorn's traceback of it is only noise.
-    logging.getLogger("uvicorn.error").addFilter(lambda _: hosted.startup_error is None)
 
 
 def _report(reports: TextIO, report: dict[str, str]) -> None:
