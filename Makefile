@@ -13,7 +13,7 @@ $(UV):
 	.tools/bin/python -m pip install --quiet uv==$(UV_VERSION)
 
 .venv/.ready: pyproject.toml uv.lock | $(UV)
-	$(UV) sync --locked --all-extras --compile-bytecode
+	$(UV) sync --locked --all-extras --no-extra vllm --compile-bytecode
 	$(BIN)/python -m compileall -q clients services
 	touch $@
 
