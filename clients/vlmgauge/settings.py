@@ -100,7 +100,8 @@ class Settings(Limits):
     max_active_runs: PositiveInt = 32
 
     device: str = "auto"
-    max_loaded_models: PositiveInt = 2
+    max_loaded_models: PositiveInt = 4
+    model_memory_share: float = Field(default=0.9, gt=0, le=1)
     batch_tokens: PositiveInt | None = None
     image_cache_bytes: int = Field(default=1_000_000_000, ge=0)
     max_queued_calls: PositiveInt = 256
@@ -114,6 +115,19 @@ class Settings(Limits):
     endpoint_keys: dict[str, Secret] = Field(default_factory=dict)
     endpoint_concurrency: PositiveInt = 8
     endpoint_timeout_seconds: PositiveFloat = 300.0
+
+    checkpoint_folders: CommaList[Path] = ()
+    checkpoint_buckets: CommaList[Annotated[str, Field(pattern=r"^s3://[^/]+")]] = ()
+    hub_models: CommaList[str] = ("*",)
+    allow_checkpoint_uploads: bool = True
+    allow_remote_code: bool = False
+    allow_pickles: bool = False
+    max_checkpoint_bytes: PositiveInt = 200_000_000_000
+    checkpoint_storage_bytes: PositiveInt = 500_000_000_000
+    evaluator_address: str | None = None
+    s3_endpoint: str | None = None
+    s3_key_id: str | None = None
+    s3_secret: Secret | None = None
 
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     log_format: Literal["auto", "text", "json"] = "auto"
