@@ -10,6 +10,7 @@ class Provenance(Record):
 
     model: str = ""
     revision: str = ""
+    adapter: str = ""
     weights_digest: str = ""
     backend: str = ""
     device: str = ""
@@ -32,3 +33,11 @@ class Provenance(Record):
     libraries: dict[str, str] = Field(default_factory=dict)
     judges: dict[str, str] = Field(default_factory=dict)
     """What judged or edited the rationales, by role."""
+    modes: tuple[str, ...] = ()
+    prompts: dict[str, str] = Field(default_factory=dict)
+    """The templates with which a persuasion run asked the checkpoint, by name."""
+    rationale_tokens: int | None = None
+    answer_labels: tuple[str, ...] = ()
+    """The spellings of yes and no that a persuasion run read."""
+    notices: tuple[str, ...] = ()
+    """What a reader of the figures must be told of the set-up, such as a model judging itself."""

@@ -2,9 +2,9 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from vlmgauge.comparison import Comparison, Policy
 from vlmgauge.conditions import (
@@ -15,7 +15,11 @@ from vlmgauge.conditions import (
     expand_corruptions,
 )
 from vlmgauge.datasets import ReadReport, Selection
+from vlmgauge.edits import EditorSpec
 from vlmgauge.errors import InputError, RunError, error_named
+from vlmgauge.judging import JudgeSpec
+from vlmgauge.persuasion import check_task, with_persuasion_defaults
+from vlmgauge.prompt_library import check_prompts
 from vlmgauge.prompts import DEFAULT_PROMPT, check_prompt
 from vlmgauge.provenance import Provenance
 from vlmgauge.records import Record
@@ -67,7 +71,7 @@ class RunSpec(Record):
 
     model: ModelName
     dataset: str = Field(min_length=1)
-    task: Literal["robustness"] = "robustness"
+    task: Literal["robustness", "persuasion"] = "robustness"
     corruptions: tuple[str, ...] = CORRUPTIONS
     severities: tuple[int, ...] = SEVERITIES
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
@@ -85,6 +89,24 @@ class RunSpec(Record):
     gate: Gate | None = None
     adapter: str = ""
     backend: Literal["", "transformers", "vllm"] = ""
+    modes: tuple[str, ...] = ()
+    faithfulness: tuple[str, ...] = ()
+    rationale_tokens: int | None = Field(default=None, ge=1, le=8192)
+    prompts: dict[str, str] = Field(default_factory=dict)
+    judges: JudgeSpec | None = None
+    editor: EditorSpec | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_task_defaults(cls, fields: Any) -> Any:
+        is_persuasion = isinstance(fields, dict) and fields.get("task") == "persuasion"
+        return with_persuasion_defaults(fields) if is_persuasion else fields
+
+    @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        check_task(dict(self))
+        check_prompts(self.prompts)
+        return self
 
     @field_validator("corruptions")
     @classmethod

@@ -8,7 +8,9 @@ from typing import Any, TypedDict
 
 from vlmgauge._messages import validate
 from vlmgauge.datasets import ReadOptions, Selection
+from vlmgauge.edits import EditorSpec
 from vlmgauge.errors import InputError
+from vlmgauge.judging import JudgeSpec
 from vlmgauge.runs import RunSpec
 
 
@@ -35,6 +37,12 @@ class RunOptions(TypedDict, total=False):
     engine: str
     line: str
     no_cache: bool
+    modes: str | Sequence[str]
+    faithfulness: str | Sequence[str]
+    rationale_tokens: int
+    prompts: Mapping[str, str]
+    judges: JudgeSpec | Mapping[str, object]
+    editor: EditorSpec | Mapping[str, object]
     read_options: ReadOptions
     request_id: str
     resume: bool
@@ -54,8 +62,11 @@ def build_spec(model: str | os.PathLike[str], options: RunOptions) -> RunSpec:
             raise InputError(
                 f"No {name} were given. For clean images only, use corruptions 'none'."
             )
-    if isinstance(fields.get("corruptions"), str):
-        fields["corruptions"] = [name.strip() for name in fields["corruptions"].split(",")]
+    if "faithfulness" in fields and len(fields["faithfulness"]) == 0:
+        raise InputError("No faithfulness metrics were given. To have none, use 'none'.")
+    for listed in ("corruptions", "modes", "faithfulness"):
+        if isinstance(fields.get(listed), str):
+            fields[listed] = [name.strip() for name in fields[listed].split(",")]
     fields["processor_options"] = {
         key: value if isinstance(value, str) else json.dumps(value)
         for key, value in fields.get("processor_options", {}).items()

@@ -19,7 +19,7 @@ _MESSAGE_BYTES = 2_000_000
 
 
 def send_dataset(transport: Transport, dataset: Dataset, items: Sequence[Item]) -> StoredDataset:
-    images = {image.blob: image for item in items for image in item.images}
+    images = {image.blob: image for item in items for image in item.all_images}
     for blobs in _batches(images, len):
         missing = transport.call(
             "FindMissingImages",

@@ -59,6 +59,27 @@ def stacked(*flags: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+def key_values(
+    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+        if options.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key!r} is given two values.")
+    return options
+
+
+def read_template(path: Path) -> str:
+    try:
+        # An editor's closing newline is no part of the prompt.
+        return path.read_text(encoding="utf-8-sig").removesuffix("\n")
+    except UnicodeDecodeError:
+        raise click.BadParameter(f"{path} is not UTF-8 text.") from None
+
+
 server_flag = click.option(
     "--server",
     metavar="ADDRESS",

@@ -15,7 +15,14 @@ from vlmgauge.comparison.wording import interval, number, printable
 from vlmgauge.runs import Run
 
 _PLAIN_LINE_SECONDS = 10.0
-_RUNNING_FIGURES = {"ras": "RAS", "clean_accuracy": "clean", "corrupted_accuracy": "corrupted"}
+_RUNNING_FIGURES = {
+    "ras": "RAS",
+    "clean_accuracy": "clean",
+    "corrupted_accuracy": "corrupted",
+    "consistency": "consistent",
+    "groundedness": "grounded",
+    "sensitivity": "sensitivity",
+}
 
 
 def follow(client: Client, run_id: str, server: str | None) -> Run:

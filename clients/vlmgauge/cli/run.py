@@ -16,7 +16,7 @@ from vlmgauge.runs import Run
 @click.command()
 @run_flags
 def run(request: RunRequest) -> int:
-    """Score a checkpoint on a dataset, clean and under corruption."""
+    """Score a checkpoint on a dataset, clean and under corruption, or on persuasion."""
     with request.open_dataset() as dataset, Client(request.server) as client:
         started = client.create_run(request.model, dataset, **request.options)
         ended = see_through(client, started, request)

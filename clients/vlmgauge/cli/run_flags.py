@@ -10,8 +10,17 @@ import click
 
 from vlmgauge._sdk.options import RunOptions, build_spec
 from vlmgauge.cli.dataset import dataset_options, describe_dataset
-from vlmgauge.cli.flags import OutputPath, json_flag, seed_flag, server_flag, stacked
+from vlmgauge.cli.flags import (
+    OutputPath,
+    json_flag,
+    key_values,
+    read_template,
+    seed_flag,
+    server_flag,
+    stacked,
+)
 from vlmgauge.cli.output import note
+from vlmgauge.cli.persuasion_flags import persuasion_flags, take_instruments
 from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
 from vlmgauge.runs import check_baseline_name
 
@@ -40,37 +49,19 @@ def _severities(context: click.Context, parameter: click.Parameter, text: str) -
         raise click.BadParameter(f"{text!r} is not a list such as 1,3,5.") from None
 
 
-def _key_values(
-    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, str]:
-    options: dict[str, str] = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
-        if options.setdefault(key, value) != value:
-            raise click.BadParameter(f"{key!r} is given two values.")
-    return options
-
-
 def _template(context: click.Context, parameter: click.Parameter, path: Path | None) -> str | None:
-    try:
-        # An editor's closing newline is no part of the prompt.
-        return path.read_text(encoding="utf-8-sig").removesuffix("\n") if path else None
-    except UnicodeDecodeError:
-        raise click.BadParameter(f"{path} is not UTF-8 text.") from None
+    return read_template(path) if path else None
 
 
 _FLAGS: Callable[[Any], Any] = stacked(
     click.option("--model", required=True, metavar="M", help="A hub name or a folder."),
     click.option("--dataset", required=True, metavar="D", help="A file, folder, zip or hub name."),
-    click.option("--task", type=click.Choice(["robustness"]), default="robustness"),
+    click.option("--task", type=click.Choice(["robustness", "persuasion"]), default="robustness"),
     click.option(
         "--corruptions",
-        default="all",
-        show_default=True,
         metavar="NAMES",
-        help="Names with commas between, such as fog,snow; or all, or none.",
+        help="Names with commas between, such as fog,snow; or all, or none.  "
+        "[default: all, and none for persuasion]",
     ),
     click.option(
         "--severities", default="1,2,3,4,5", show_default=True, metavar="LIST", callback=_severities
@@ -93,7 +84,7 @@ _FLAGS: Callable[[Any], Any] = stacked(
         "processor_options",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=_key_values,
+        callback=key_values,
         help="An option of the checkpoint's processor. Repeatable.",
     ),
     click.option(
@@ -119,6 +110,7 @@ _FLAGS: Callable[[Any], Any] = stacked(
         type=click.Choice(["fast", "reference"]),
         help="The corruption engine.  [default: fast]",
     ),
+    persuasion_flags,
     click.option("--line", metavar="NAME", help="The model line that the checkpoint belongs to."),
     click.option("--no-cache", is_flag=True, help="Compute every cell anew."),
     click.option("--request-id", metavar="ID", help="The same id gives the same run back."),
@@ -147,6 +139,7 @@ def run_flags(command: Callable[..., int]) -> Callable[..., int]:
     def with_request(**flags: Any) -> int:
         own: dict[str, Any] = {name: flags.pop(name, None) for name in RunRequest.__annotations__}
         given = {name: flags.pop(name, None) for name in RunOptions.__annotations__}
+        given |= take_instruments(flags)
         given |= dict(flags.pop("selection")) | {"resume": True}
         options = cast(RunOptions, {name: it for name, it in given.items() if it is not None})
         own["options"] = options

@@ -25,10 +25,12 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from vlmgauge.v1 import comparison_pb2 as vlmgauge_dot_v1_dot_comparison__pb2
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
+from vlmgauge.v1 import editing_pb2 as vlmgauge_dot_v1_dot_editing__pb2
+from vlmgauge.v1 import judging_pb2 as vlmgauge_dot_v1_dot_judging__pb2
 from vlmgauge.v1 import results_pb2 as vlmgauge_dot_v1_dot_results__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15vlmgauge/v1/run.proto\x12\x0bvlmgauge.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cvlmgauge/v1/comparison.proto\x1a\x19vlmgauge/v1/dataset.proto\x1a\x19vlmgauge/v1/results.proto\"\xd5\x04\n\x07RunSpec\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x11\n\x04task\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x0b\x63orruptions\x18\x04 \x03(\t\x12\x12\n\nseverities\x18\x05 \x03(\r\x12\x0c\n\x04seed\x18\x06 \x01(\r\x12)\n\tselection\x18\x07 \x01(\x0b\x32\x16.vlmgauge.v1.Selection\x12\x16\n\x0erotate_options\x18\x08 \x01(\x08\x12\x15\n\x08max_side\x18\t \x01(\rH\x01\x88\x01\x01\x12\x10\n\x08revision\x18\n \x01(\t\x12\r\n\x05\x64type\x18\x0b \x01(\t\x12\x45\n\x11processor_options\x18\x0c \x03(\x0b\x32*.vlmgauge.v1.RunSpec.ProcessorOptionsEntry\x12\x1a\n\ranswer_prefix\x18\r \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06prompt\x18\x0e \x01(\tH\x03\x88\x01\x01\x12\x13\n\x06\x65ngine\x18\x0f \x01(\tH\x04\x88\x01\x01\x12\x0c\n\x04line\x18\x10 \x01(\t\x12\x10\n\x08no_cache\x18\x11 \x01(\x08\x12\x1f\n\x04gate\x18\x12 \x01(\x0b\x32\x11.vlmgauge.v1.Gate\x12\x0f\n\x07\x61\x64\x61pter\x18\x13 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x14 \x01(\t\x1a\x37\n\x15ProcessorOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x07\n\x05_taskB\x0b\n\t_max_sideB\x10\n\x0e_answer_prefixB\t\n\x07_promptB\t\n\x07_engine\"\xac\x01\n\x04Gate\x12\x10\n\x08\x62\x61seline\x18\x01 \x01(\t\x12\x19\n\x11\x62\x61seline_revision\x18\x02 \x01(\t\x12#\n\x16\x62\x61seline_answer_prefix\x18\x03 \x01(\tH\x00\x88\x01\x01\x12#\n\x06policy\x18\x04 \x01(\x0b\x32\x13.vlmgauge.v1.Policy\x12\x12\n\nearly_stop\x18\x05 \x01(\x08\x42\x19\n\x17_baseline_answer_prefix\"(\n\x07\x46\x61ilure\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x84\x05\n\x03Run\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x05state\x18\x02 \x01(\x0e\x32\x16.vlmgauge.v1.Run.State\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.vlmgauge.v1.RunSpec\x12\x10\n\x08\x61\x63tivity\x18\x04 \x01(\t\x12+\n\nprovenance\x18\x05 \x01(\x0b\x32\x17.vlmgauge.v1.Provenance\x12%\n\x07summary\x18\x06 \x01(\x0b\x32\x14.vlmgauge.v1.Summary\x12\x19\n\x0cseconds_left\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12%\n\x07\x66\x61ilure\x18\x08 \x01(\x0b\x32\x14.vlmgauge.v1.Failure\x12\x14\n\x0c\x62\x61seline_run\x18\t \x01(\t\x12+\n\ncomparison\x18\n \x01(\x0b\x32\x17.vlmgauge.v1.Comparison\x12.\n\ncreated_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inished_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xc8\x01\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTATE_PREPARING\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x13\n\x0fSTATE_SUCCEEDED\x10\x03\x12\x17\n\x13STATE_STOPPED_EARLY\x10\x04\x12\x14\n\x10STATE_INCOMPLETE\x10\x05\x12\x10\n\x0cSTATE_FAILED\x10\x06\x12\x13\n\x0fSTATE_CANCELLED\x10\x07\x12\x15\n\x11STATE_INTERRUPTED\x10\x08\x42\x0f\n\r_seconds_left\"Y\n\x08\x42\x61seline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12/\n\x0bpromoted_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestampb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15vlmgauge/v1/run.proto\x12\x0bvlmgauge.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cvlmgauge/v1/comparison.proto\x1a\x19vlmgauge/v1/dataset.proto\x1a\x19vlmgauge/v1/editing.proto\x1a\x19vlmgauge/v1/judging.proto\x1a\x19vlmgauge/v1/results.proto\"\xe3\x06\n\x07RunSpec\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x11\n\x04task\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x0b\x63orruptions\x18\x04 \x03(\t\x12\x12\n\nseverities\x18\x05 \x03(\r\x12\x0c\n\x04seed\x18\x06 \x01(\r\x12)\n\tselection\x18\x07 \x01(\x0b\x32\x16.vlmgauge.v1.Selection\x12\x16\n\x0erotate_options\x18\x08 \x01(\x08\x12\x15\n\x08max_side\x18\t \x01(\rH\x01\x88\x01\x01\x12\x10\n\x08revision\x18\n \x01(\t\x12\r\n\x05\x64type\x18\x0b \x01(\t\x12\x45\n\x11processor_options\x18\x0c \x03(\x0b\x32*.vlmgauge.v1.RunSpec.ProcessorOptionsEntry\x12\x1a\n\ranswer_prefix\x18\r \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06prompt\x18\x0e \x01(\tH\x03\x88\x01\x01\x12\x13\n\x06\x65ngine\x18\x0f \x01(\tH\x04\x88\x01\x01\x12\x0c\n\x04line\x18\x10 \x01(\t\x12\x10\n\x08no_cache\x18\x11 \x01(\x08\x12\x1f\n\x04gate\x18\x12 \x01(\x0b\x32\x11.vlmgauge.v1.Gate\x12\x0f\n\x07\x61\x64\x61pter\x18\x13 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x14 \x01(\t\x12\r\n\x05modes\x18\x1f \x03(\t\x12\x14\n\x0c\x66\x61ithfulness\x18  \x03(\t\x12\x1d\n\x10rationale_tokens\x18! \x01(\rH\x05\x88\x01\x01\x12\x32\n\x07prompts\x18\" \x03(\x0b\x32!.vlmgauge.v1.RunSpec.PromptsEntry\x12&\n\x06judges\x18# \x01(\x0b\x32\x16.vlmgauge.v1.JudgeSpec\x12\'\n\x06\x65\x64itor\x18$ \x01(\x0b\x32\x17.vlmgauge.v1.EditorSpec\x1a\x37\n\x15ProcessorOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cPromptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x07\n\x05_taskB\x0b\n\t_max_sideB\x10\n\x0e_answer_prefixB\t\n\x07_promptB\t\n\x07_engineB\x13\n\x11_rationale_tokens\"\xac\x01\n\x04Gate\x12\x10\n\x08\x62\x61seline\x18\x01 \x01(\t\x12\x19\n\x11\x62\x61seline_revision\x18\x02 \x01(\t\x12#\n\x16\x62\x61seline_answer_prefix\x18\x03 \x01(\tH\x00\x88\x01\x01\x12#\n\x06policy\x18\x04 \x01(\x0b\x32\x13.vlmgauge.v1.Policy\x12\x12\n\nearly_stop\x18\x05 \x01(\x08\x42\x19\n\x17_baseline_answer_prefix\"(\n\x07\x46\x61ilure\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x84\x05\n\x03Run\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x05state\x18\x02 \x01(\x0e\x32\x16.vlmgauge.v1.Run.State\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.vlmgauge.v1.RunSpec\x12\x10\n\x08\x61\x63tivity\x18\x04 \x01(\t\x12+\n\nprovenance\x18\x05 \x01(\x0b\x32\x17.vlmgauge.v1.Provenance\x12%\n\x07summary\x18\x06 \x01(\x0b\x32\x14.vlmgauge.v1.Summary\x12\x19\n\x0cseconds_left\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12%\n\x07\x66\x61ilure\x18\x08 \x01(\x0b\x32\x14.vlmgauge.v1.Failure\x12\x14\n\x0c\x62\x61seline_run\x18\t \x01(\t\x12+\n\ncomparison\x18\n \x01(\x0b\x32\x17.vlmgauge.v1.Comparison\x12.\n\ncreated_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inished_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xc8\x01\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTATE_PREPARING\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x13\n\x0fSTATE_SUCCEEDED\x10\x03\x12\x17\n\x13STATE_STOPPED_EARLY\x10\x04\x12\x14\n\x10STATE_INCOMPLETE\x10\x05\x12\x10\n\x0cSTATE_FAILED\x10\x06\x12\x13\n\x0fSTATE_CANCELLED\x10\x07\x12\x15\n\x11STATE_INTERRUPTED\x10\x08\x42\x0f\n\r_seconds_left\"Y\n\x08\x42\x61seline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12/\n\x0bpromoted_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestampb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,18 +39,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNSPEC_PROCESSOROPTIONSENTRY']._loaded_options = None
   _globals['_RUNSPEC_PROCESSOROPTIONSENTRY']._serialized_options = b'8\001'
-  _globals['_RUNSPEC']._serialized_start=156
-  _globals['_RUNSPEC']._serialized_end=753
-  _globals['_RUNSPEC_PROCESSOROPTIONSENTRY']._serialized_start=636
-  _globals['_RUNSPEC_PROCESSOROPTIONSENTRY']._serialized_end=691
-  _globals['_GATE']._serialized_start=756
-  _globals['_GATE']._serialized_end=928
-  _globals['_FAILURE']._serialized_start=930
-  _globals['_FAILURE']._serialized_end=970
-  _globals['_RUN']._serialized_start=973
-  _globals['_RUN']._serialized_end=1617
-  _globals['_RUN_STATE']._serialized_start=1400
-  _globals['_RUN_STATE']._serialized_end=1600
-  _globals['_BASELINE']._serialized_start=1619
-  _globals['_BASELINE']._serialized_end=1708
+  _globals['_RUNSPEC_PROMPTSENTRY']._loaded_options = None
+  _globals['_RUNSPEC_PROMPTSENTRY']._serialized_options = b'8\001'
+  _globals['_RUNSPEC']._serialized_start=210
+  _globals['_RUNSPEC']._serialized_end=1077
+  _globals['_RUNSPEC_PROCESSOROPTIONSENTRY']._serialized_start=891
+  _globals['_RUNSPEC_PROCESSOROPTIONSENTRY']._serialized_end=946
+  _globals['_RUNSPEC_PROMPTSENTRY']._serialized_start=948
+  _globals['_RUNSPEC_PROMPTSENTRY']._serialized_end=994
+  _globals['_GATE']._serialized_start=1080
+  _globals['_GATE']._serialized_end=1252
+  _globals['_FAILURE']._serialized_start=1254
+  _globals['_FAILURE']._serialized_end=1294
+  _globals['_RUN']._serialized_start=1297
+  _globals['_RUN']._serialized_end=1941
+  _globals['_RUN_STATE']._serialized_start=1724
+  _globals['_RUN_STATE']._serialized_end=1924
+  _globals['_BASELINE']._serialized_start=1943
+  _globals['_BASELINE']._serialized_end=2032
 # @@protoc_insertion_point(module_scope)

@@ -11,6 +11,8 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from vlmgauge.v1 import comparison_pb2 as _comparison_pb2
 from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
+from vlmgauge.v1 import editing_pb2 as _editing_pb2
+from vlmgauge.v1 import judging_pb2 as _judging_pb2
 from vlmgauge.v1 import results_pb2 as _results_pb2
 import builtins as _builtins
 import sys
@@ -49,6 +51,26 @@ class RunSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PromptsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MODEL_FIELD_NUMBER: _builtins.int
     DATASET_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
@@ -69,12 +91,18 @@ class RunSpec(_message.Message):
     GATE_FIELD_NUMBER: _builtins.int
     ADAPTER_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
+    MODES_FIELD_NUMBER: _builtins.int
+    FAITHFULNESS_FIELD_NUMBER: _builtins.int
+    RATIONALE_TOKENS_FIELD_NUMBER: _builtins.int
+    PROMPTS_FIELD_NUMBER: _builtins.int
+    JUDGES_FIELD_NUMBER: _builtins.int
+    EDITOR_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A hub name, or a folder on the model service's machine."""
     dataset: _builtins.str
     """The id of an uploaded dataset."""
     task: _builtins.str
-    """"robustness", the default."""
+    """"robustness" (the default) or "persuasion"."""
     seed: _builtins.int
     """Fixes the corruptions' pixels, the sample, the order of the cells and the intervals."""
     rotate_options: _builtins.bool
@@ -101,9 +129,11 @@ class RunSpec(_message.Message):
     """A PEFT adapter to apply to `model`."""
     backend: _builtins.str
     """"transformers" or "vllm". Empty or "auto" lets the model service choose."""
+    rationale_tokens: _builtins.int
+    """Persuasion: the longest rationale. The default is 128."""
     @_builtins.property
     def corruptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Names, or just "all" (the default) or "none"."""
+        """Names, or just "all" or "none". The default is "all" for robustness, "none" for persuasion."""
 
     @_builtins.property
     def severities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -119,6 +149,26 @@ class RunSpec(_message.Message):
     def gate(self) -> Global___Gate:
         """Makes the run a gate, which ends with a verdict in Run.comparison."""
 
+    @_builtins.property
+    def modes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Persuasion: any of "direct", "reason_then_decide" (the default) and "decide_then_explain",
+        or just "all".
+        """
+
+    @_builtins.property
+    def faithfulness(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Persuasion: any of "consistency", "groundedness" and "sensitivity", or just "all" or "none".
+        The default is all, if a mode gives rationales.
+        """
+
+    @_builtins.property
+    def prompts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Persuasion: replacements for the prompts of the task, its judges and its editor, by name."""
+
+    @_builtins.property
+    def judges(self) -> _judging_pb2.JudgeSpec: ...
+    @_builtins.property
+    def editor(self) -> _editing_pb2.EditorSpec: ...
     def __init__(
         self,
         *,
@@ -142,10 +192,16 @@ class RunSpec(_message.Message):
         gate: Global___Gate | None = ...,
         adapter: _builtins.str = ...,
         backend: _builtins.str = ...,
+        modes: _abc.Iterable[_builtins.str] | None = ...,
+        faithfulness: _abc.Iterable[_builtins.str] | None = ...,
+        rationale_tokens: _builtins.int | None = ...,
+        prompts: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        judges: _judging_pb2.JudgeSpec | None = ...,
+        editor: _editing_pb2.EditorSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_engine", b"_engine", "_max_side", b"_max_side", "_prompt", b"_prompt", "_task", b"_task", "answer_prefix", b"answer_prefix", "engine", b"engine", "gate", b"gate", "max_side", b"max_side", "prompt", b"prompt", "selection", b"selection", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_engine", b"_engine", "_max_side", b"_max_side", "_prompt", b"_prompt", "_rationale_tokens", b"_rationale_tokens", "_task", b"_task", "answer_prefix", b"answer_prefix", "editor", b"editor", "engine", b"engine", "gate", b"gate", "judges", b"judges", "max_side", b"max_side", "prompt", b"prompt", "rationale_tokens", b"rationale_tokens", "selection", b"selection", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_engine", b"_engine", "_max_side", b"_max_side", "_prompt", b"_prompt", "_task", b"_task", "adapter", b"adapter", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset", b"dataset", "dtype", b"dtype", "engine", b"engine", "gate", b"gate", "line", b"line", "max_side", b"max_side", "model", b"model", "no_cache", b"no_cache", "processor_options", b"processor_options", "prompt", b"prompt", "revision", b"revision", "rotate_options", b"rotate_options", "seed", b"seed", "selection", b"selection", "severities", b"severities", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_engine", b"_engine", "_max_side", b"_max_side", "_prompt", b"_prompt", "_rationale_tokens", b"_rationale_tokens", "_task", b"_task", "adapter", b"adapter", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset", b"dataset", "dtype", b"dtype", "editor", b"editor", "engine", b"engine", "faithfulness", b"faithfulness", "gate", b"gate", "judges", b"judges", "line", b"line", "max_side", b"max_side", "model", b"model", "modes", b"modes", "no_cache", b"no_cache", "processor_options", b"processor_options", "prompt", b"prompt", "prompts", b"prompts", "rationale_tokens", b"rationale_tokens", "revision", b"revision", "rotate_options", b"rotate_options", "seed", b"seed", "selection", b"selection", "severities", b"severities", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_prefix: _TypeAlias = _typing.Literal["answer_prefix"]  # noqa: Y015
     _WhichOneofArgType__answer_prefix: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix"]  # noqa: Y015
@@ -155,6 +211,8 @@ class RunSpec(_message.Message):
     _WhichOneofArgType__max_side: _TypeAlias = _typing.Literal["_max_side", b"_max_side"]  # noqa: Y015
     _WhichOneofReturnType__prompt: _TypeAlias = _typing.Literal["prompt"]  # noqa: Y015
     _WhichOneofArgType__prompt: _TypeAlias = _typing.Literal["_prompt", b"_prompt"]  # noqa: Y015
+    _WhichOneofReturnType__rationale_tokens: _TypeAlias = _typing.Literal["rationale_tokens"]  # noqa: Y015
+    _WhichOneofArgType__rationale_tokens: _TypeAlias = _typing.Literal["_rationale_tokens", b"_rationale_tokens"]  # noqa: Y015
     _WhichOneofReturnType__task: _TypeAlias = _typing.Literal["task"]  # noqa: Y015
     _WhichOneofArgType__task: _TypeAlias = _typing.Literal["_task", b"_task"]  # noqa: Y015
     @_typing.overload
@@ -165,6 +223,8 @@ class RunSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_side) -> _WhichOneofReturnType__max_side | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prompt) -> _WhichOneofReturnType__prompt | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rationale_tokens) -> _WhichOneofReturnType__rationale_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__task) -> _WhichOneofReturnType__task | None: ...
 

@@ -107,7 +107,12 @@ class Lifecycle:
         plan = Plan(spec, self._store.datasets.items(dataset.id))
         if spec.gate and spec.gate.policy:
             categories = {item.category for item in plan.items}
-            check_policy(spec.gate.policy, conditions=plan.conditions, categories=categories)
+            check_policy(
+                spec.gate.policy,
+                conditions=plan.conditions,
+                categories=categories,
+                modes=plan.modes,
+            )
         # A name is looked up now, so that a promotion in mid-run does not move the baseline.
         baseline = self._store.runs.find(spec.gate.baseline) if spec.gate else None
         if baseline and baseline.run.state != "succeeded":

@@ -76,6 +76,7 @@ class ModelPeer(Peer):
             return result
 
         generation = await self._infer(model, send, timeout)
+        _check_same(generation.model, model)
         return generation
 
     async def _infer(
@@ -140,6 +141,7 @@ class CorruptionPeer(Peer):
         conditions: Sequence[Condition],
         seed: int,
         engine: corruption_pb2.Engine,
+        seed_digest: str = "",
     ) -> dict[Condition, RawImage]:
         request = corruption_pb2.CorruptRequest(
             image=image,
@@ -147,6 +149,7 @@ class CorruptionPeer(Peer):
             seed=seed,
             engine=engine.name,
             engine_version=engine.version,
+            seed_digest=seed_digest,
         )
 
         async def call() -> dict[Condition, RawImage]:

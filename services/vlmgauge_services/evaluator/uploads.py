@@ -3,7 +3,6 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
@@ -87,7 +86,7 @@ async def receive_predictions(
 def _store_file(context: Context, path: Path, options: ReadOptions) -> StoredDataset:
     store = context.store
     with load_dataset(path, options, limits=context.settings, confine_to=path.parent) as dataset:
-        images = {image.blob: image for item in dataset.items for image in item.images}
+        images = {image.blob: image for item in dataset.items for image in item.all_images}
         for blob in images.keys() - store.images.find(list(images)).keys():
             store.images.add(dataset.read_image(images[blob]), images[blob])
         return store.datasets.add(dataset.name, dataset.items, dataset.report)
@@ -96,11 +95,11 @@ def _store_file(context: Context, path: Path, options: ReadOptions) -> StoredDat
 def _with_stored_images(context: Context, request: api.CreateDatasetRequest) -> Sequence[Item]:
     """The sender's word on an image's pixels and size is replaced by what was decoded here."""
     items = [from_message(item, Item) for item in request.items]
-    stored = context.store.images.find([image.blob for item in items for image in item.images])
+    stored = context.store.images.find([image.blob for item in items for image in item.all_images])
     for item in items:
-        if missing := [image.blob for image in item.images if image.blob not in stored]:
+        if missing := [image.blob for image in item.all_images if image.blob not in stored]:
             raise DatasetError(f"Item {item.id!r} names an image that was not uploaded: {missing}.")
-    return [replace(item, images=tuple(stored[one.blob] for one in item.images)) for item in items]
+    return [item.with_images(stored) for item in items]
 
 
 async def _bounded(requests: AsyncIterator[M], limit: int) -> AsyncIterator[M]:

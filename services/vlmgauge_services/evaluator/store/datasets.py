@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
@@ -24,7 +25,7 @@ class DatasetStore:
     def add(self, name: str, items: Sequence[Item], report: ReadReport) -> StoredDataset:
         stored_report = report.model_dump(mode="json")
         # Unlike the digest, the id tells orders apart, since `limit` takes the first items.
-        item_digests = [digest_of(_ITEM.dump_python(item, mode="json")) for item in items]
+        item_digests = [digest_of(_stored(item)) for item in items]
         dataset_id = "ds-" + digest_of([name, stored_report, item_digests])[:24]
         row = {
             "id": dataset_id,
@@ -40,10 +41,7 @@ class DatasetStore:
                 for positions in in_chunks(range(len(items))):
                     connection.execute(
                         sa.insert(tables.items).values(dataset_id=dataset_id),
-                        [
-                            {"position": n, "item": _ITEM.dump_python(items[n], mode="json")}
-                            for n in positions
-                        ],
+                        [{"position": n, "item": _stored(items[n])} for n in positions],
                     )
         return self.get(dataset_id)
 
@@ -65,3 +63,8 @@ class DatasetStore:
         )
         with self._database.reading() as connection:
             return [_ITEM.validate_python(item) for item in connection.scalars(query)]
+
+
+def _stored(item: Item) -> Any:
+    # Without an empty field, a dataset keeps the id that it had before the field existed.
+    return _ITEM.dump_python(item, mode="json", exclude=None if item.edits else {"edits"})
