@@ -22,11 +22,17 @@ from tests.model.calls import (
 )
 from tests.model.reference import Reference, assert_agrees
 from vlmgauge.errors import ModelError, SetupError, StateError
+from vlmgauge.settings import Settings
 from vlmgauge_services.model import checkpoint_files
 from vlmgauge_services.model.checkpoint_files import Digester
+from vlmgauge_services.model.sources import fetch
 from vlmgauge_services.model.transformers_backend import loading
 
 ASK = [picture(0)], question(0, "Which?")
+
+
+def digest(folder):
+    return fetch(Settings(), str(folder)).digest
 
 
 def overwrite(folder, source):
@@ -46,15 +52,20 @@ def edit_weights(folder, edit):
 
 
 def test_the_digest_covers_each_file_that_loading_reads_and_no_other(tiny, own_copy):
-    folder, digester = own_copy(), Digester()
-    seen = {digester.digest("m", folder)}
+    folder = own_copy()
+    seen = {digest(folder)}
+    listing = "".join(
+        f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.name}\n"
+        for path in sorted(folder.iterdir())
+    )
+    assert seen == {hashlib.sha256(listing.encode()).hexdigest()}, "stored runs depend on this"
     files = list(folder.iterdir())
     (folder / "README.md").write_text("notes")
     (folder / "optimizer.pt").write_text("state")
-    assert seen == {digester.digest("m", folder), digester.digest("other", tiny("llava"))}
+    assert seen == {digest(folder), digest(tiny("llava"))}
     for path in files:
         path.write_bytes(path.read_bytes() + b" ")
-        seen.add(digester.digest("m", folder))
+        seen.add(digest(folder))
     assert len(seen) == len(files) + 1
 
 
@@ -65,7 +76,7 @@ def test_files_are_hashed_once_unless_they_may_have_changed(tiny, own_copy, monk
 
     def reads_to_digest():
         reads.clear()
-        return digester.digest("m", folder), len(reads)
+        return digester.digest("m", folder, os.listdir(folder)), len(reads)
 
     monkeypatch.setattr(checkpoint_files, "_CLOCK_TICK_NS", 10**12)
     first, count = reads_to_digest()

@@ -1,82 +1,45 @@
-"""Which files make up a checkpoint, and their digest."""
+"""The digest of a checkpoint's files, and what the operator lets those files be."""
 
 import hashlib
-import json
 import os
 import threading
 import time
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from cachetools import LRUCache
 
+from vlmgauge._checkpoint_layout import Layout, choose_files, read_json
+from vlmgauge._checkpoint_manifest import digest_of
 from vlmgauge.errors import ModelError, StateError
+from vlmgauge.settings import Settings
 
-WEIGHTS = "model.safetensors"
-WEIGHTS_INDEX = "model.safetensors.index.json"
+__all__ = ["Digester", "check_weights_format", "files_to_download", "one_line", "read_json"]
 
-_TEMPLATES = "additional_chat_templates"
-_SETTINGS_SUFFIXES = {".json", ".jinja", ".txt", ".model", ".tiktoken", ".spm", ".bpe", ".codes"}
 # Longer than the coarsest clock of a file system in common use.
 _CLOCK_TICK_NS = 3_000_000_000
 
 
-def is_settings_file(name: str) -> bool:
-    """Whether loading may read this file for the model's, processor's or tokenizer's settings."""
-    path = PurePosixPath(name)
-    return (
-        path.suffix in _SETTINGS_SUFFIXES
-        and str(path.parent) in (".", _TEMPLATES)
-        and not path.name.startswith(".")
-    )
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise ModelError(f"{path} cannot be read: {error}") from None
-    if not isinstance(content, dict):
-        raise ModelError(f"{path} does not hold a JSON object.")
-    return content
-
-
-def shard_names(index: Path) -> list[str]:
-    weight_map = read_json(index).get("weight_map")
-    if not isinstance(weight_map, dict) or not weight_map:
-        raise ModelError(f"{index} has no weight_map.")
-    names = sorted(set(map(str, weight_map.values())))
-    for name in names:
-        if Path(name).name != name or not name.endswith(".safetensors"):
-            raise ModelError(f"{index} names {name!r}, which is not a safetensors file beside it.")
-    return names
-
-
-def checkpoint_files(name: str, folder: Path) -> list[str]:
-    """Every file that loading may read. Refuses a checkpoint that would read any other."""
-    paths = [*folder.iterdir(), *folder.glob(f"{_TEMPLATES}/*")]
-    present = {path.relative_to(folder).as_posix() for path in paths if path.is_file()}
-    if "adapter_config.json" in present:
-        raise ModelError(f"{name} holds a PEFT adapter. Merge it into its base model first.")
-    if "config.json" not in present:
-        raise ModelError(f"{name} is not a transformers checkpoint: it has no config.json.")
-    if (custom := read_json(folder / "config.json").get("transformers_weights")) is not None:
+def check_weights_format(settings: Settings, name: str, layout: Layout) -> None:
+    if layout.pickled and not settings.allow_pickles:
         raise ModelError(
-            f"The config.json of {name} points to weights in {custom!r}. Only {WEIGHTS}, or the "
-            f"shards in {WEIGHTS_INDEX}, are loaded."
+            f"{name} has no safetensors. Pickled weights (.bin) can run code, and are loaded only "
+            "if the operator sets VLMGAUGE_ALLOW_PICKLES: save the checkpoint as safetensors."
         )
-    if WEIGHTS in present:
-        weights = [WEIGHTS]
-    elif WEIGHTS_INDEX in present:
-        weights = shard_names(folder / WEIGHTS_INDEX)
-    else:
-        raise ModelError(
-            f"{name} has no {WEIGHTS} or {WEIGHTS_INDEX}. Pickled weights (.bin, .pt) can run "
-            "code and are never loaded: save the checkpoint as safetensors."
-        )
-    if missing := [shard for shard in weights if shard not in present]:
-        raise ModelError(f"{name} is incomplete: it lacks {', '.join(missing)}.")
-    return sorted([*filter(is_settings_file, present), *weights])
+
+
+def files_to_download(
+    settings: Settings, name: str, files: Collection[str], read: Callable[[str], Mapping[str, Any]]
+) -> list[str]:
+    """The weights come last, so a copy that has them all is complete."""
+    layout = choose_files(name, files, read, with_code=settings.allow_remote_code)
+    check_weights_format(settings, name, layout)
+    return [*layout.settings, *layout.code, *layout.weights]
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 class Digester:
@@ -86,16 +49,16 @@ class Digester:
         self._hashes: LRUCache[tuple[int, ...], str] = LRUCache(4096)
         self._lock = threading.Lock()
 
-    def digest(self, name: str, folder: Path) -> str:
-        """The SHA-256 of what `sha256sum` prints for the checkpoint's files."""
+    def digest(self, name: str, folder: Path, files: Iterable[str]) -> str:
+        """The SHA-256 of what `sha256sum` prints for the files."""
         try:
-            files = checkpoint_files(name, folder)
-            listing = "".join(f"{self._hash(folder / file)}  {file}\n" for file in files)
+            return digest_of({file: self._hash(folder / file) for file in files})
         except OSError as error:
             raise ModelError(f"{name} cannot be read: {error}") from None
-        return hashlib.sha256(os.fsencode(listing)).hexdigest()
 
     def _hash(self, path: Path) -> str:
+        if not path.is_file():
+            raise ModelError(f"{path} is not a plain file, or is a link to nothing.")
         started = time.time_ns()
         with path.open("rb") as file:
             status = os.fstat(file.fileno())

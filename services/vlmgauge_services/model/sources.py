@@ -1,114 +1,271 @@
-"""Finds the folder that holds a checkpoint, and downloads it if it comes from the hub."""
+"""From a checkpoint's name to local folders and a digest, under the operator's policy."""
 
-import logging
+import json
+import math
 import os
-import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from vlmgauge.errors import ModelError
-from vlmgauge_services.model.checkpoint_files import (
-    WEIGHTS,
-    WEIGHTS_INDEX,
-    is_settings_file,
-    shard_names,
-)
+from cachetools import LRUCache
 
-_log = logging.getLogger(__name__)
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_COMMIT = re.compile(r"[0-9a-f]{40}")
-_HUB_TIMEOUT_SECONDS = 10
+from vlmgauge._checkpoint_layout import ADAPTER_CONFIG, Layout, folder_layout, read_json
+from vlmgauge._checkpoint_manifest import UPLOAD_SCHEME, UPLOADED_BASE, digest_of
+from vlmgauge.errors import ModelError, StateError
+from vlmgauge.settings import Settings
+from vlmgauge_services.model import buckets, hub, progress, source_policy
+from vlmgauge_services.model.checkpoint_files import Digester, check_weights_format
+from vlmgauge_services.model.uploads import upload_copy
+
+LOADING = threading.Lock()
+"""Hold this around `from_pretrained`: transformers patches torch for the whole process."""
+
+_FILE_SCHEME = "file://"
+_PROCESSOR_FILES = {"processor_config.json", "preprocessor_config.json"}
+_digester = Digester()
+# Where each digest was found, so that a run keeps its weights when a branch or a bucket moves on.
+_found: LRUCache[tuple[object, ...], "Fetched"] = LRUCache(256)
+_found_lock = threading.Lock()
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True)
+class _Source:
+    name: str
     folder: Path
+    layout: Layout
+    digest: str
     commit: str
-    """Empty for a user's folder, whose files may change at any time."""
+    reread: Callable[[], "_Source"] = field(compare=False)
 
 
-def locate(name: str, revision: str) -> Source:
-    # Unlike Path's methods, these do not raise on a name that is too long or holds a null.
-    path = os.path.expanduser(name)  # noqa: PTH111
-    if os.path.isdir(path):  # noqa: PTH112
-        if revision:
-            raise ModelError(f"{name} is a folder, so it has no revision {revision!r}.")
-        return Source(Path(path).resolve(), "")
-    if os.path.exists(path):  # noqa: PTH110
-        raise ModelError(f"{name} is a file. Name the checkpoint's folder.")
-    if not _HUB_NAME.fullmatch(name):
-        raise ModelError(f"There is no folder {name} on the model service's machine.")
-    folder = _hub_snapshot(name, revision or "main")
-    return Source(folder, folder.name)
+@dataclass(frozen=True)
+class Fetched:
+    """A checkpoint on this machine's disk."""
+
+    name: str
+    revision: str
+    """The hub's commit, or empty."""
+    adapter: str
+    """The adapter that was asked for, with `@COMMIT` if it is on the hub."""
+    _base: _Source
+    _adapter: _Source | None
+
+    @property
+    def folder(self) -> Path:
+        return self._base.folder
+
+    @property
+    def adapter_folder(self) -> Path | None:
+        return self._adapter.folder if self._adapter else None
+
+    @property
+    def processor_folder(self) -> Path:
+        """An adapter that was saved with a processor was trained with that one."""
+        if self._adapter and _PROCESSOR_FILES.intersection(self._adapter.layout.settings):
+            return self._adapter.folder
+        return self.folder
+
+    @property
+    def digest(self) -> str:
+        if self._adapter is None:
+            return self._base.digest
+        return digest_of({"base": self._base.digest, "adapter": self._adapter.digest})
+
+    @property
+    def remote_code(self) -> bool:
+        """Whether it has code of its own that the operator allows, and that the digest covers."""
+        return bool(self._base.layout.code)
+
+    @property
+    def pickled(self) -> bool:
+        return self._base.layout.pickled
+
+    @property
+    def variant(self) -> str | None:
+        return self._base.layout.variant
+
+    @property
+    def immutable(self) -> bool:
+        """Whether the files in `folder` stay as they are, so that they may be mapped."""
+        return bool(self._base.commit)
+
+    def memory_bytes(self, dtype: str) -> int:
+        """What the weights take once they are loaded as `dtype`."""
+        width = 4 if dtype == "float32" else 2
+        return sum(
+            _loaded_bytes(source.folder / file, width)
+            for source in filter(None, (self._base, self._adapter))
+            for file in source.layout.weights
+        )
+
+    def verify(self) -> None:
+        """Raises `StateError` if a file has changed, as it may while the weights load."""
+        base, adapter = self._base.reread(), self._adapter.reread() if self._adapter else None
+        _expect(self.digest, Fetched(self.name, self.revision, self.adapter, base, adapter))
 
 
-def cached_commit(name: str, commit: str) -> Source | None:
-    """The snapshot of a commit in the hub's cache, complete or not, with no call to the hub."""
-    if _COMMIT.fullmatch(commit) and _HUB_NAME.fullmatch(name) and (found := _cached(name, commit)):
-        return Source(found, commit)
+def fetch(
+    settings: Settings, name: str, revision: str = "", adapter: str = "", digest: str = ""
+) -> Fetched:
+    """Find a checkpoint, download it if need be, and digest it. This blocks.
+
+    Raises `AccessError` for a source that the operator does not allow, and `StateError` if `digest`
+    is given and the files have another.
+    """
+    with progress.reporting(name) as report:
+        fetched = _pinned(settings, name, revision, adapter, digest, report) if digest else None
+        if fetched is None:
+            fetched = _Search(settings, report, offline=False).find(name, revision, adapter)
+            _expect(digest or fetched.digest, fetched)
+    with _found_lock:
+        _found[_key(settings, name, fetched.revision, fetched.adapter, fetched.digest)] = fetched
+    return fetched
+
+
+def _pinned(
+    settings: Settings, name: str, revision: str, adapter: str, digest: str, report: progress.Report
+) -> Fetched | None:
+    """The files of that digest, if they are here already."""
+    with _found_lock:
+        earlier = _found.get(_key(settings, name, revision, adapter, digest))
+    with suppress(ModelError, StateError):
+        if earlier:
+            earlier.verify()
+            return earlier
+    # A snapshot that is incomplete is completed by the caller.
+    with suppress(ModelError, StateError):
+        return _expect(
+            digest, _Search(settings, report, offline=True).find(name, revision, adapter)
+        )
     return None
 
 
-def _cached(name: str, revision: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        config = try_to_load_from_cache(name, "config.json", revision=revision)
-    except (OSError, ValueError):
-        return None
-    return Path(config).parent if isinstance(config, str) else None
+def _key(settings: Settings, *request: str) -> tuple[object, ...]:
+    return settings.model_dump_json(), *request
 
 
-def _hub_snapshot(name: str, revision: str) -> Path:
-    from huggingface_hub import constants, errors, model_info
+def _expect(digest: str, fetched: Fetched) -> Fetched:
+    if fetched.digest != digest:
+        raise StateError(
+            f"The files of {fetched.name} have changed: their digest is {fetched.digest[:12]}, not "
+            f"{digest[:12]}. Start a new run to score them as they are now."
+        )
+    return fetched
 
-    constants.HF_HUB_DISABLE_TELEMETRY = True
-    try:
-        info = model_info(name, revision=revision, timeout=_HUB_TIMEOUT_SECONDS)
-    # The hub's client lets its HTTP library's exceptions through, and has changed that library.
-    except Exception as error:
-        if isinstance(error, errors.RevisionNotFoundError):
-            reason = f"it has no revision {revision!r}"
-        elif isinstance(error, errors.RepositoryNotFoundError):
-            reason = "it has no such model, or the model is private and needs HF_TOKEN"
+
+@dataclass(frozen=True)
+class _Search:
+    settings: Settings
+    report: progress.Report
+    offline: bool
+
+    def find(self, name: str, revision: str, adapter: str) -> Fetched:
+        named = self._source(name, revision)
+        if adapter:
+            if named.layout.is_adapter:
+                raise ModelError(f"{name} is an adapter itself. Name its base as the model.")
+            added = self._adapter(adapter)
+            pinned = f"{added.name}@{added.commit}" if added.commit else adapter
+            base = named
+        elif named.layout.is_adapter:
+            added, pinned = named, ""
+            base = self._base_of(named, "" if named.commit else revision)
         else:
-            reason = _one_line(error)
-        if folder := _cached(name, revision):
-            _log.warning("Using the cached %s, as the hub did not supply it: %s", name, reason)
-            return folder
-        raise ModelError(
-            f"{name} is not a folder on the model service's machine, and the hub did not supply "
-            f"it: {reason}"
-        ) from error
+            added, pinned, base = None, "", named
+        commit = named.commit or base.commit
+        if revision and not commit:
+            raise ModelError(f"{name} is not on the hub, so it has no revision {revision!r}.")
+        return Fetched(name, commit, pinned, base, added)
 
-    files = {sibling.rfilename for sibling in info.siblings or ()}
-    if "config.json" not in files:
-        raise ModelError(f"{name} is not a transformers checkpoint: it has no config.json.")
-    try:
-        return _download(name, revision, files)
-    except ModelError:
-        raise
-    except errors.GatedRepoError:
-        raise ModelError(f"{name} is gated. Accept its terms, and set HF_TOKEN.") from None
-    except Exception as error:
-        raise ModelError(f"{name} could not be downloaded: {_one_line(error)}") from error
+    def _adapter(self, adapter: str) -> _Source:
+        name, _, revision = adapter.rpartition("@")
+        if self._folder(adapter) or not source_policy.HUB_NAME.fullmatch(name):
+            name, revision = adapter, ""
+        source = self._source(name, revision)
+        if not source.layout.is_adapter:
+            raise ModelError(f"{name} is not a PEFT adapter: it has no {ADAPTER_CONFIG}.")
+        if revision and not source.commit:
+            raise ModelError(f"{name} is not on the hub, so it has no revision {revision!r}.")
+        return source
+
+    def _base_of(self, adapter: _Source, revision: str) -> _Source:
+        config = read_json(adapter.folder / ADAPTER_CONFIG)
+        name, advice = config.get("base_model_name_or_path"), "Use --model BASE --adapter ADAPTER."
+        if adapter.name.startswith(UPLOAD_SCHEME) and (adapter.folder / UPLOADED_BASE).exists():
+            name = read_json(adapter.folder / UPLOADED_BASE).get("name")
+        if not name or not isinstance(name, str):
+            raise ModelError(f"{adapter.name} is a PEFT adapter that names no base. {advice}")
+        try:
+            base = self._source(name, revision or str(config.get("revision") or ""))
+        except ModelError as error:
+            raise ModelError(f"The base of {adapter.name} is at fault: {error} {advice}") from None
+        if base.layout.is_adapter:
+            raise ModelError(f"The base of {adapter.name}, {name}, is an adapter too. {advice}")
+        return base
+
+    def _source(self, name: str, revision: str) -> _Source:
+        """`revision` counts only if the name turns out to be the hub's."""
+        if name.startswith(UPLOAD_SCHEME):
+            return self._read(name, upload_copy(self.settings, name, self.report))
+        if name.startswith(buckets.SCHEME):
+            return self._read(name, buckets.bucket_copy(self.settings, name, self.report))
+        if folder := self._folder(name):
+            return self._read(name, folder, confined=True)
+        if not source_policy.HUB_NAME.fullmatch(name):
+            raise self._no_folder(name)
+        source_policy.check_hub_name(self.settings, name)
+        revision = revision or "main"
+        if not self.offline:
+            folder = hub.snapshot(self.settings, name, revision, self.report)
+        elif (folder := hub.cached_snapshot(name, revision)) is None:
+            raise ModelError(f"{name} is not in the hub's cache.")
+        return self._read(name, folder, commit=folder.name)
+
+    def _folder(self, name: str) -> Path | None:
+        path = source_policy.allowed_folder(self.settings, name.removeprefix(_FILE_SCHEME))
+        return path if path and os.path.isdir(path) else None  # noqa: PTH112
+
+    def _no_folder(self, name: str) -> Exception:
+        if "://" in name.removeprefix(_FILE_SCHEME):
+            return ModelError(f"{name} is not a folder, a hub name, s3:// or upload://.")
+        path = source_policy.allowed_folder(self.settings, name.removeprefix(_FILE_SCHEME))
+        if path is None and "\0" not in name:
+            return source_policy.folder_refusal(name)
+        if path and os.path.exists(path):  # noqa: PTH110
+            return ModelError(f"{name} is a file. Name the checkpoint's folder.")
+        return ModelError(f"There is no folder {name} on the model service's machine.")
+
+    def _read(
+        self, name: str, folder: Path, commit: str = "", *, confined: bool = False
+    ) -> _Source:
+        self.report("checking its files")
+        return _read(self.settings, name, folder, commit, confined)
 
 
-def _download(name: str, revision: str, files: set[str]) -> Path:
-    # `snapshot_download` works in threads that would keep the process alive until it had finished.
-    from huggingface_hub import hf_hub_download
-
-    # Asking by the revision's name also records its commit, for use offline.
-    folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
-    for file in sorted(filter(is_settings_file, files)):
-        hf_hub_download(name, file, revision=folder.name)
-    # The weights come last, so a cached snapshot that has them all is complete.
-    if WEIGHTS in files:
-        hf_hub_download(name, WEIGHTS, revision=folder.name)
-    elif WEIGHTS_INDEX in files:
-        for shard in shard_names(folder / WEIGHTS_INDEX):
-            hf_hub_download(name, shard, revision=folder.name)
-    return folder
+def _read(settings: Settings, name: str, folder: Path, commit: str, confined: bool) -> _Source:
+    check = partial(source_policy.check_file, settings) if confined else lambda path: None
+    layout = folder_layout(name, folder, with_code=settings.allow_remote_code, check=check)
+    check_weights_format(settings, name, layout)
+    digest = _digester.digest(name, folder, layout.files)
+    reread = partial(_read, settings, name, folder, commit, confined)
+    return _Source(name, folder, layout, digest, commit, reread)
 
 
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split()) or type(error).__name__
+def _loaded_bytes(path: Path, width: int) -> int:
+    size = path.stat().st_size
+    # Only loading can tell what a pickle holds, and it reports a broken header better.
+    with path.open("rb") as file, suppress(ValueError, KeyError, TypeError, AttributeError):
+        header_bytes = int.from_bytes(file.read(8), "little")
+        if path.suffix == ".safetensors" and header_bytes <= min(size, 100_000_000):
+            tensors = json.loads(file.read(header_bytes))
+            tensors.pop("__metadata__", None)
+            return sum(
+                math.prod(tensor["shape"]) * width
+                if tensor["dtype"] in ("F64", "F32", "F16", "BF16")
+                else tensor["data_offsets"][1] - tensor["data_offsets"][0]
+                for tensor in tensors.values()
+            )
+    return size

@@ -4,13 +4,16 @@ import asyncio
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vlmgauge.errors import ModelError, StateError
+import psutil
+
+from vlmgauge.errors import ModelError
 from vlmgauge.settings import Settings
+from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import Checkpoint, LoadedModel
-from vlmgauge_services.model.checkpoint_files import Digester
-from vlmgauge_services.model.sources import Source, cached_commit, locate
+from vlmgauge_services.model.sources import LOADING, Fetched, fetch
 from vlmgauge_services.model.threads import in_daemon_thread
 
 if TYPE_CHECKING:
@@ -19,16 +22,14 @@ if TYPE_CHECKING:
 
 _DTYPES = ("float32", "bfloat16", "float16")
 _LOAD_GRACE_SECONDS = 3
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class TransformersBackend:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._digester = Digester()
         self._device: Device | None = None
         self._opening = threading.Lock()
-        # transformers patches torch for the whole process while it loads.
-        self._loading = threading.Lock()
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         return await in_daemon_thread(lambda: self._resolve(checkpoint))
@@ -44,45 +45,40 @@ class TransformersBackend:
             self._device.close()
         # Python aborts if it exits while a daemon thread is inside torch, so a load that is
         # nearly over gets a moment to end.
-        if self._loading.acquire(timeout=_LOAD_GRACE_SECONDS):
-            self._loading.release()
+        if LOADING.acquire(timeout=_LOAD_GRACE_SECONDS):
+            LOADING.release()
 
     def _resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         if checkpoint.dtype and checkpoint.dtype not in _DTYPES:
             raise ModelError(f"The dtype {checkpoint.dtype!r} is not one of {', '.join(_DTYPES)}.")
-        source, digest = self._find(checkpoint)
-        dtype = checkpoint.dtype or self._open_device().default_dtype
-        return replace(checkpoint, revision=source.commit, digest=digest, dtype=dtype)
+        fetched, device = self._fetch(checkpoint), self._open_device()
+        dtype = checkpoint.dtype or device.default_dtype
+        return replace(
+            checkpoint,
+            revision=fetched.revision,
+            adapter=fetched.adapter,
+            digest=fetched.digest,
+            dtype=dtype,
+            memory_share=fetched.memory_bytes(dtype) / _memory_of(device),
+        )
 
-    def _find(self, checkpoint: Checkpoint) -> tuple[Source, str]:
-        if checkpoint.digest and (source := cached_commit(checkpoint.name, checkpoint.revision)):
-            # A snapshot that is incomplete is completed below.
-            with suppress(ModelError, StateError):
-                return source, self._digest(checkpoint, source)
-        source = locate(checkpoint.name, checkpoint.revision)
-        return source, self._digest(checkpoint, source)
-
-    def _digest(self, checkpoint: Checkpoint, source: Source) -> str:
-        digest = self._digester.digest(checkpoint.name, source.folder)
-        if checkpoint.digest and digest != checkpoint.digest:
-            raise StateError(
-                f"The files of {checkpoint.name} have changed: their digest is {digest[:12]}, not "
-                f"{checkpoint.digest[:12]}. Start a new run to score them as they are now."
-            )
-        return digest
+    def _fetch(self, wanted: Checkpoint) -> Fetched:
+        return fetch(self._settings, wanted.name, wanted.revision, wanted.adapter, wanted.digest)
 
     def _load(self, checkpoint: Checkpoint) -> "TransformersModel":
-        source, _ = self._find(checkpoint)
-        device = self._open_device()
-        with self._loading:
-            from vlmgauge_services.model.transformers_backend.loading import load_model
+        fetched, device = self._fetch(checkpoint), self._open_device()
+        with progress.reporting(checkpoint.name) as report:
+            report("waiting for another checkpoint to load")
+            with LOADING:
+                report("reading its settings")
+                from vlmgauge_services.model.transformers_backend.loading import load_model
 
-            try:
-                return load_model(checkpoint, source, device)
-            finally:
-                # A write during the load would leave new weights under the old digest, and is
-                # the true cause if the load failed.
-                self._digest(checkpoint, source)
+                try:
+                    return load_model(checkpoint, fetched, device, report)
+                finally:
+                    # A write during the load would leave new weights under the old digest, and
+                    # is the true cause if the load failed.
+                    fetched.verify()
 
     def _open_device(self) -> "Device":
         with self._opening:
@@ -91,3 +87,15 @@ class TransformersBackend:
 
                 self._device = Device(self._settings)
             return self._device
+
+
+def _memory_of(device: "Device") -> int:
+    if device.torch_device.type == "cuda":
+        import torch
+
+        return int(torch.cuda.get_device_properties(device.torch_device).total_memory)
+    limits = [int(psutil.virtual_memory().total)]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

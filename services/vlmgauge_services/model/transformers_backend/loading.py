@@ -13,7 +13,9 @@ import transformers
 from vlmgauge.errors import ModelError, VlmgaugeError
 from vlmgauge_services.model.backend import Checkpoint, ModelInfo
 from vlmgauge_services.model.checkpoint_files import read_json
-from vlmgauge_services.model.sources import Source
+from vlmgauge_services.model.progress import Report
+from vlmgauge_services.model.sources import Fetched
+from vlmgauge_services.model.transformers_backend.adapters import apply_adapter, refuse_weights
 from vlmgauge_services.model.transformers_backend.chat import Chat
 from vlmgauge_services.model.transformers_backend.cpu_tuning import tune_for_cpu
 from vlmgauge_services.model.transformers_backend.device import Device
@@ -26,15 +28,16 @@ from vlmgauge_services.model.transformers_backend.self_check import try_out
 # Raise this with any change that can move a probability: stored results are keyed on it.
 _SCORING_VERSION = "1"
 _LIBRARIES = ("torch", "transformers", "tokenizers", "pillow", "numpy")
-_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 
-def load_model(checkpoint: Checkpoint, source: Source, device: Device) -> TransformersModel:
+def load_model(
+    checkpoint: Checkpoint, source: Fetched, device: Device, report: Report
+) -> TransformersModel:
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     # The option works, and `parse_options` will refuse it when it no longer does.
     warnings.filterwarnings("ignore", "Passing `min_pixels` and `max_pixels`", FutureWarning)
     try:
-        return _load(checkpoint, source, device)
+        return _load(checkpoint, source, device, report)
     except VlmgaugeError:
         raise
     # A broken file can surface as any exception of several libraries.
@@ -45,12 +48,15 @@ def load_model(checkpoint: Checkpoint, source: Source, device: Device) -> Transf
     raise ModelError(f"{checkpoint.name} cannot be loaded. {reason}")
 
 
-def _load(checkpoint: Checkpoint, source: Source, device: Device) -> TransformersModel:
+def _load(
+    checkpoint: Checkpoint, source: Fetched, device: Device, report: Report
+) -> TransformersModel:
     name = checkpoint.name
-    config = _config(name, source.folder)
-    processor = _processor(name, source.folder)
+    config = _config(name, source)
+    processor = load_processor(name, source)
     options = parse_options(processor, checkpoint.processor_options)
     chat = Chat(processor)
+    report("reading its weights")
     # While it builds a network, transformers changes torch's default dtype for every thread,
     # which would change the results of a model that was running.
     with nullcontext() if checkpoint.dtype == "float32" else device.exclusive:
@@ -59,9 +65,12 @@ def _load(checkpoint: Checkpoint, source: Source, device: Device) -> Transformer
     if device.torch_device.type == "cpu" and checkpoint.dtype == "float32":
         tune_for_cpu(network)
     device.make_interruptible(network)
+    report("checking its first answers")
     feed, takes_several_images = try_out(name, PlainFeed(network, processor, chat, options), device)
 
     libraries = {library: version(library) for library in _LIBRARIES}
+    if source.adapter_folder:
+        libraries["peft"] = version("peft")
     libraries["scoring"] = _SCORING_VERSION
     libraries["image_processor"] = type(processor.image_processor).__name__
     libraries["attention"] = network.config._attn_implementation
@@ -76,26 +85,38 @@ def _load(checkpoint: Checkpoint, source: Source, device: Device) -> Transformer
     return TransformersModel(info, network, chat, feed, device)
 
 
-def _config(name: str, folder: Path) -> Any:
-    saved = read_json(folder / "config.json")
-    if "auto_map" in saved and saved.get("model_type") not in transformers.CONFIG_MAPPING:
+def _local(source: Fetched) -> dict[str, Any]:
+    return {"local_files_only": True, "trust_remote_code": source.remote_code}
+
+
+def _config(name: str, source: Fetched) -> Any:
+    saved = read_json(source.folder / "config.json")
+    known = saved.get("model_type") in transformers.CONFIG_MAPPING
+    if "auto_map" in saved and not known and not source.remote_code:
         raise ModelError(
-            f"{name} needs code of its own, which is never run. Use a conversion of it to "
-            "transformers' format."
+            f"{name} needs code of its own, which is run only if it lies in the checkpoint and the "
+            "operator sets VLMGAUGE_ALLOW_REMOTE_CODE. Use a conversion to transformers' format."
         )
-    config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
-    if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+    config = transformers.AutoConfig.from_pretrained(source.folder, **_local(source))
+    own_class = source.remote_code and "AutoModelForImageTextToText" in saved.get("auto_map", ())
+    if not own_class and type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         raise ModelError(f"{name} is a {config.model_type} model, not an image-text-to-text one.")
     if getattr(config, "is_encoder_decoder", False):
         raise ModelError(f"{name} is an encoder-decoder model. Only decoders are supported.")
     return config
 
 
-def _processor(name: str, folder: Path) -> Any:
+def load_processor(name: str, source: Fetched) -> Any:
+    folder, local = source.processor_folder, _local(source)
+    if folder != source.folder:
+        # The code of an adapter's folder is not in the digest.
+        local["trust_remote_code"] = False
     # The default resizes with torchvision if that is installed, and gives other probabilities.
-    images = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_LOCAL)
-    processor = transformers.AutoProcessor.from_pretrained(folder, **_LOCAL)  # type: ignore[no-untyped-call]
+    images = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **local)
+    processor = transformers.AutoProcessor.from_pretrained(folder, **local)  # type: ignore[no-untyped-call]
     processor.image_processor = images
+    if source.adapter_folder and source.adapter_folder != folder:
+        _follow_adapter(name, processor, source.adapter_folder)
     processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
     if not processor.chat_template:
         raise ModelError(
@@ -105,7 +126,20 @@ def _processor(name: str, folder: Path) -> Any:
     return processor
 
 
-def _network(checkpoint: Checkpoint, source: Source, config: Any, device: Device) -> Any:
+def _follow_adapter(name: str, processor: Any, folder: Path) -> None:
+    """An adapter without a processor may still have the template or tokenizer of its training."""
+    if (template := folder / "chat_template.jinja").exists():
+        processor.chat_template = template.read_text(encoding="utf-8")
+    if (folder / "tokenizer.json").exists():
+        own = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))  # type: ignore[no-untyped-call]
+        if not own.get_vocab().items() <= processor.tokenizer.get_vocab().items():
+            raise ModelError(
+                f"The adapter of {name} has tokens that its base lacks. Save its whole processor "
+                "beside it."
+            )
+
+
+def _network(checkpoint: Checkpoint, source: Fetched, config: Any, device: Device) -> Any:
     loaded: Any = transformers.AutoModelForImageTextToText.from_pretrained(
         source.folder,
         config=config,
@@ -115,16 +149,18 @@ def _network(checkpoint: Checkpoint, source: Source, config: Any, device: Device
         # name a kernel to download.
         attn_implementation=None,
         generation_config=transformers.GenerationConfig(),  # type: ignore[no-untyped-call]
-        use_safetensors=True,
+        use_safetensors=not source.pickled,
         # Mapped weights change when their file is overwritten, and crash if it is cut short.
-        disable_mmap=not source.commit,
+        disable_mmap=not source.immutable,
         # They are reported below, with their names.
         ignore_mismatched_sizes=True,
         output_loading_info=True,
-        **_LOCAL,
+        **_local(source),
     )
     network, report = loaded
     _check_weights(checkpoint.name, network, report)
+    if source.adapter_folder:
+        apply_adapter(checkpoint.name, network, source.adapter_folder)
     return network.eval()
 
 
@@ -141,8 +177,4 @@ def _check_weights(name: str, network: Any, report: dict[str, Any]) -> None:
         },
     }
     for fault, keys in faults.items():
-        if keys:
-            shown = ", ".join(sorted(keys)[:5]) + (
-                f" and {len(keys) - 5} more" if len(keys) > 5 else ""
-            )
-            raise ModelError(f"Some weights of {name} {fault}: {shown}.")
+        refuse_weights(name, fault, keys)

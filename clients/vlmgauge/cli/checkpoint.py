@@ -1,0 +1,36 @@
+"""`vlmgauge checkpoint`."""
+
+from pathlib import Path
+
+import click
+
+from vlmgauge.cli.flags import StoreClient, server_flag
+
+
+@click.group()
+def checkpoint() -> None:
+    """Manage the checkpoints that have been sent to a server."""
+
+
+@checkpoint.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@server_flag
+def upload(folder: Path, server: str | None) -> None:
+    """Send the files that the server lacks, and print the name to use in runs."""
+    with StoreClient(server) as client:
+        click.echo(client.upload_checkpoint(folder))
+
+
+@checkpoint.command()
+@click.option(
+    "--unused-days",
+    type=click.FloatRange(min=0),
+    default=30,
+    show_default=True,
+    help="Remove what nobody has sent or run for this long.",
+)
+@server_flag
+def prune(unused_days: float, server: str | None) -> None:
+    """Remove uploads. One that a run is using stays, and runs keep their results."""
+    with StoreClient(server) as client:
+        click.echo(f"Removed {client.prune_checkpoints(unused_days):,} uploaded checkpoints.")
