@@ -35,6 +35,10 @@ class RefusedError(ModelError):
     """The endpoint will not take this request, though it may take others."""
 
 
+class BadReplyError(ServiceError):
+    """The endpoint reported success, with a reply of another form than the API's."""
+
+
 class EndpointClient:
     """Raises only the errors of `vlmgauge.errors`, none of which holds the key."""
 
@@ -91,7 +95,7 @@ class EndpointClient:
                     f"{self.url} was silent for longer than VLMGAUGE_ENDPOINT_TIMEOUT_SECONDS."
                 ) from None
             except (SSEError, httpx.DecodingError) as error:
-                raise ServiceError(f"{self.url} sent a bad reply: {self.quote(error)}") from None
+                raise BadReplyError(f"{self.url} sent a bad reply: {self.quote(error)}") from None
             except httpx.TransportError as error:
                 raise self._unreachable(error) from None
 
@@ -149,7 +153,7 @@ class EndpointClient:
         except (ValueError, RecursionError):
             reply = None
         if not isinstance(reply, dict):
-            raise ServiceError(f"{self.url} did not reply with a JSON object: {self.quote(body)}")
+            raise BadReplyError(f"{self.url} sent no JSON object: {self.quote(body)}")
         if reply.get("error"):
             raise ServiceError(f"{self.url} failed: {self.quote(reply['error'])}")
         return reply
@@ -167,7 +171,7 @@ class EndpointClient:
             return BusyError(message)
         if status in _REFUSALS:
             return RefusedError(message)
-        if status < 500 and status not in _PASSING_FAULTS:
+        if (status < 500 or status == 501) and status not in _PASSING_FAULTS:
             return ModelError(message)
         return ServiceError(message) if status == 500 else UnavailableError(message)
 

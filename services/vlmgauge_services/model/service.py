@@ -1,11 +1,12 @@
 """The model service's logic, the same for every back end."""
 
 import math
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from vlmgauge.errors import InputError
+from vlmgauge.errors import BusyError, InputError
 from vlmgauge.pixels import Pixels
 from vlmgauge.settings import Settings
 from vlmgauge_services.model.answer_prefix import AnswerPrefix, find_answer_prefix
@@ -19,7 +20,17 @@ from vlmgauge_services.model.backend import (
     Question,
     Turn,
 )
+from vlmgauge_services.model.endpoint_backend import EndpointBackend
+from vlmgauge_services.model.endpoints import is_endpoint
+from vlmgauge_services.model.gauges import QUEUE_DEPTH
 from vlmgauge_services.model.registry import Registry
+
+_MOST_REMOTE_MODELS = 64
+
+
+class _Pool(NamedTuple):
+    backend: Backend
+    registry: Registry
 
 
 @dataclass(frozen=True)
@@ -33,24 +44,29 @@ class Generation:
 class ModelService:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self._settings = settings
-        self._backend = backend
-        self._registry = Registry(backend, settings.max_loaded_models)
+        endpoints = EndpointBackend(settings)
+        self._local = _Pool(
+            backend, Registry(backend, settings.max_loaded_models, settings.model_memory_share)
+        )
+        # A model at an endpoint takes no memory, so it neither evicts another nor waits for room.
+        self._remote = _Pool(endpoints, Registry(endpoints, _MOST_REMOTE_MODELS))
+        self._calls = 0
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
-        return await self._backend.resolve(checkpoint)
+        return await self._pool(checkpoint).backend.resolve(checkpoint)
 
     async def load(self, checkpoint: Checkpoint) -> ModelInfo:
-        async with self._registry.use(checkpoint) as model:
+        async with self._pool(checkpoint).registry.use(checkpoint) as model:
             return model.info
 
     def loaded(self) -> list[ModelInfo]:
-        return self._registry.loaded()
+        return [*self._local.registry.loaded(), *self._remote.registry.loaded()]
 
     async def find_answer_prefix(
         self, checkpoint: Checkpoint, images: Sequence[Pixels], probes: Sequence[Question]
     ) -> AnswerPrefix:
         self._check_questions(images, probes)
-        async with self._registry.use(checkpoint) as model:
+        async with self._admitted(checkpoint) as model:
             return await find_answer_prefix(model, images, probes)
 
     async def score(
@@ -61,7 +77,7 @@ class ModelService:
         answer_prefix: str,
     ) -> tuple[ModelInfo, list[Prediction]]:
         self._check_questions(images, questions)
-        async with self._registry.use(checkpoint) as model:
+        async with self._admitted(checkpoint) as model:
             return model.info, await _score(model, images, questions, answer_prefix)
 
     async def generate(
@@ -77,7 +93,7 @@ class ModelService:
         if decision:
             self._check_questions(images, [decision])
         rationale, truncated, prediction = "", False, None
-        async with self._registry.use(checkpoint) as model:
+        async with self._admitted(checkpoint) as model:
             async with aclosing(model.generate(images, [prompt], max_new_tokens)) as events:
                 async for event in events:
                     if isinstance(event, Finish):
@@ -92,8 +108,25 @@ class ModelService:
         yield Generation(rationale, truncated, prediction, model.info)
 
     async def close(self) -> None:
-        await self._registry.close()
-        await self._backend.close()
+        for pool in (self._remote, self._local):
+            await pool.registry.close()
+            await pool.backend.close()
+
+    def _pool(self, checkpoint: Checkpoint) -> _Pool:
+        return self._remote if is_endpoint(checkpoint.name) else self._local
+
+    @asynccontextmanager
+    async def _admitted(self, checkpoint: Checkpoint) -> AsyncIterator[LoadedModel]:
+        """Each call holds its images while it waits, so their number is bounded."""
+        if self._calls >= self._settings.max_queued_calls:
+            raise BusyError(f"The model service has {self._calls} calls in its queue, its most.")
+        self._calls += 1
+        try:
+            with QUEUE_DEPTH.track_inprogress():
+                async with self._pool(checkpoint).registry.use(checkpoint) as model:
+                    yield model
+        finally:
+            self._calls -= 1
 
     def _check_questions(self, images: Sequence[Pixels], questions: Sequence[Question]) -> None:
         if not questions:

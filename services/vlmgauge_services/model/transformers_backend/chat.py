@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from jinja2 import TemplateError
 from tokenizers import normalizers, pre_tokenizers
 
 from vlmgauge.errors import InputError
@@ -84,6 +85,13 @@ class Chat:
     def escape(self, text: str) -> str:
         return self._escape(text, self._controls)
 
+    def hides_controls(self, prompt: str) -> bool:
+        return _EARLY_MARK in prompt or _LATE_MARK in prompt
+
+    def words(self, tokens: Tokens) -> Tokens:
+        """Those that are neither control tokens nor white space."""
+        return tuple(t for t in tokens if t not in self._control_ids and self.decode([t]).strip())
+
     def _escape(self, text: str, tokens: re.Pattern[str]) -> str:
         def hide(match: re.Match[str]) -> str:
             if not self._drops_marks or len(match[1]) == 1:
@@ -105,11 +113,37 @@ class Chat:
             }
             for turn in turns
         ]
-        text: str = self._processor.apply_chat_template(messages, add_generation_prompt=True)
+        try:
+            text: str = self._processor.apply_chat_template(messages, add_generation_prompt=True)
+        except TemplateError as error:
+            raise InputError(f"The checkpoint's chat template refused this: {error}") from error
         return text
 
     def _control_tokens(self, text: str) -> list[int]:
         return [token for token in self.encode(text) if token in self._control_ids]
+
+
+class ReplyDecoder:
+    """Turns a reply into text as it comes. It keeps the leading space, which a prefix needs."""
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        # Some tokenizers drop the space at the start of whatever they decode.
+        self._tokens = list(chat.encode("a"))
+        self._given = len(chat.decode(self._tokens))
+
+    def add(self, tokens: Iterable[int]) -> str:
+        self._tokens += tokens
+        # The next token may complete a character.
+        return self._beyond_given(self._chat.decode(self._tokens).rstrip("\ufffd"))
+
+    def rest(self) -> str:
+        return self._beyond_given(self._chat.decode(self._tokens))
+
+    def _beyond_given(self, text: str) -> str:
+        piece = text[self._given :]
+        self._given += len(piece)
+        return piece
 
 
 def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:

@@ -10,7 +10,7 @@ from transformers import GenerationConfig
 from vlmgauge.errors import ModelError
 from vlmgauge_services.model.backend import Finish
 from vlmgauge_services.model.checkpoint_files import read_json
-from vlmgauge_services.model.transformers_backend.chat import Chat
+from vlmgauge_services.model.transformers_backend.chat import Chat, ReplyDecoder
 from vlmgauge_services.model.transformers_backend.feeds import Feed, Prompt
 from vlmgauge_services.model.transformers_backend.forward import NOT_FINITE
 
@@ -55,27 +55,16 @@ def _refuse_non_finite(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
 
 
 class _Streamer:
-    """Unlike the stock streamer, it keeps the leading space, which an answer prefix needs."""
-
     def __init__(self, chat: Chat, emit: Callable[[str], object]) -> None:
-        self._chat = chat
+        self._decoder = ReplyDecoder(chat)
         self._emit = emit
-        # Some tokenizers drop the space at the start of whatever they decode.
-        self._tokens = list(chat.encode("a"))
-        self._sent = len(chat.decode(self._tokens))
         self._had_prompt = False
 
     def put(self, tokens: torch.Tensor) -> None:
-        if self._had_prompt:
-            self._tokens += tokens.tolist()
-            # The next token may complete a character.
-            self._send(self._chat.decode(self._tokens).rstrip("\ufffd"))
+        if self._had_prompt and (piece := self._decoder.add(tokens.tolist())):
+            self._emit(piece)
         self._had_prompt = True
 
     def end(self) -> None:
-        self._send(self._chat.decode(self._tokens))
-
-    def _send(self, text: str) -> None:
-        if len(text) > self._sent:
-            self._emit(text[self._sent :])
-            self._sent = len(text)
+        if piece := self._decoder.rest():
+            self._emit(piece)

@@ -6,8 +6,6 @@ from collections.abc import AsyncGenerator, Awaitable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from jinja2 import TemplateError
-
 from vlmgauge.errors import InputError, ServiceError, UnavailableError
 from vlmgauge.pixels import Pixels
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
@@ -52,7 +50,7 @@ class TransformersModel:
         self, images: Sequence[Pixels], turns: Sequence[Turn], max_new_tokens: int
     ) -> AsyncGenerator[str | Finish, None]:
         prompt = await self._until_closed(
-            self._device.prepare(lambda: self._prompt(self._render(turns, ""), images, turns))
+            self._device.prepare(lambda: self._prompt(self._chat.render(turns, ""), images, turns))
         )
         self._check_fits(len(prompt.tokens) + max_new_tokens, "The prompt and its longest reply")
         pieces: asyncio.Queue[str | None] = asyncio.Queue()
@@ -107,7 +105,7 @@ class TransformersModel:
     ) -> _Plan | Prediction:
         try:
             # A space before the label belongs to the label's first token.
-            text = self._render(question.turns, prefix).rstrip(" ")
+            text = self._chat.render(question.turns, prefix).rstrip(" ")
             prompt = self._prompt(text, images, question.turns)
             labels = LabelTokens(
                 self._chat.encode, text, tuple(map(self._chat.escape, question.labels))
@@ -120,12 +118,6 @@ class TransformersModel:
         except InputError as error:
             return Prediction(error=str(error))
         return _Plan(labels, rows)
-
-    def _render(self, turns: Sequence[Turn], answer_prefix: str) -> str:
-        try:
-            return self._chat.render(turns, answer_prefix)
-        except TemplateError as error:
-            raise InputError(f"The checkpoint's chat template refused this: {error}") from error
 
     def _prompt(self, text: str, images: Sequence[Pixels], turns: Sequence[Turn]) -> Prompt:
         shown = [images[part] for turn in turns for part in turn.parts if isinstance(part, int)]

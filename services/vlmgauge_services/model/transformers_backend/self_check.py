@@ -27,18 +27,24 @@ class Abilities(NamedTuple):
     takes_several_images: bool
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
     text: str
     images: Sequence[Pixels]
     prompt: Prompt
 
 
-def try_out(name: str, plain: PlainFeed, device: Device) -> Abilities:
+def trials_for(name: str, plain: PlainFeed) -> list[Trial]:
+    """A question with one image and, if the processor takes it, one with two."""
     trials = [_trial(plain, 1)]
     try:
         trials.append(_trial(plain, 2))
     except Exception as error:  # noqa: BLE001 - templates and processors refuse in many ways
         _log.info("%s takes one image in a question: %s", name, error)
+    return trials
+
+
+def try_out(name: str, plain: PlainFeed, device: Device) -> Abilities:
+    trials = trials_for(name, plain)
     expected = device.run_blocking(lambda: forward(plain.network, plain, [trials[0].prompt], 1))
 
     try:
@@ -57,14 +63,14 @@ def try_out(name: str, plain: PlainFeed, device: Device) -> Abilities:
     return Abilities(reusing, len(trials) > 1)
 
 
-def _trial(plain: PlainFeed, count: int) -> _Trial:
+def _trial(plain: PlainFeed, count: int) -> Trial:
     random = np.random.default_rng(0)
     images = [random.integers(256, size=(64, 192 >> i, 3), dtype=np.uint8) for i in range(count)]
     text = plain.chat.render([Turn("user", (*range(count), "What is this?"))], "")
-    return _Trial(text, images, plain.prepare(text, images))
+    return Trial(text, images, plain.prepare(text, images))
 
 
-def _same_tokens(reusing: ReusingFeed, plain: PlainFeed, trial: _Trial) -> Prompt:
+def _same_tokens(reusing: ReusingFeed, plain: PlainFeed, trial: Trial) -> Prompt:
     prompt = reusing.prepare(trial.text, trial.images)
     ours, theirs = reusing.token_inputs([prompt]), trial.prompt.inputs
     length = len(trial.prompt.tokens)

@@ -1,0 +1,126 @@
+"""Reads the labels' own tokens from an endpoint that takes `logprob_token_ids`."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from vlmgauge.errors import InputError
+from vlmgauge_services.model.backend import Prediction
+from vlmgauge_services.model.endpoint_backend.chat_route import ChatRoute, Messages
+from vlmgauge_services.model.endpoint_backend.reading import within_bounds
+from vlmgauge_services.model.endpoint_backend.tokenizer import RemoteTokenizer, opened_with
+from vlmgauge_services.model.labels import LabelTokens, Step, Tokens
+from vlmgauge_services.model.threads import gather_or_cancel
+
+GREETING: Messages = [{"role": "user", "content": "Hello"}]
+
+
+class _Opening(NamedTuple):
+    """The start of a reply: what to send, and the tokens with which the prompt must then end."""
+
+    text: str
+    ending: Tokens
+
+
+class _Plan(NamedTuple):
+    labels: LabelTokens
+    openings: dict[Tokens, _Opening]
+    """By stem. It lacks those that the endpoint's chat template would write in another way."""
+
+
+class ExactReader:
+    method = "exact"
+
+    def __init__(self, route: ChatRoute, tokenizer: RemoteTokenizer) -> None:
+        self._route = route
+        self._tokenizer = tokenizer
+        self._plans: LRUCache[tuple[str, ...], _Plan] = LRUCache(256)
+        self._planning = asyncio.Lock()
+
+    async def works(self) -> bool:
+        """A server ignores a field that it does not know, so only its reply can tell."""
+        tokens = await self._tokenizer.encode_chat(GREETING)
+        wanted = sorted(set(await self._tokenizer.encode("vlmgauge zebra")))
+        found = await self._ask(GREETING, _Opening("", tokens[-1:]), wanted)
+        return len(found) == len(wanted) > 0
+
+    async def read(self, messages: Messages, labels: Sequence[str], prefix: str) -> Prediction:
+        plan = await self._plan(prefix.rstrip(" "), labels)
+        stems = plan.labels.stems()
+        answers = await gather_or_cancel(
+            self._ask(messages, opening, stems[stem]) for stem, opening in plan.openings.items()
+        )
+        seen: dict[Step, float] = {}
+        for stem, found in zip(plan.openings, answers, strict=True):
+            if len(found) < len(stems[stem]):
+                return Prediction(error="The endpoint did not give each token that was asked for.")
+            seen.update({(stem, token): log_prob for token, log_prob in found.items()})
+        unseen = [(stem, token) for stem in stems.keys() - plan.openings for token in stems[stem]]
+        least, most = (
+            plan.labels.log_probs(seen | dict.fromkeys(unseen, bound)) for bound in (-math.inf, 0.0)
+        )
+        cause = "its chat template cannot continue a reply from the middle of a label"
+        return within_bounds(labels, least, list(map(max, least, most)), cause)
+
+    async def _ask(
+        self, messages: Messages, opening: _Opening, wanted: list[int]
+    ) -> dict[int, float]:
+        messages, fields = opened_with(messages, opening.text)
+        completion = await self._route.complete(
+            messages,
+            1,
+            logprobs=True,
+            logprob_token_ids=wanted,
+            return_tokens_as_token_ids=True,
+            return_token_ids=True,
+            **fields,
+        )
+        if tuple(completion.prompt_token_ids or ())[-len(opening.ending) :] != opening.ending:
+            raise InputError("The endpoint's prompt did not end where the labels are to be read.")
+        listed = dict(completion.positions[0].listed) if completion.positions else {}
+        return {token: listed[name] for token in wanted if (name := f"token_id:{token}") in listed}
+
+    async def _plan(self, prefix: str, labels: Sequence[str]) -> _Plan:
+        async with self._planning:
+            if (plan := self._plans.get((prefix, *labels))) is None:
+                plan = self._plans[prefix, *labels] = await self._make_plan(prefix, labels)
+            return plan
+
+    async def _make_plan(self, prefix: str, labels: Sequence[str]) -> _Plan:
+        tokenizer = self._tokenizer
+        bare = await tokenizer.encode_chat(GREETING)
+        start = await tokenizer.decode(bare)
+        prompt = start + prefix
+        written = await self._write(start, prefix)
+        if written is None:
+            raise InputError(
+                f"The endpoint's chat template cannot start a reply with exactly {prefix!r}."
+            )
+        _, prompt_tokens = written
+        texts = list(LabelTokens.texts(prompt, labels))
+        encoded = dict(
+            zip(texts, await gather_or_cancel(map(tokenizer.encode, texts)), strict=True)
+        )
+        label_tokens = LabelTokens(encoded.__getitem__, prompt, labels)
+
+        openings = {}
+        for stem in label_tokens.stems():
+            tokens = prompt_tokens + stem
+            written = await self._write(start, (await tokenizer.decode(tokens))[len(start) :])
+            if written and written[1] == tokens:
+                openings[stem] = _Opening(written[0], tokens[min(len(bare), len(tokens)) - 1 :])
+        return _Plan(label_tokens, openings)
+
+    async def _write(self, start: str, reply: str) -> tuple[str, Tokens] | None:
+        """What to send so that exactly `reply` follows `start`, and the prompt's tokens then.
+
+        Some templates put a space before what the assistant said, and others do not.
+        """
+        for text in dict.fromkeys([reply, reply.removeprefix(" ")]):
+            tokens = await self._tokenizer.encode_chat(GREETING, text)
+            if await self._tokenizer.decode(tokens) == start + reply:
+                return text, tokens
+        return None

@@ -1,0 +1,1 @@
+"""A folder of its own, since Python puts a script's neighbours on its path."""

@@ -1,0 +1,228 @@
+"""One vLLM engine, as a script for the Python that has vLLM. It imports nothing of vlmgauge.
+
+It talks over a socket that it inherits, so it opens no port. The first message holds the engine's
+arguments. Each later one is a request, or the `cancel` of one, with an `id` that its events repeat.
+"""
+
+import asyncio
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import traceback
+from functools import partialmethod
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+Message: TypeAlias = dict[str, Any]
+
+_LENGTH_BYTES = 8
+_ADAPTER_ID = 1
+_LIBRARIES = ("torch", "transformers", "pillow", "numpy")
+
+
+def send(writer: asyncio.StreamWriter, message: Message) -> None:
+    data = pickle.dumps(message, protocol=5)
+    writer.write(len(data).to_bytes(_LENGTH_BYTES, "big") + data)
+
+
+async def receive(reader: asyncio.StreamReader) -> Message | None:
+    """None once the other process has gone."""
+    try:
+        length = int.from_bytes(await reader.readexactly(_LENGTH_BYTES), "big")
+        message: Message = pickle.loads(await reader.readexactly(length))
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return None
+    return message
+
+
+class AdapterAudit:
+    """Mixed into vLLM's workers, which skip in silence the weights of layers they do not adapt."""
+
+    model_runner: Any
+
+    def unused_adapter_weights(self) -> list[str]:
+        manager = self.model_runner.lora_manager._adapter_manager
+        return sorted(manager.get_adapter(_ADAPTER_ID).loras.keys() - manager.modules.keys())
+
+
+class _RefusedError(Exception):
+    """The fault is in one request."""
+
+
+class _Server:
+    def __init__(self, start: Message, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        self._vllm = import_module("vllm")
+        _prefer_pillow()
+        self.engine = import_module("vllm.v1.engine.async_llm").AsyncLLM.from_engine_args(
+            self._vllm.AsyncEngineArgs(**start["arguments"]), stat_loggers=[_batch_reporter(writer)]
+        )
+        self._adapter: Any = None
+
+    async def adapt(self, folder: str) -> None:
+        request = import_module("vllm.lora.request").LoRARequest
+        self._adapter = request("adapter", _ADAPTER_ID, folder)
+        await self.engine.add_lora(self._adapter)
+        for unused in await self.engine.collective_rpc("unused_adapter_weights"):
+            if unused:
+                raise ValueError(
+                    f"vLLM would leave out the adapter's weights for {len(unused)} layers, such as "
+                    f"{unused[0]}."
+                )
+
+    def describe(self) -> Message:
+        platform = import_module("vllm.platforms").current_platform
+        processor = self.engine.renderer.get_mm_processor().info.get_hf_processor()
+        libraries = {name: version(name) for name in _LIBRARIES}
+        libraries["vllm"] = self._vllm.__version__
+        libraries["image_processor"] = type(processor.image_processor).__name__
+        if platform.device_type == "cuda":
+            libraries["gpu"] = platform.get_device_name()
+        return {"device": platform.device_type, "libraries": libraries}
+
+    async def serve(self, reader: asyncio.StreamReader) -> None:
+        running: dict[int, asyncio.Task[None]] = {}
+        while (request := await receive(reader)) is not None:
+            key = request["id"]
+            if "cancel" not in request:
+                running[key] = asyncio.create_task(self._answer(request))
+                running[key].add_done_callback(lambda _, key=key: running.pop(key))  # type: ignore[misc]
+            elif key in running:
+                running[key].cancel()
+
+    async def _answer(self, request: Message) -> None:
+        try:
+            # vLLM gives up on a request whose image has left its cache, and takes it a second time.
+            last = await self._run(request, 0) or await self._run(request, 1)
+            last = last or {"failed": "vLLM gave up on the request."}
+        except _RefusedError as error:
+            last = {"refused": str(error)}
+        except Exception as error:  # noqa: BLE001 - the parent raises it
+            traceback.print_exc()
+            if self.engine.errored:
+                _end_process_group()
+            last = {"failed": _reason(error)}
+        send(self._writer, {"id": request["id"], "last": True, **last})
+
+    async def _run(self, request: Message, attempt: int) -> Message | None:
+        prompt = await self._expand(request)
+        wanted = request.get("wanted")
+        # No request asks for the top k: in one batch with chosen tokens, it would get theirs.
+        sampling = self._vllm.SamplingParams(
+            temperature=0,
+            max_tokens=request["new_tokens"],
+            logprob_token_ids=wanted,
+            detokenize=False,
+        )
+        sent = 0
+        async for output in self.engine.generate(
+            prompt, sampling, f"{request['id']}-{attempt}", lora_request=self._adapter
+        ):
+            (reply,) = output.outputs
+            if not wanted and len(reply.token_ids) > sent:
+                send(self._writer, {"id": request["id"], "tokens": list(reply.token_ids[sent:])})
+                sent = len(reply.token_ids)
+        if reply.finish_reason not in ("stop", "length"):
+            if sent:
+                raise RuntimeError(f"The reply ended with {reply.finish_reason!r}.")
+            return None
+        found = reply.logprobs[0] if wanted else {}
+        return {
+            "log_probs": {token: float(entry.logprob) for token, entry in found.items()},
+            "truncated": reply.finish_reason == "length",
+            "prompt": list(prompt["prompt_token_ids"]),
+        }
+
+    async def _expand(self, request: Message) -> Any:
+        """The prompt with its images processed, and their placeholders written out."""
+        from PIL import Image
+
+        prompt: Message = {"prompt_token_ids": request["tokens"]}
+        if images := request["images"]:
+            pictures = [Image.frombytes("RGB", size, rgb) for _, size, rgb in images]
+            prompt["multi_modal_data"] = {"image": pictures}
+            # They key vLLM's caches, so equal words with other pixels never share an entry.
+            prompt["multi_modal_uuids"] = {"image": [digest for digest, _, _ in images]}
+        try:
+            (expanded,) = await self.engine.renderer.render_cmpl_async([prompt])
+        # A processor has no exception of its own for an image that it cannot take.
+        except Exception as error:
+            sizes = ", ".join(f"{width}×{height}" for _, (width, height), _ in images)
+            raise _RefusedError(
+                f"vLLM refused this (images: {sizes or 'none'}): {_reason(error)}"
+            ) from error
+        needed = len(expanded["prompt_token_ids"]) + request["new_tokens"]
+        if needed > (context := self.engine.model_config.max_model_len):
+            raise _RefusedError(
+                f"The prompt and its reply would take {needed} tokens, and the engine holds "
+                f"{context}."
+            )
+        return expanded
+
+
+def _prefer_pillow() -> None:
+    """As the transformers back end does. torchvision's resizing gives other probabilities."""
+    auto = import_module("transformers").AutoImageProcessor
+    auto.from_pretrained = partialmethod(vars(auto)["from_pretrained"], backend="pil")
+
+
+def _batch_reporter(writer: asyncio.StreamWriter) -> type:
+    class BatchReporter(import_module("vllm.v1.metrics.loggers").StatLoggerBase):  # type: ignore[misc]
+        def __init__(self, *_: object, **__: object) -> None:
+            pass
+
+        def log_engine_initialized(self) -> None:
+            pass
+
+        def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
+            if iteration_stats and iteration_stats.num_generation_tokens:
+                send(writer, {"batch": iteration_stats.num_generation_tokens})
+
+    return BatchReporter
+
+
+def _reason(error: BaseException) -> str:
+    while error.__cause__ and not str(error):
+        error = error.__cause__
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+
+
+def _end_process_group() -> None:
+    os.killpg(0, signal.SIGKILL)
+
+
+def _end_with_parent() -> None:
+    """The parent holds standard input open. This works even while vLLM blocks the event loop."""
+    os.read(0, 1)
+    _end_process_group()
+
+
+async def _main(channel: socket.socket) -> None:
+    reader, writer = await asyncio.open_connection(sock=channel)
+    if (start := await receive(reader)) is None:
+        return
+    try:
+        server = _Server(start, writer)
+        if start["adapter"]:
+            await server.adapt(start["adapter"])
+        send(writer, server.describe())
+    except Exception as error:  # noqa: BLE001 - the parent raises it, and ends this process
+        traceback.print_exc()
+        send(writer, {"failed": _reason(error)})
+        await receive(reader)
+        return
+    await server.serve(reader)
+    server.engine.shutdown()
+
+
+if __name__ == "__main__":
+    descriptor = int(sys.argv[1])
+    # Otherwise vLLM's own children would keep the socket open after this process had died.
+    os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=lambda: os.dup2(2, descriptor))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    asyncio.run(_main(socket.socket(fileno=descriptor)))
