@@ -59,6 +59,11 @@ def send_checkpoint(transport: Transport, folder: Path, with_base: bool = True) 
             raise ModelError(f"{folder} cannot be read: {error}") from None
 
 
+def prune_checkpoints(transport: Transport, unused_days: float) -> int:
+    request = api.PruneCheckpointsRequest(unused_days=unused_days)
+    return transport.call("PruneCheckpoints", request, api.PruneCheckpointsResponse).removed
+
+
 def _is_local(name: str) -> bool:
     """A folder's name is absolute by now, and a run's or a baseline's never is."""
     return Path(name).is_absolute() and any(
