@@ -1,9 +1,10 @@
 PYTHON ?= python3
+VLLM_PYTHON ?= $(PYTHON)
 UV_VERSION := 0.13.15
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo test test-system lint format stubs bench
+.PHONY: setup demo test test-system test-vllm lint format stubs bench
 
 setup: .venv/.ready
 
@@ -26,6 +27,10 @@ test: setup
 
 test-system: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m system
+
+# VLLM_PYTHON is the Python of an environment that holds vLLM.
+test-vllm: setup
+	VLMGAUGE_TEST_VLLM_PYTHON="$(VLLM_PYTHON)" $(BIN)/pytest -m vllm -rP tests/model
 
 lint: setup
 	$(BIN)/ruff check .

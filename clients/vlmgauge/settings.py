@@ -107,7 +107,7 @@ class Settings(Limits):
     max_queued_calls: PositiveInt = 256
 
     vllm_python: FilePath | None = None
-    vllm_memory_share: float = Field(default=0.4, gt=0, le=1)
+    vllm_memory_share: float | None = Field(default=None, gt=0, le=1)
     vllm_tensor_parallel: PositiveInt = 1
     vllm_options: dict[str, Any] = Field(default_factory=dict)
 

@@ -5,10 +5,12 @@ from prometheus_client import CollectorRegistry
 from vlmgauge.settings import Settings
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.hosting.bento import HostedService
+from vlmgauge_services.model.gauges import export_gauges
 from vlmgauge_services.model.servicer import ModelServicer
 
 
 async def _open(settings: Settings, registry: CollectorRegistry) -> ModelServicer:
+    export_gauges(registry)
     return ModelServicer(settings)
 
 

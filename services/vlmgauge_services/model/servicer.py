@@ -20,15 +20,15 @@ from vlmgauge_services.model.backend import (
     Question,
     Turn,
 )
+from vlmgauge_services.model.choice import ChoosingBackend
 from vlmgauge_services.model.service import ModelService
-from vlmgauge_services.model.transformers_backend import TransformersBackend
 
 _DEFAULT_NEW_TOKENS = 128
 
 
 class ModelServicer(model_pb2_grpc.ModelServiceServicer):
     def __init__(self, settings: Settings, backend: Backend | None = None) -> None:
-        self._service = ModelService(settings, backend or TransformersBackend(settings))
+        self._service = ModelService(settings, backend or ChoosingBackend(settings))
 
     async def ResolveModel(
         self, request: model_pb2.ResolveModelRequest, context: object
