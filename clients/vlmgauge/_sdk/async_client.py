@@ -39,8 +39,16 @@ class AsyncClient:
         *,
         timeout: float = 600.0,
         reconnect_seconds: float = 120.0,
+        token: str | None = None,
+        tls_ca: PathLike | None = None,
     ) -> None:
-        self._client = Client(address, timeout=timeout, reconnect_seconds=reconnect_seconds)
+        self._client = Client(
+            address,
+            timeout=timeout,
+            reconnect_seconds=reconnect_seconds,
+            token=token,
+            tls_ca=tls_ca,
+        )
 
     async def __aenter__(self) -> Self:
         return self
@@ -51,6 +59,8 @@ class AsyncClient:
     close = _in_thread(Client.close)
     upload_dataset = _in_thread(Client.upload_dataset)
     get_dataset = _in_thread(Client.get_dataset)
+    upload_checkpoint = _in_thread(Client.upload_checkpoint)
+    prune_checkpoints = _in_thread(Client.prune_checkpoints)
     create_run = _in_thread(Client.create_run)
     create_gate = _in_thread(Client.create_gate)
     get_run = _in_thread(Client.get_run)

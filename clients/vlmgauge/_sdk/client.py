@@ -12,6 +12,7 @@ from typing import Any, Self, TypeAlias, Unpack
 from google.protobuf.message import Message
 
 from vlmgauge._messages import from_message, to_message, validate
+from vlmgauge._sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge._sdk.connection import Connection
 from vlmgauge._sdk.options import RunOptions, build_spec, checkpoint_name
 from vlmgauge._sdk.transport import Transport
@@ -37,7 +38,8 @@ class Client:
     `address` is `HOST:PORT` for gRPC or a URL for HTTP. Without one, the client starts the
     services on this machine at its first call, and stops them when it is closed. `timeout` bounds
     each call in seconds, and `reconnect_seconds` is how long `watch` waits for a server that has
-    gone away to come back.
+    gone away to come back. `token` and `tls_ca`, the PEM file of the authority to trust, are for a
+    server that has them, and default to VLMGAUGE_TOKEN and VLMGAUGE_TLS_CA.
     """
 
     _embedded_services: tuple[str, ...] = ()
@@ -48,9 +50,11 @@ class Client:
         *,
         timeout: float = 600.0,
         reconnect_seconds: float = 120.0,
+        token: str | None = None,
+        tls_ca: PathLike | None = None,
     ) -> None:
         self._reconnect_seconds = reconnect_seconds
-        self._connection = Connection(address, timeout, self._embedded_services)
+        self._connection = Connection(address, timeout, self._embedded_services, token, tls_ca)
 
     def __enter__(self) -> Self:
         return self
@@ -71,6 +75,14 @@ class Client:
         request = api.GetDatasetRequest(id=dataset_id)
         stored = self._transport.call("GetDataset", request, dataset_pb2.Dataset)
         return from_message(stored, StoredDataset)
+
+    def upload_checkpoint(self, folder: PathLike) -> str:
+        """Send the files that the server lacks, and give the name by which runs know them."""
+        return send_checkpoint(self._transport, Path(folder))
+
+    def prune_checkpoints(self, unused_days: float) -> int:
+        """Remove uploads that nobody has sent or run for that long, and say how many."""
+        return prune_checkpoints(self._transport, unused_days)
 
     def create_run(
         self,
@@ -234,6 +246,7 @@ class Client:
     ) -> Run:
         if not isinstance(dataset, StoredDataset):
             dataset = self._upload(dataset, options.get("read_options"), spec.selection, spec.seed)
+        spec = with_uploads(self._transport, spec)
         request = {
             "spec": spec.model_copy(update={"dataset": dataset.id}),
             "request_id": options.get("request_id") or uuid.uuid4().hex,

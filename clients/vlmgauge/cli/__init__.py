@@ -15,6 +15,7 @@ _CRASHED = 4
 _COMMANDS = {
     "baselines": "vlmgauge.cli.baselines:baselines",
     "cache": "vlmgauge.cli.cache:cache",
+    "checkpoint": "vlmgauge.cli.checkpoint:checkpoint",
     "compare": "vlmgauge.cli.compare:compare",
     "dataset": "vlmgauge.cli.dataset:dataset",
     "gate": "vlmgauge.cli.gate:gate",

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from vlmgauge.v1 import checkpoint_pb2 as vlmgauge_dot_v1_dot_checkpoint__pb2
 from vlmgauge.v1 import comparison_pb2 as vlmgauge_dot_v1_dot_comparison__pb2
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
 from vlmgauge.v1 import evaluator_pb2 as vlmgauge_dot_v1_dot_evaluator__pb2
@@ -67,6 +68,31 @@ class EvaluatorServiceStub:
                 '/vlmgauge.v1.EvaluatorService/GetDataset',
                 request_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.GetDatasetRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_dataset__pb2.Dataset.FromString,
+                _registered_method=True)
+        self.GetUploadAdvice = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/GetUploadAdvice',
+                request_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.GetUploadAdviceRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.GetUploadAdviceResponse.FromString,
+                _registered_method=True)
+        self.CreateCheckpoint = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/CreateCheckpoint',
+                request_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.CreateCheckpointRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.CreateCheckpointResponse.FromString,
+                _registered_method=True)
+        self.UploadCheckpointFile = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/UploadCheckpointFile',
+                request_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.UploadCheckpointFileRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.UploadCheckpointFileResponse.FromString,
+                _registered_method=True)
+        self.DownloadCheckpointFile = channel.unary_stream(
+                '/vlmgauge.v1.EvaluatorService/DownloadCheckpointFile',
+                request_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.DownloadCheckpointFileRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.DownloadCheckpointFileResponse.FromString,
+                _registered_method=True)
+        self.PruneCheckpoints = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/PruneCheckpoints',
+                request_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.PruneCheckpointsRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.PruneCheckpointsResponse.FromString,
                 _registered_method=True)
         self.CreateRun = channel.unary_unary(
                 '/vlmgauge.v1.EvaluatorService/CreateRun',
@@ -185,6 +211,41 @@ class EvaluatorServiceServicer:
 
     def GetDataset(self, request, context):
         """Describes a stored dataset.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUploadAdvice(self, request, context):
+        """Says whether the caller's checkpoint folders must be uploaded before a run can name them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateCheckpoint(self, request, context):
+        """Takes the list of a checkpoint's files, and says which of them the server lacks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UploadCheckpointFile(self, request, context):
+        """Stores the next piece of one of those files.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DownloadCheckpointFile(self, request, context):
+        """Streams an uploaded file to a model service on another machine.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PruneCheckpoints(self, request, context):
+        """Removes uploaded checkpoints that are no longer used.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -325,6 +386,31 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.GetDataset,
                     request_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.GetDatasetRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_dataset__pb2.Dataset.SerializeToString,
+            ),
+            'GetUploadAdvice': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUploadAdvice,
+                    request_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.GetUploadAdviceRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.GetUploadAdviceResponse.SerializeToString,
+            ),
+            'CreateCheckpoint': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateCheckpoint,
+                    request_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.CreateCheckpointRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.CreateCheckpointResponse.SerializeToString,
+            ),
+            'UploadCheckpointFile': grpc.unary_unary_rpc_method_handler(
+                    servicer.UploadCheckpointFile,
+                    request_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.UploadCheckpointFileRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.UploadCheckpointFileResponse.SerializeToString,
+            ),
+            'DownloadCheckpointFile': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadCheckpointFile,
+                    request_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.DownloadCheckpointFileRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.DownloadCheckpointFileResponse.SerializeToString,
+            ),
+            'PruneCheckpoints': grpc.unary_unary_rpc_method_handler(
+                    servicer.PruneCheckpoints,
+                    request_deserializer=vlmgauge_dot_v1_dot_checkpoint__pb2.PruneCheckpointsRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_checkpoint__pb2.PruneCheckpointsResponse.SerializeToString,
             ),
             'CreateRun': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateRun,
@@ -543,6 +629,141 @@ class EvaluatorService:
             '/vlmgauge.v1.EvaluatorService/GetDataset',
             vlmgauge_dot_v1_dot_evaluator__pb2.GetDatasetRequest.SerializeToString,
             vlmgauge_dot_v1_dot_dataset__pb2.Dataset.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUploadAdvice(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/GetUploadAdvice',
+            vlmgauge_dot_v1_dot_checkpoint__pb2.GetUploadAdviceRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_checkpoint__pb2.GetUploadAdviceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateCheckpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/CreateCheckpoint',
+            vlmgauge_dot_v1_dot_checkpoint__pb2.CreateCheckpointRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_checkpoint__pb2.CreateCheckpointResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UploadCheckpointFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/UploadCheckpointFile',
+            vlmgauge_dot_v1_dot_checkpoint__pb2.UploadCheckpointFileRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_checkpoint__pb2.UploadCheckpointFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadCheckpointFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/DownloadCheckpointFile',
+            vlmgauge_dot_v1_dot_checkpoint__pb2.DownloadCheckpointFileRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_checkpoint__pb2.DownloadCheckpointFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PruneCheckpoints(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/PruneCheckpoints',
+            vlmgauge_dot_v1_dot_checkpoint__pb2.PruneCheckpointsRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_checkpoint__pb2.PruneCheckpointsResponse.FromString,
             options,
             channel_credentials,
             insecure,

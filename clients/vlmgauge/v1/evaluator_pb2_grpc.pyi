@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from vlmgauge.v1 import checkpoint_pb2 as _checkpoint_pb2
 from vlmgauge.v1 import comparison_pb2 as _comparison_pb2
 from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
 from vlmgauge.v1 import evaluator_pb2 as _evaluator_pb2
@@ -54,6 +55,16 @@ class EvaluatorServiceStub:
     """Stores a dataset from items whose images have been uploaded."""
     GetDataset: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.GetDatasetRequest, _dataset_pb2.Dataset]
     """Describes a stored dataset."""
+    GetUploadAdvice: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.GetUploadAdviceRequest, _checkpoint_pb2.GetUploadAdviceResponse]
+    """Says whether the caller's checkpoint folders must be uploaded before a run can name them."""
+    CreateCheckpoint: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.CreateCheckpointRequest, _checkpoint_pb2.CreateCheckpointResponse]
+    """Takes the list of a checkpoint's files, and says which of them the server lacks."""
+    UploadCheckpointFile: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.UploadCheckpointFileRequest, _checkpoint_pb2.UploadCheckpointFileResponse]
+    """Stores the next piece of one of those files."""
+    DownloadCheckpointFile: _grpc.UnaryStreamMultiCallable[_checkpoint_pb2.DownloadCheckpointFileRequest, _checkpoint_pb2.DownloadCheckpointFileResponse]
+    """Streams an uploaded file to a model service on another machine."""
+    PruneCheckpoints: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.PruneCheckpointsRequest, _checkpoint_pb2.PruneCheckpointsResponse]
+    """Removes uploaded checkpoints that are no longer used."""
     CreateRun: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.CreateRunRequest, _run_pb2.Run]
     """Starts a run or a gate, and returns at once. Follow it with WatchRun."""
     GetRun: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.GetRunRequest, _run_pb2.Run]
@@ -113,6 +124,16 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Stores a dataset from items whose images have been uploaded."""
     GetDataset: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.GetDatasetRequest, _dataset_pb2.Dataset]  # type: ignore[assignment]
     """Describes a stored dataset."""
+    GetUploadAdvice: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.GetUploadAdviceRequest, _checkpoint_pb2.GetUploadAdviceResponse]  # type: ignore[assignment]
+    """Says whether the caller's checkpoint folders must be uploaded before a run can name them."""
+    CreateCheckpoint: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.CreateCheckpointRequest, _checkpoint_pb2.CreateCheckpointResponse]  # type: ignore[assignment]
+    """Takes the list of a checkpoint's files, and says which of them the server lacks."""
+    UploadCheckpointFile: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.UploadCheckpointFileRequest, _checkpoint_pb2.UploadCheckpointFileResponse]  # type: ignore[assignment]
+    """Stores the next piece of one of those files."""
+    DownloadCheckpointFile: _aio.UnaryStreamMultiCallable[_checkpoint_pb2.DownloadCheckpointFileRequest, _checkpoint_pb2.DownloadCheckpointFileResponse]  # type: ignore[assignment]
+    """Streams an uploaded file to a model service on another machine."""
+    PruneCheckpoints: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.PruneCheckpointsRequest, _checkpoint_pb2.PruneCheckpointsResponse]  # type: ignore[assignment]
+    """Removes uploaded checkpoints that are no longer used."""
     CreateRun: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.CreateRunRequest, _run_pb2.Run]  # type: ignore[assignment]
     """Starts a run or a gate, and returns at once. Follow it with WatchRun."""
     GetRun: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.GetRunRequest, _run_pb2.Run]  # type: ignore[assignment]
@@ -199,6 +220,46 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_dataset_pb2.Dataset, _abc.Awaitable[_dataset_pb2.Dataset]]:
         """Describes a stored dataset."""
+
+    @_abc_1.abstractmethod
+    def GetUploadAdvice(
+        self,
+        request: _checkpoint_pb2.GetUploadAdviceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.GetUploadAdviceResponse, _abc.Awaitable[_checkpoint_pb2.GetUploadAdviceResponse]]:
+        """Says whether the caller's checkpoint folders must be uploaded before a run can name them."""
+
+    @_abc_1.abstractmethod
+    def CreateCheckpoint(
+        self,
+        request: _checkpoint_pb2.CreateCheckpointRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.CreateCheckpointResponse, _abc.Awaitable[_checkpoint_pb2.CreateCheckpointResponse]]:
+        """Takes the list of a checkpoint's files, and says which of them the server lacks."""
+
+    @_abc_1.abstractmethod
+    def UploadCheckpointFile(
+        self,
+        request: _checkpoint_pb2.UploadCheckpointFileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.UploadCheckpointFileResponse, _abc.Awaitable[_checkpoint_pb2.UploadCheckpointFileResponse]]:
+        """Stores the next piece of one of those files."""
+
+    @_abc_1.abstractmethod
+    def DownloadCheckpointFile(
+        self,
+        request: _checkpoint_pb2.DownloadCheckpointFileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_checkpoint_pb2.DownloadCheckpointFileResponse], _abc.AsyncIterator[_checkpoint_pb2.DownloadCheckpointFileResponse]]:
+        """Streams an uploaded file to a model service on another machine."""
+
+    @_abc_1.abstractmethod
+    def PruneCheckpoints(
+        self,
+        request: _checkpoint_pb2.PruneCheckpointsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checkpoint_pb2.PruneCheckpointsResponse, _abc.Awaitable[_checkpoint_pb2.PruneCheckpointsResponse]]:
+        """Removes uploaded checkpoints that are no longer used."""
 
     @_abc_1.abstractmethod
     def CreateRun(

@@ -55,6 +55,7 @@ class JudgeSpec(_message.Message):
     ATOMIC_THRESHOLD_FIELD_NUMBER: _builtins.int
     SIMILARITY_THRESHOLD_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    CLAIM_SPLITTER_FIELD_NUMBER: _builtins.int
     consistency: _builtins.str
     """"entailment" (the default), "llm" or "none"."""
     groundedness: _builtins.str
@@ -77,6 +78,10 @@ class JudgeSpec(_message.Message):
     """The cosine similarity to the image that a rationale must reach."""
     timeout_seconds: _builtins.float
     """For one judgement, waiting included. The default is 600."""
+    claim_splitter: _builtins.str
+    """How the atomic judge finds claims: "grammar" (the default) takes the English noun phrases that
+    name visible things, and "model" has the judge's model list them, relations included.
+    """
     @_builtins.property
     def processor_options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Options of that model's processor."""
@@ -95,15 +100,18 @@ class JudgeSpec(_message.Message):
         atomic_threshold: _builtins.float | None = ...,
         similarity_threshold: _builtins.float | None = ...,
         timeout_seconds: _builtins.float | None = ...,
+        claim_splitter: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "processor_options", b"processor_options", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "processor_options", b"processor_options", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_prefix: _TypeAlias = _typing.Literal["answer_prefix"]  # noqa: Y015
     _WhichOneofArgType__answer_prefix: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix"]  # noqa: Y015
     _WhichOneofReturnType__atomic_threshold: _TypeAlias = _typing.Literal["atomic_threshold"]  # noqa: Y015
     _WhichOneofArgType__atomic_threshold: _TypeAlias = _typing.Literal["_atomic_threshold", b"_atomic_threshold"]  # noqa: Y015
+    _WhichOneofReturnType__claim_splitter: _TypeAlias = _typing.Literal["claim_splitter"]  # noqa: Y015
+    _WhichOneofArgType__claim_splitter: _TypeAlias = _typing.Literal["_claim_splitter", b"_claim_splitter"]  # noqa: Y015
     _WhichOneofReturnType__consistency: _TypeAlias = _typing.Literal["consistency"]  # noqa: Y015
     _WhichOneofArgType__consistency: _TypeAlias = _typing.Literal["_consistency", b"_consistency"]  # noqa: Y015
     _WhichOneofReturnType__entailment_model: _TypeAlias = _typing.Literal["entailment_model"]  # noqa: Y015
@@ -124,6 +132,8 @@ class JudgeSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__answer_prefix) -> _WhichOneofReturnType__answer_prefix | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__atomic_threshold) -> _WhichOneofReturnType__atomic_threshold | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__claim_splitter) -> _WhichOneofReturnType__claim_splitter | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__consistency) -> _WhichOneofReturnType__consistency | None: ...
     @_typing.overload

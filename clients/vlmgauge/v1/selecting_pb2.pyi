@@ -246,26 +246,62 @@ class CategoryCount(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CATEGORY_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
     POOL_FIELD_NUMBER: _builtins.int
     SELECTED_FIELD_NUMBER: _builtins.int
     category: _builtins.str
     """Empty for items with no category."""
+    items: _builtins.int
     pool: _builtins.int
     selected: _builtins.int
     def __init__(
         self,
         *,
         category: _builtins.str = ...,
+        items: _builtins.int = ...,
         pool: _builtins.int = ...,
         selected: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "pool", b"pool", "selected", b"selected"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "items", b"items", "pool", b"pool", "selected", b"selected"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CategoryCount: _TypeAlias = CategoryCount  # noqa: Y015
+
+@_typing.final
+class SourceCount(_message.Message):
+    """The items of one dataset."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    SELECTED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    digest: _builtins.str
+    items: _builtins.int
+    pool: _builtins.int
+    selected: _builtins.int
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        items: _builtins.int = ...,
+        pool: _builtins.int = ...,
+        selected: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "items", b"items", "name", b"name", "pool", b"pool", "selected", b"selected"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SourceCount: _TypeAlias = SourceCount  # noqa: Y015
 
 @_typing.final
 class Reweighting(_message.Message):
@@ -335,6 +371,7 @@ class Benchmark(_message.Message):
     REWEIGHTINGS_FIELD_NUMBER: _builtins.int
     EMBEDDERS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
     pool_mean_kappa: _builtins.float
     @_builtins.property
     def spec(self) -> Global___SelectSpec: ...
@@ -354,6 +391,10 @@ class Benchmark(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceCount]:
+        """In the order of the request's datasets."""
+
     def __init__(
         self,
         *,
@@ -365,10 +406,11 @@ class Benchmark(_message.Message):
         reweightings: _abc.Iterable[Global___Reweighting] | None = ...,
         embedders: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        sources: _abc.Iterable[Global___SourceCount] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["composition", b"composition", "embedders", b"embedders", "picks", b"picks", "pool_mean_kappa", b"pool_mean_kappa", "reweightings", b"reweightings", "selectors", b"selectors", "spec", b"spec", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["composition", b"composition", "embedders", b"embedders", "picks", b"picks", "pool_mean_kappa", b"pool_mean_kappa", "reweightings", b"reweightings", "selectors", b"selectors", "sources", b"sources", "spec", b"spec", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,6 +12,7 @@ from vlmgauge.v1 import comparison_pb2, dataset_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.v1.evaluator_pb2_grpc import EvaluatorServiceServicer
 from vlmgauge_services.evaluator import results, uploads
+from vlmgauge_services.evaluator.checkpoint_rpcs import CheckpointRpcs
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.lifecycle import Lifecycle
 from vlmgauge_services.evaluator.runner import Runner
@@ -19,7 +20,7 @@ from vlmgauge_services.evaluator.runner import Runner
 _SECONDS_PER_DAY = 86_400
 
 
-class EvaluatorServicer(EvaluatorServiceServicer):
+class EvaluatorServicer(CheckpointRpcs, EvaluatorServiceServicer):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store

@@ -11,6 +11,7 @@ from vlmgauge.errors import InputError, ModelError
 from vlmgauge.pixels import Pixels, pixels_from_message
 from vlmgauge.settings import Settings
 from vlmgauge.v1 import image_pb2, model_pb2, model_pb2_grpc
+from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import (
     Backend,
     Checkpoint,
@@ -43,7 +44,9 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
     async def ListModels(
         self, request: model_pb2.ListModelsRequest, context: object
     ) -> model_pb2.ListModelsResponse:
-        return model_pb2.ListModelsResponse(models=map(_info_message, self._service.loaded()))
+        return model_pb2.ListModelsResponse(
+            models=map(_info_message, self._service.loaded()), loading=progress.current()
+        )
 
     async def FindAnswerPrefix(
         self, request: model_pb2.FindAnswerPrefixRequest, context: object
