@@ -80,12 +80,40 @@ def read_template(path: Path) -> str:
         raise click.BadParameter(f"{path} is not UTF-8 text.") from None
 
 
-server_flag = click.option(
-    "--server",
-    metavar="ADDRESS",
-    envvar="VLMGAUGE_SERVER",
-    help="An evaluator: HOST:PORT for gRPC, or an http:// URL. Without it the services are "
-    "started for this command.",
+def _setting_flag(name: str, **attributes: Any) -> Callable[[F], F]:
+    """Stands for a setting's variable while the command lasts, so that every client sees it."""
+    variable = f"VLMGAUGE_{name.removeprefix('--').replace('-', '_').upper()}"
+
+    def apply(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+        if value is None:
+            return
+        before = {variable: os.environ[variable]} if variable in os.environ else {}
+        os.environ[variable] = value
+
+        @context.call_on_close
+        def restore() -> None:
+            del os.environ[variable]
+            os.environ.update(before)
+
+    return click.option(name, callback=apply, expose_value=False, **attributes)
+
+
+server_flag: Callable[[Any], Any] = stacked(
+    click.option(
+        "--server",
+        metavar="ADDRESS",
+        envvar="VLMGAUGE_SERVER",
+        help="An evaluator: HOST:PORT or grpcs://HOST:PORT for gRPC, or an http(s):// URL. Without "
+        "it the services are started for this command.",
+    ),
+    _setting_flag(
+        "--token", help="The server's token. VLMGAUGE_TOKEN keeps it out of the process list."
+    ),
+    _setting_flag(
+        "--tls-ca",
+        type=click.Path(exists=True, dir_okay=False),
+        help="The authority that signed the server's certificate, as PEM.",
+    ),
 )
 json_flag: Callable[[Any], Any] = result_flag(
     "--json",
