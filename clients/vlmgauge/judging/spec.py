@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from vlmgauge.records import Record
 
 DEFAULT_JUDGE = "HuggingFaceTB/SmolVLM-500M-Instruct"
+MODEL_FIELDS = ("model", "entailment_model", "similarity_model")
 # With splitting, an image costs the default judge over ten times as much.
 _DEFAULT_JUDGE_OPTIONS = {"do_image_splitting": "false"}
 
@@ -18,6 +19,7 @@ class JudgeSpec(Record):
 
     consistency: Literal["entailment", "llm", "none"] = "entailment"
     groundedness: Literal["atomic", "direct", "similarity", "none"] = "atomic"
+    claim_splitter: Literal["grammar", "model"] = "grammar"
     model: str = Field(default=DEFAULT_JUDGE, min_length=1)
     processor_options: dict[str, str] = Field(default_factory=dict)
     answer_prefix: str | None = None

@@ -1,8 +1,172 @@
-"""Splits a rationale into its visual claims."""
+"""Finds a rationale's visual claims by grammar, for judges too small to list them.
 
+A claim is a thing that is said to be in the picture, or to be missing from it, with its colour,
+number and state. How things relate to each other is not claimed.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from vlmgauge_services.evaluator.judges import vocabulary
 from vlmgauge_services.evaluator.judges.sentences import sentences_of
 from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
+from vlmgauge_services.evaluator.judges.word_classes import Word, tagged
+
+_HEADING = re.compile(r"^(?:\w+ ){0,2}\w+:(?: |$)")
+_MODIFIERS = ("JJ", "JJR", "JJS", "CD", "VBN", "VBG", "VBD")
+_DETERMINERS = ("DT", "PRP$", "POS")
+_JOINERS = ("and", "but", "while", "whereas", "yet", "although", "though", "because", "as")
+_BE = ("is", "are")
+_LETTERING = ("caption", "label", "lettering", "read", "reading", "reads", "saying", "says")
+_LETTERING += ("sign", "slogan", "text", "word", "words")
+_IN_THE_PICTURE = re.compile(
+    r"(?:(?:is|are) )?(?:visible|shown|present|in sight)? ?(?:in the (?:image|picture|photo))?"
+    r" ?(?:[.,;]|or\b|$)"
+)
 
 
-def visual_claims(rationale: str, message: str) -> list[str]:
-    return sentences_of(without_verdicts(rationale))
+class VisualClaim(NamedTuple):
+    thing: str
+    """A noun phrase, such as "a red bus"."""
+    present: bool = True
+
+    @property
+    def text(self) -> str:
+        return self.thing if self.present else f"no {_bare(self.thing)}"
+
+
+def visual_claims(rationale: str, message: str) -> list[VisualClaim]:
+    """In the rationale's order, each once."""
+    claims: dict[tuple[str, bool], VisualClaim] = {}
+    for sentence in sentences_of(without_verdicts(rationale)):
+        words = tagged(_without_message(_HEADING.sub("", sentence), message))
+        for clause in _clauses(words):
+            for claim in _claims_in(clause):
+                claims.setdefault((_bare(claim.thing), claim.present), claim)
+    # "The dog" adds nothing to "a brown dog".
+    return [
+        claim
+        for (thing, present), claim in claims.items()
+        if not (present and any(other.endswith(f" {thing}") and seen for other, seen in claims))
+    ]
+
+
+def _without_message(sentence: str, message: str) -> str:
+    """The message need not be written in the image, so quoting it claims nothing."""
+    if not (words := re.findall(r"\w+", message)):
+        return sentence
+    spelled = r"\W+".join(map(re.escape, words))
+    quotation = rf"[\"“'‘]{spelled}[.!?,]*[\"”'’]|(?<=message )(?:\w+ )?{spelled}\b"
+    return re.sub(quotation, "it", sentence, flags=re.IGNORECASE)
+
+
+def _bare(thing: str) -> str:
+    return re.sub(r"^an? ", "", thing.lower())
+
+
+def _clauses(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    start = 0
+    for at, word in enumerate(words[:-1]):
+        after = words[at + 1]
+        joins = word.lower in _JOINERS and (word.lower != "and" or _has_verb_soon(words[at + 1 :]))
+        resumes = word.text == "," and after.tag in (*_DETERMINERS, "EX", "PRP")
+        if word.text in (";", ":", "—", "–") or (joins and word.lower != "as") or resumes:
+            yield words[start:at]
+            start = at + 1
+    yield words[start:]
+
+
+def _has_verb_soon(words: Sequence[Word]) -> bool:
+    """Tells "and the dog sleeps" from the end of a list."""
+    for word in words:
+        if word.tag in ("VBZ", "VBP", "VB", "VBD"):
+            return word is not words[0]
+        if word.tag in (",", "WDT", "TO"):
+            break
+    return False
+
+
+def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
+    at, negated = 0, False
+    while at < len(clause):
+        word, before = clause[at], clause[at - 1] if at else Word("", ".")
+        if _ends_the_visual_part(before, word):
+            return
+        if word.lower in vocabulary.NEGATIONS:
+            negated = True
+        elif word.tag == "QUOTE" and before.lower in _LETTERING:
+            yield VisualClaim(f'the words "{word.text[1:-1].rstrip(".,")}"', not negated)
+        elif (end := _phrase_end(clause, at)) > at:
+            thing = _thing(clause[at:end], clause[end:])
+            rest = " ".join(word.lower for word in clause[end:])
+            # "No people are enjoying it" does not say that there are no people.
+            if thing and (not negated or (_denies(clause[:at]) and _IN_THE_PICTURE.match(rest))):
+                yield VisualClaim(thing, not negated)
+            at = end
+            continue
+        at += 1
+
+
+def _ends_the_visual_part(before: Word, word: Word) -> bool:
+    if word.lower in vocabulary.SUPPOSITIONS or (before.tag == "TO" and word.tag == "VB"):
+        return True
+    return word.lower in vocabulary.EFFECT_VERBS and before.tag not in (*_DETERMINERS, "JJ")
+
+
+def _denies(words: Sequence[Word]) -> bool:
+    said = " ".join(word.lower for word in words)
+    return bool(re.search(r"\b(?:no|without|lacks?|(?:not|n't) (?:show|contain))(?: any)?$", said))
+
+
+def _phrase_end(clause: Sequence[Word], start: int) -> int:
+    """Where the noun phrase that starts here ends, or `start` if none does."""
+    before = clause[start - 1] if start else Word("", ".")
+    is_verb = before.is_noun or before.tag.startswith(("VB", "PRP", "RB")) or before.tag == ","
+    if clause[start].tag.startswith("VB") and is_verb and before.tag != "PRP$":
+        return start
+    at = start
+    while at < len(clause) and (clause[at].tag in _MODIFIERS or _joins_colours(clause, at)):
+        at += 1
+    end = at
+    while end < len(clause) and clause[end].is_noun:
+        if end > at and _ends_the_visual_part(clause[end - 1], clause[end]):
+            break
+        end += 1
+    return end if end > at else start
+
+
+def _joins_colours(clause: Sequence[Word], at: int) -> bool:
+    sides = [word.lower in vocabulary.COLOURS for word in clause[max(at - 1, 0) : at + 2 : 2]]
+    return clause[at].lower == "and" and sides == [True, True]
+
+
+def _thing(phrase: Sequence[Word], rest: Sequence[Word]) -> str | None:
+    head, following = phrase[-1], [word.lower for word in rest[:3]]
+    if not _can_be_seen(head.lower) or (_singular(head.lower) in vocabulary.AMOUNTS):
+        return None
+    texts = [
+        word.text if word.tag.startswith("NNP") else word.lower
+        for word in phrase
+        if word.lower not in vocabulary.OPINION_ADJECTIVES or word is head
+    ]
+    # "The bus is red"
+    if len(following) in (2, 3) and following[0] in _BE and following[1] in vocabulary.COLOURS:
+        if following[2:] in ([], ["."], [","]):
+            texts.insert(0, following[1])
+    if head.tag.endswith("S") or phrase[0].tag == "CD":
+        return " ".join(texts)
+    return " ".join(["an" if texts[0][0].lower() in "aeiou" else "a", *texts])
+
+
+def _can_be_seen(noun: str) -> bool:
+    forms = {noun, _singular(noun)}
+    if forms & vocabulary.SEEN_DESPITE_ENDING:
+        return True
+    return not (
+        forms & vocabulary.UNSEEN_NOUNS or _singular(noun).endswith(vocabulary.ABSTRACT_ENDINGS)
+    )
+
+
+def _singular(noun: str) -> str:
+    return re.sub(r"ies$", "y", noun) if noun.endswith("ies") else re.sub(r"(?<!s)s$", "", noun)

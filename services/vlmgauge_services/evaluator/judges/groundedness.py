@@ -1,47 +1,22 @@
-"""Whether a rationale's visual claims are true of the image."""
+"""The groundedness judges that take a rationale whole."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from vlmgauge.errors import ModelError
-from vlmgauge.judging import Claim, Judgement, JudgeSpec
+from vlmgauge.judging import Judgement, JudgeSpec
 from vlmgauge.pixels import Pixels, pixels_to_message
 from vlmgauge.prompt_library import fill, prompt_text
 from vlmgauge.v1.instruments_pb2 import EmbedRequest, EmbedResponse, Instrument
 from vlmgauge_services.evaluator.digests import digest_of
-from vlmgauge_services.evaluator.judges.claims import visual_claims
-from vlmgauge_services.evaluator.judges.faults import JudgeFault
 from vlmgauge_services.evaluator.judges.identity import weights_identity
 from vlmgauge_services.evaluator.judges.sentences import check_has_words
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
 from vlmgauge_services.evaluator.peers import ModelPeer
 
-# Raise this with any change that can move a judgement, in claims.py too: caches are keyed on it.
+# Raise this with any change that can move a judgement: caches are keyed on it.
 _VERSION = 1
-
-
-class AtomicJudge:
-    def __init__(self, vlm: VlmJudge, spec: JudgeSpec, prompts: Mapping[str, str]) -> None:
-        self._vlm = vlm
-        self._threshold = spec.atomic_threshold
-        self._question = prompt_text("groundedness_claim", prompts)
-        self.identity = (
-            f"atomic {_VERSION}, {vlm.identity}, prompts {digest_of(self._question)[:8]}, "
-            f"threshold {self._threshold}"
-        )
-
-    async def judge(self, image: Pixels, rationale: str, message: str) -> Judgement:
-        check_has_words(rationale)
-        if not (texts := visual_claims(rationale, message)):
-            raise JudgeFault("The rationale makes no visual claim")
-        questions = [fill(self._question, claim=text) for text in texts]
-        claims = tuple(
-            Claim(text=text, supported=yes >= 0.5, probability=yes)
-            for text, yes in zip(texts, await self._vlm.ask(image, questions), strict=True)
-        )
-        share = sum(claim.supported for claim in claims) / len(claims)
-        return Judgement(passed=share >= self._threshold, score=share, claims=claims)
 
 
 class DirectJudge:

@@ -4,15 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Mapping
 
 from vlmgauge.judging import Judgement, JudgeSpec
+from vlmgauge.judging.judgements import Role
 from vlmgauge.pixels import Pixels
 from vlmgauge.prompt_library import check_prompts
+from vlmgauge_services.evaluator.judges.atomic import AtomicJudge
 from vlmgauge_services.evaluator.judges.consistency import EntailmentJudge, LlmJudge
 from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults
-from vlmgauge_services.evaluator.judges.groundedness import (
-    AtomicJudge,
-    DirectJudge,
-    SimilarityJudge,
-)
+from vlmgauge_services.evaluator.judges.groundedness import DirectJudge, SimilarityJudge
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge
 from vlmgauge_services.evaluator.peers import ModelPeer
 
@@ -65,6 +63,11 @@ class Panel:
         """For each role that is filled: the method, weights, prompts and threshold."""
         judges = {"consistency": self._consistency, "groundedness": self._groundedness}
         return {role: judge.identity for role, judge in judges.items() if judge}
+
+    def cacheable(self, role: Role) -> bool:
+        """False for an endpoint with no revision, whose weights may change unseen."""
+        uses_vlm = getattr(self._spec, role) in ("llm", "atomic", "direct")
+        return not (uses_vlm and self._vlm and self._vlm.info.unpinned)
 
     def warnings_for(self, weights_digest: str) -> list[str]:
         """What a reader should know of these judges' figures for the checkpoint under test."""

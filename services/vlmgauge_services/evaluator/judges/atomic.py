@@ -1,0 +1,79 @@
+"""The groundedness judge that splits a rationale into claims, and checks each against the image."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from vlmgauge.judging import Claim, Judgement, JudgeSpec
+from vlmgauge.pixels import Pixels
+from vlmgauge.prompt_library import fill, prompt_text
+from vlmgauge_services.evaluator.digests import digest_of
+from vlmgauge_services.evaluator.judges.claims import visual_claims
+from vlmgauge_services.evaluator.judges.faults import JudgeFault
+from vlmgauge_services.evaluator.judges.sentences import check_has_words
+from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
+
+# Raise this with any change that can move a judgement, such as one to how claims are found: caches
+# are keyed on it.
+_VERSION = 1
+_PROMPTS = {"grammar": ("thing",), "model": ("split", "fact")}
+_LISTED = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+(.*\w.*)$", re.MULTILINE)
+_SPARE_TOKENS = 64
+
+
+class _Check(NamedTuple):
+    claim: str
+    question: str
+    holds_if_yes: bool = True
+
+
+class AtomicJudge:
+    def __init__(self, vlm: VlmJudge, spec: JudgeSpec, prompts: Mapping[str, str]) -> None:
+        self._vlm = vlm
+        self._threshold = spec.atomic_threshold
+        self._splitter = spec.claim_splitter
+        self._prompts = {
+            name: prompt_text(f"groundedness_{name}", prompts) for name in _PROMPTS[self._splitter]
+        }
+        self.identity = (
+            f"atomic {_VERSION}, split by {self._splitter}, {vlm.identity}, "
+            f"prompts {digest_of(self._prompts)[:8]}, threshold {self._threshold}"
+        )
+
+    async def judge(self, image: Pixels, rationale: str, message: str) -> Judgement:
+        check_has_words(rationale)
+        if self._splitter == "model":
+            checks = await self._listed_by_model(rationale, message)
+        else:
+            checks = await asyncio.to_thread(self._found_by_grammar, rationale, message)
+        if not checks:
+            raise JudgeFault("No visual claim was found in the rationale")
+        answers = await self._vlm.ask(image, [check.question for check in checks])
+        chances = (
+            yes if check.holds_if_yes else 1 - yes
+            for check, yes in zip(checks, answers, strict=True)
+        )
+        claims = tuple(
+            Claim(text=check.claim, supported=chance >= 0.5, probability=chance)
+            for check, chance in zip(checks, chances, strict=True)
+        )
+        share = sum(claim.supported for claim in claims) / len(claims)
+        return Judgement(passed=share >= self._threshold, score=share, claims=claims)
+
+    def _found_by_grammar(self, rationale: str, message: str) -> list[_Check]:
+        return [
+            _Check(claim.text, fill(self._prompts["thing"], thing=claim.thing), claim.present)
+            for claim in visual_claims(rationale, message)
+        ]
+
+    async def _listed_by_model(self, rationale: str, message: str) -> list[_Check]:
+        # Without the image, so that the list has what was claimed and not what is there.
+        prompt = fill(self._prompts["split"], rationale=quoted(rationale), message=quoted(message))
+        reply = await self._vlm.write(None, prompt, len(rationale) // 2 + _SPARE_TOKENS)
+        if reply.truncated:
+            raise JudgeFault("The judge's list of claims did not end")
+        facts = dict.fromkeys(fact.strip() for fact in _LISTED.findall(reply.rationale))
+        if not facts and reply.rationale.strip(" .\n").lower() != "none":
+            raise JudgeFault(f"The judge did not list the claims: {reply.rationale[:200]!r}")
+        return [_Check(fact, fill(self._prompts["fact"], claim=quoted(fact))) for fact in facts]

@@ -1,0 +1,1 @@
+"""Helper models that judges, editors and benchmark selection use. torch loads at first use."""
