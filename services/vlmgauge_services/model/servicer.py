@@ -105,7 +105,15 @@ def _checkpoint(message: model_pb2.Checkpoint) -> Checkpoint:
     if not message.name:
         raise ModelError("The request names no checkpoint.")
     options = tuple(sorted(message.processor_options.items()))
-    return Checkpoint(message.name, message.revision, message.digest, message.dtype, options)
+    return Checkpoint(
+        message.name,
+        message.revision,
+        message.digest,
+        message.dtype,
+        options,
+        adapter=message.adapter,
+        backend=message.backend,
+    )
 
 
 def _images(messages: Iterable[image_pb2.RawImage]) -> list[Pixels]:
@@ -137,6 +145,8 @@ def _checkpoint_message(checkpoint: Checkpoint) -> model_pb2.Checkpoint:
         revision=checkpoint.revision,
         digest=checkpoint.digest,
         dtype=checkpoint.dtype,
+        adapter=checkpoint.adapter,
+        backend=checkpoint.backend,
         processor_options=dict(checkpoint.processor_options),
     )
 
