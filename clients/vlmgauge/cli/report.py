@@ -1,0 +1,64 @@
+"""`vlmgauge report`, and the `--report` flag of other commands."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vlmgauge._sdk.client import Client
+from vlmgauge.cli.flags import OutputPath, result_flag, seed_flag, server_flag
+from vlmgauge.cli.output import note
+from vlmgauge.errors import NotFoundError
+from vlmgauge.predictions import read_predictions
+from vlmgauge.report.subject import Result, Subject
+from vlmgauge.report.writing import save, stored_result, subject_of
+
+_FILE_SUFFIXES = (".jsonl", ".json", ".csv", ".parquet")
+
+report_flag: Callable[[Any], Any] = result_flag(
+    "--report", "report_path", help="Write a report, as one self-contained HTML file."
+)
+
+
+class ReportClient(Client):
+    """A report needs no model, but its corrupted images are made again."""
+
+    _embedded_services = ("evaluator", "corruption")
+
+
+@click.command()
+@click.argument("result")
+@click.option("-o", "--output", required=True, type=OutputPath(), help="The HTML file to write.")
+@seed_flag
+@server_flag
+def report(result: str, output: Path, seed: int | None, server: str | None) -> None:
+    """Write the report of a run, a gate, a named baseline or a predictions file.
+
+    A file starts no server, and its report has no images.
+    """
+    if output.exists() and Path(result).exists() and output.samefile(result):
+        raise click.UsageError(f"The report would replace {result}. Give it another name.")
+    with ReportClient(server) as client:
+        publish(client, subject_of(load_result(client, result), seed=seed, runs=client), output)
+
+
+def load_result(client: Client, reference: str) -> Result:
+    """The client starts no server until it is asked for a run."""
+    path = Path(reference)
+    if path.is_file() or "/" in reference or path.suffix in _FILE_SUFFIXES:
+        return Result(read_predictions(path), file=reference)
+    try:
+        return stored_result(client, reference)
+    except NotFoundError:
+        raise NotFoundError(f"There is no file, baseline or run named {reference!r}.") from None
+
+
+def report_run(client: Client, run_id: str, path: Path | None) -> None:
+    if path is not None:
+        publish(client, subject_of(stored_result(client, run_id), runs=client), path)
+
+
+def publish(client: Client, subject: Subject, path: Path) -> None:
+    save(subject, path, client._exhibits)
+    note(f"Report: {path}")

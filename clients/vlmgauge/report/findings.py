@@ -1,0 +1,160 @@
+"""The main findings in plain words. None claims more than its interval allows."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from vlmgauge.comparison import Comparison
+from vlmgauge.comparison.results import RuleOutcome
+from vlmgauge.metrics import METRICS
+from vlmgauge.report.phrasing import (
+    amount,
+    capital,
+    counted,
+    in_full,
+    is_clear,
+    rule_demand,
+    rule_name,
+    slice_words,
+    spelt,
+)
+from vlmgauge.report.subject import Figures, Subject, figure_of
+
+_LISTED = 3
+_UNCLEAR = " The interval includes no change."
+_FAITHFULNESS = {
+    "consistency": "The decision follows from the rationale in {} of those judged.",
+    "groundedness": "Every visual claim is true in {} of the rationales judged.",
+    "sensitivity": "Editing the cited evidence moves the margin against the decision by {}.",
+}
+
+
+class Finding(NamedTuple):
+    lead: str
+    text: str
+    section: str = ""
+    """Where the page shows more."""
+
+
+def findings(subject: Subject) -> list[Finding]:
+    if subject.comparison:
+        return [*_of_comparison(subject.comparison), *_illusory_gains(subject)]
+    return [*_of_persuasion(subject), *_of_robustness(subject), *_illusory_gains(subject)]
+
+
+def _of_robustness(subject: Subject) -> Iterator[Finding]:
+    metrics = subject.main.metrics
+    shift, ras = figure_of(metrics, "accuracy_shift"), figure_of(metrics, "ras")
+    if shift.value is None or ras.value is None:
+        return
+    yield Finding(
+        f"Corruption changes accuracy by {in_full('accuracy_shift', shift)}.",
+        "" if is_clear(shift) or shift.low is None else _UNCLEAR,
+        "severity",
+    )
+    trend = "less" if ras.value < 0 else "more"
+    yield Finding(
+        f"RAS is {in_full('ras', ras)}.",
+        f"Under corruption, the model’s confidence is {trend} trustworthy than on clean images."
+        if is_clear(ras)
+        else "The data cannot tell that from 0, where confidence is as trustworthy as when clean.",
+        "confidence",
+    )
+    corruptions = subject.main.sliced("corruption")
+    if len(corruptions) > 1 and (worst := _lowest(corruptions, "ras")):
+        figures = corruptions[worst]
+        yield Finding(
+            f"{capital(spelt(worst))} has the lowest RAS,",
+            f"{in_full('ras', figures['ras'])}, and changes accuracy by "
+            f"{in_full('accuracy_shift', figures['accuracy_shift'])}.",
+            "where",
+        )
+
+
+def _lowest(parts: Mapping[str, Figures], metric: str) -> str | None:
+    """The slice in which the figure is furthest below 0."""
+    values = {name: figure_of(figures, metric).value or 0 for name, figures in parts.items()}
+    name = min(values, key=values.__getitem__, default=None)
+    return name if name is not None and values[name] < 0 else None
+
+
+def _illusory_gains(subject: Subject) -> Iterator[Finding]:
+    if gains := subject.main.summary.illusory_gains:
+        named = ", ".join(slice_words(f"condition={name}") for name in gains[:_LISTED])
+        more = f" and {len(gains) - _LISTED} more" * (len(gains) > _LISTED)
+        whose = " in the candidate" * (subject.comparison is not None)
+        yield Finding(
+            f"{counted(len(gains), 'illusory gain')}{whose}.",
+            f"Accuracy rose while RAS is negative under {named}{more}.",
+            "severity",
+        )
+
+
+def _of_persuasion(subject: Subject) -> Iterator[Finding]:
+    metrics, modes = subject.main.metrics, subject.main.sliced("mode")
+    if not subject.has("persuasion_accuracy"):
+        return
+    name = "persuasion_accuracy"
+    by_mode = "; ".join(
+        f"{spelt(mode)}, {in_full(name, figure_of(figures, name))}"
+        for mode, figures in modes.items()
+    )
+    yield Finding(
+        f"Persuasion accuracy is {in_full(name, metrics[name])}.",
+        f"By mode: {by_mode}." if modes else "",
+        "persuasion",
+    )
+    for judged, sentence in _FAITHFULNESS.items():
+        figure, coverage = figure_of(metrics, judged), figure_of(metrics, f"{judged}_coverage")
+        if figure.value is not None:
+            covered = f"Coverage is {amount(f'{judged}_coverage', coverage.value)}."
+            yield Finding(sentence.format(in_full(judged, figure)), covered, "rationales")
+        elif coverage.value is not None:
+            yield Finding(f"There is no figure for {judged}:", "it covered no cell.", "rationales")
+
+
+def _of_comparison(comparison: Comparison) -> Iterator[Finding]:
+    order = ("fail", "inconclusive", "pass")
+    worst = min((order.index(outcome.verdict) for outcome in comparison.rules), default=0)
+    telling = [outcome for outcome in comparison.rules if outcome.verdict == order[worst]]
+    yield from map(_of_rule, telling[:_LISTED])
+    if worse := [mover for mover in comparison.movers if mover.worse]:
+        moves = "; ".join(
+            f"{slice_words(mover.slice)}, {_brief(mover.metric)} "
+            f"{in_full(mover.metric, mover.difference, change=True)}"
+            for mover in worse[:_LISTED]
+        )
+        yield Finding("Worse beyond chance:", f"{moves}.", "slices")
+    elif any(len(comparison.slices.get(name, {})) > 1 for name in ("corruption", "category")):
+        yield Finding("No single corruption or category is worse beyond chance.", "", "slices")
+    flips = comparison.flips
+    if flips.total_items:
+        yield Finding(
+            f"{counted(flips.broken_cells, 'answer')} went from right to wrong,",
+            f"and {flips.fixed_cells:,} from wrong to right, in "
+            f"{counted(flips.total_items, 'item')}.",
+            "cases",
+        )
+    elif comparison.cells.used:
+        yield Finding("No answer changed between right and wrong.", "")
+
+
+def _brief(metric: str) -> str:
+    return "RAS" if metric == "ras" else spelt(metric)
+
+
+def _of_rule(outcome: RuleOutcome) -> Finding:
+    rule, change = outcome.rule, outcome.difference
+    if outcome.verdict == "inconclusive":
+        return Finding(f"{rule_name(rule)} is not settled.", outcome.reason, "rules")
+    if rule.max_drop is None or change.value is None:
+        lead = f"{rule_name(rule)} is {in_full(rule.metric, outcome.candidate)}."
+        return Finding(lead, f"The rule: {rule_demand(rule)}.", "rules")
+    label = METRICS[rule.metric].label if not rule.slice else f"{rule_name(rule)},"
+    before, after = (amount(rule.metric, f.value) for f in (outcome.baseline, outcome.candidate))
+    if before == after:
+        return Finding(f"{label} stayed at {after}.", "", "rules")
+    return Finding(
+        f"{label} {'fell' if change.value < 0 else 'rose'} from {before} to {after},",
+        f"a change of {in_full(rule.metric, change, change=True)}.",
+        "rules",
+    )

@@ -1,0 +1,90 @@
+"""The corruption × severity heat maps. They are tables, so every figure in them is text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vlmgauge.conditions import FAMILY_OF
+from vlmgauge.report.subject import Figures, Subject, figure_of
+from vlmgauge.summary import Estimate
+
+Slices = Mapping[str, Mapping[str, Figures]]
+
+# The colours never stretch over less than this, or noise would look like damage.
+_LEAST_REACH = 0.1
+
+
+@dataclass(frozen=True)
+class Square:
+    condition: str
+    """As `fog:3`, or `fog` for all its severities."""
+    figure: Estimate
+    heat: float
+    """From -1, the worst, to 1."""
+    illusory: bool
+
+
+@dataclass(frozen=True)
+class HeatRow:
+    corruption: str
+    starts_family: bool
+    squares: tuple[Square, ...]
+    """One for each severity, and one for all of them if there are several."""
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    title: str
+    metric: str
+    severities: tuple[str, ...]
+    rows: tuple[HeatRow, ...]
+    reach: float
+
+
+def heat_maps(subject: Subject) -> dict[str, list[HeatMap]]:
+    """By view: the difference of a comparison, and then each side, on one scale for both."""
+    if not subject.corrupted:
+        return {}
+    views = {}
+    if subject.comparison and subject.comparison.slices.get("condition"):
+        slices = subject.comparison.slices
+        views["Difference"] = [
+            _heat_map(f"{title}, candidate minus baseline", name, slices, _reach(name, slices), ())
+            for name, title in (("corrupted_accuracy", "Accuracy"), ("ras", "RAS"))
+        ]
+    titles = {"accuracy_shift": "Change in accuracy from clean", "ras": "Robustness score (RAS)"}
+    reaches = {name: max(_reach(name, s.summary.slices) for s in subject.sides) for name in titles}
+    for side in subject.sides:
+        summary = side.summary
+        views["Baseline" if side.role == "baseline" else "Candidate"] = [
+            _heat_map(title, name, summary.slices, reaches[name], summary.illusory_gains)
+            for name, title in titles.items()
+        ]
+    return views
+
+
+def _reach(metric: str, slices: Slices) -> float:
+    sizes = (abs(figure_of(figures, metric).value or 0) for figures in slices["condition"].values())
+    return max(_LEAST_REACH, *sizes)
+
+
+def _heat_map(
+    title: str, metric: str, slices: Slices, reach: float, illusory: tuple[str, ...]
+) -> HeatMap:
+    def square(dimension: str, name: str) -> Square:
+        figure = figure_of(slices[dimension].get(name, {}), metric)
+        return Square(name, figure, (figure.value or 0) / reach, name in illusory)
+
+    severities = tuple(sorted(slices["severity"], key=int))
+    rows: list[HeatRow] = []
+    for name in in_grid_order(slices["corruption"]):
+        squares = [square("condition", f"{name}:{severity}") for severity in severities]
+        squares += [square("corruption", name)] * (len(severities) > 1)
+        new_family = bool(rows) and FAMILY_OF.get(name) != FAMILY_OF.get(rows[-1].corruption)
+        rows.append(HeatRow(name, new_family, tuple(squares)))
+    return HeatMap(title, metric, severities, tuple(rows), reach)
+
+
+def in_grid_order(corruptions: Mapping[str, object]) -> list[str]:
+    """By family. Maps that crossed the wire come sorted by name."""
+    known = [name for name in FAMILY_OF if name in corruptions]
+    return known + sorted(set(corruptions) - set(known))

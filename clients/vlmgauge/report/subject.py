@@ -1,0 +1,145 @@
+"""What a report is about: one result, or two and the comparison between them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from vlmgauge.cells import Cell, CellKey
+from vlmgauge.comparison import Comparison
+from vlmgauge.comparison.paired import SIDES
+from vlmgauge.comparison.pairing import by_key, pair_runs
+from vlmgauge.metrics import METRICS
+from vlmgauge.metrics.scores import Scores
+from vlmgauge.metrics.summarize import summarize_scores
+from vlmgauge.metrics.table import tabulate
+from vlmgauge.predictions import Predictions
+from vlmgauge.predictions.record import judges_of
+from vlmgauge.runs import Run
+from vlmgauge.summary import Estimate, Summary
+
+Figures = Mapping[str, Estimate]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Cells, and where they came from."""
+
+    predictions: Predictions
+    run: Run | None = None
+    file: str = ""
+
+    @property
+    def model(self) -> str:
+        known = self.predictions.provenance or (self.run and self.run.spec)
+        return known.model if known else ""
+
+    @property
+    def origin(self) -> str:
+        return self.run.id if self.run else self.file
+
+    @property
+    def seed(self) -> int:
+        """The run's own, so that its intervals come out the same again."""
+        return self.predictions.provenance.seed if self.predictions.provenance else 0
+
+
+@dataclass(frozen=True)
+class Side:
+    role: str
+    """`baseline` or `candidate`, and `alone` where nothing is compared."""
+    result: Result
+    scores: Scores
+    summary: Summary
+    metrics: Figures
+
+    @cached_property
+    def cells(self) -> dict[CellKey, Cell]:
+        return by_key(self.result.predictions.cells)
+
+    def key(self, row: int) -> CellKey:
+        table = self.scores.table
+        view = table.views[self.scores.view[row]]
+        condition = table.conditions[self.scores.condition[row]]
+        return CellKey(view.item, view.rotation, view.mode, *condition)
+
+    def sliced(self, dimension: str) -> Mapping[str, Figures]:
+        return self.summary.slices.get(dimension, {})
+
+
+@dataclass(frozen=True)
+class Subject:
+    sides: tuple[Side, ...]
+    """Row n of each side's scores is the same cell."""
+    seed: int
+    comparison: Comparison | None = None
+
+    @property
+    def main(self) -> Side:
+        return self.sides[-1]
+
+    @property
+    def paired(self) -> bool:
+        return len(self.sides) == 2
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the cells are the sample on which a gate stopped."""
+        if self.comparison:
+            return self.comparison.estimated
+        run = self.main.result.run
+        return run is not None and run.state == "stopped_early"
+
+    @property
+    def corrupted(self) -> bool:
+        return bool(self.main.sliced("condition"))
+
+    @property
+    def persuasion(self) -> bool:
+        return self.main.scores.table.persuasion is not None
+
+    def has(self, name: str) -> bool:
+        """Whether any side has the figure. A sample has none that it would bias."""
+        metric = METRICS[name]
+        if self.estimated and not metric.is_mean and metric.cells != "clean":
+            return False
+        return any(figure_of(side.metrics, name).value is not None for side in self.sides)
+
+
+def figure_of(figures: Figures, name: str) -> Estimate:
+    return figures.get(name, Estimate())
+
+
+def alone(result: Result, seed: int | None = None) -> Subject:
+    """One result. A gate whose baseline is no longer stored keeps its verdict."""
+    predictions, run = result.predictions, result.run
+    seed = result.seed if seed is None else seed
+    scores = Scores(tabulate(predictions.cells), judges_of([predictions]))
+    summary = summarize_scores(scores, seed, predictions.counts)
+    # A stored run knows more than its cells do, such as the rows that its dataset left out.
+    known = (*predictions.warnings, *summary.warnings, *(run.summary.warnings if run else ()))
+    summary = summary.model_copy(update={"warnings": tuple(dict.fromkeys(known))})
+    side = Side("alone", result, scores, summary, summary.metrics)
+    return Subject((side,), seed, run and run.comparison)
+
+
+def compared(
+    baseline: Result, candidate: Result, comparison: Comparison, seed: int | None = None
+) -> Subject:
+    """Both sides on the cells that both scored, as the comparison took them."""
+    seed = candidate.seed if seed is None else seed
+    pairing, *_ = pair_runs({SIDES[0]: baseline.predictions, SIDES[1]: candidate.predictions})
+    sides = zip(
+        ("baseline", "candidate"),
+        (baseline, candidate),
+        pairing.scores(),
+        (comparison.baseline, comparison.candidate),
+        strict=True,
+    )
+    return Subject(
+        tuple(
+            Side(role, result, scores, summarize_scores(scores, seed, None), metrics)
+            for role, result, scores, metrics in sides
+        ),
+        seed,
+        comparison,
+    )

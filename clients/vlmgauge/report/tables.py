@@ -1,0 +1,129 @@
+"""The rows of the report's tables."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from vlmgauge.comparison.results import RuleOutcome
+from vlmgauge.comparison.rules import limits
+from vlmgauge.metrics import METRICS
+from vlmgauge.persuasion import FAITHFULNESS
+from vlmgauge.report.heat_map import in_grid_order
+from vlmgauge.report.subject import Figures, Side, Subject, figure_of
+
+_ROBUSTNESS = ("clean_accuracy", "corrupted_accuracy", "ras", "silent_degradation_rate")
+_PERSUASION = ("persuasion_accuracy", *FAITHFULNESS)
+_SLICES_SHOWN = 30
+_GAPS_SHOWN = 4
+
+
+class Gauge(NamedTuple):
+    """A figure against its limits. Every place is a percentage of the gauge's width."""
+
+    value: float
+    low: float
+    high: float
+    zero: float | None
+    barred: tuple[tuple[float, float], ...]
+    """The stretches that break the rule."""
+
+
+class SliceTable(NamedTuple):
+    dimension: str
+    metrics: tuple[str, ...]
+    rows: Mapping[str, Figures]
+    left_out: int
+
+
+def key_figures(subject: Subject) -> list[str]:
+    names = _PERSUASION if subject.persuasion else (*_ROBUSTNESS, "clean_ece", "option_mass")
+    return [name for name in names if subject.has(name) or _attempted(subject, name)][:4]
+
+
+def _attempted(subject: Subject, name: str) -> bool:
+    return name in FAITHFULNESS and subject.has(f"{name}_coverage")
+
+
+def all_figures(subject: Subject) -> list[str]:
+    return [name for name in METRICS if subject.has(name)]
+
+
+def gauge(outcome: RuleOutcome) -> Gauge | None:
+    """Of the difference if the rule limits that, and else of the candidate's own figure."""
+    on_difference = outcome.rule.max_drop is not None
+    figure = outcome.difference if on_difference else outcome.candidate
+    if figure.value is None:
+        return None
+    bars = [limit for limit in limits(outcome.rule) if limit.on_difference == on_difference]
+    ends = [figure.value if end is None else end for end in (figure.low, figure.high)]
+    marks = [*ends, *(limit.threshold for limit in bars), *[0.0] * on_difference]
+    margin = (max(marks) - min(marks)) * 0.12 or 0.01
+
+    def place(value: float) -> float:
+        return round(
+            100 * (value - min(marks) + margin) / (max(marks) - min(marks) + 2 * margin), 1
+        )
+
+    return Gauge(
+        place(figure.value),
+        place(ends[0]),
+        place(ends[1]),
+        place(0.0) if on_difference else None,
+        tuple((0, place(b.threshold)) if b.sign > 0 else (place(b.threshold), 100) for b in bars),
+    )
+
+
+def slice_tables(subject: Subject) -> Iterator[SliceTable]:
+    """A comparison's hold differences. Where there are many rows, the worst are kept."""
+    slices = subject.comparison.slices if subject.comparison else subject.main.summary.slices
+    names = (*_PERSUASION, *_ROBUSTNESS[1:3]) if subject.persuasion else _ROBUSTNESS
+    for dimension in ("corruption", "category"):
+        rows = slices.get(dimension, {})
+        shown = tuple(
+            name
+            for name in names
+            if any(figure_of(figures, name).value is not None for figures in rows.values())
+        )
+        if len(rows) > 1 and shown:
+            order = in_grid_order(rows)
+            if len(order) > _SLICES_SHOWN:
+                order.sort(key=lambda value: figure_of(rows[value], shown[0]).value or 0)
+            kept = {value: rows[value] for value in order[:_SLICES_SHOWN]}
+            yield SliceTable(dimension, shown, kept, len(rows) - len(kept))
+
+
+def coverage_gaps(side: Side) -> dict[str, list[tuple[str, int]]]:
+    """The commonest reasons that each faithfulness metric does not cover a cell."""
+    gaps = {
+        name: Counter(
+            # What follows a colon differs from cell to cell.
+            reason.partition(":")[0]
+            for cell in side.result.predictions.cells
+            if (reason := getattr(cell, f"{name}_gap"))
+        ).most_common(_GAPS_SHOWN)
+        for name in FAITHFULNESS
+    }
+    return {name: reasons for name, reasons in gaps.items() if reasons}
+
+
+def provenance_rows(subject: Subject) -> Iterator[tuple[str, list[str]]]:
+    """A name, and one value if the sides agree on it or else one for each."""
+    sides = [dict(_facts(side)) for side in subject.sides]
+    for name in dict.fromkeys(name for facts in sides for name in facts):
+        values = [facts.get(name, "") for facts in sides]
+        if any(values):
+            yield name.replace("_", " "), values if len(set(values)) > 1 else values[:1]
+
+
+def _facts(side: Side) -> Iterator[tuple[str, str]]:
+    result = side.result
+    yield "source", result.origin
+    if counts := result.predictions.counts:
+        yield "cells", ", ".join(f"{count:,} {kind}" for kind, count in counts)
+    for name, value in result.predictions.provenance or ():
+        if isinstance(value, dict):
+            yield name, "\n".join(f"{key}: {entry}" for key, entry in sorted(value.items()))
+        elif isinstance(value, tuple):
+            yield name, ", ".join(map(str, value))
+        elif value is not None:
+            yield name, repr(value) if name == "answer_prefix" else str(value)

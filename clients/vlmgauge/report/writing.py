@@ -1,0 +1,77 @@
+"""Writes the report of predictions in hand, or of stored runs."""
+
+import os
+from pathlib import Path
+from typing import Protocol
+
+from vlmgauge.comparison import Comparison, Policy, compare
+from vlmgauge.errors import InputError, NotFoundError, StateError
+from vlmgauge.predictions import Predictions
+from vlmgauge.predictions.writing import write_whole
+from vlmgauge.report.gallery import Fetch
+from vlmgauge.report.subject import Result, Subject, alone, compared
+from vlmgauge.runs import Run
+
+
+class Runs(Protocol):
+    """A client, or the evaluator's own store."""
+
+    def get_run(self, run_id: str) -> Run: ...
+
+    def predictions(self, run_id: str) -> Predictions: ...
+
+
+def write_report(
+    predictions: Predictions,
+    path: str | os.PathLike[str],
+    *,
+    baseline: Predictions | None = None,
+    policy: Policy | None = None,
+    early_stop: bool = False,
+    seed: int | None = None,
+) -> None:
+    """Write one self-contained HTML file. With `baseline`, it reports their comparison.
+
+    Predictions hold no questions or images. `Client.write_report` shows those of a stored run.
+    """
+    before = None if baseline is None else Result(baseline)
+    save(subject_of(Result(predictions), before, policy, early_stop, seed), path)
+
+
+def stored_result(runs: Runs, reference: str) -> Result:
+    run = runs.get_run(reference)
+    return Result(runs.predictions(run.id), run)
+
+
+def subject_of(
+    result: Result,
+    baseline: Result | None = None,
+    policy: Policy | None = None,
+    early_stop: bool = False,
+    seed: int | None = None,
+    runs: Runs | None = None,
+) -> Subject:
+    """A gate is set beside its own baseline in `runs`, unless another is given."""
+    seed = result.seed if seed is None else seed
+    comparison: Comparison | None
+    if baseline is not None:
+        sides = (baseline.predictions, result.predictions)
+        comparison = compare(*sides, policy, early_stop=early_stop, seed=seed)
+        return compared(baseline, result, comparison, seed)
+    if policy is not None or early_stop:
+        raise InputError("A policy and early stopping apply to a comparison. Give a baseline.")
+    if runs and result.run and (comparison := result.run.comparison):
+        try:
+            baseline = stored_result(runs, result.run.baseline_run)
+        except (NotFoundError, StateError):
+            return alone(result, seed)
+        return compared(baseline, result, comparison, seed)
+    return alone(result, seed)
+
+
+def save(subject: Subject, path: str | os.PathLike[str], fetch: Fetch | None = None) -> None:
+    # Here, so that `import vlmgauge` does not wait for Jinja.
+    from vlmgauge.report.rendering import Report
+
+    page = Report(subject, fetch).html()
+    write_whole(Path(path), lambda file: file.write(page))

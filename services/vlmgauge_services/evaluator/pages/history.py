@@ -1,0 +1,123 @@
+"""A model line's runs over time. Only runs that a gate could compare share a curve."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from vlmgauge.comparison import check_comparable
+from vlmgauge.errors import IncomparableError, NotFoundError
+from vlmgauge.metrics import METRICS
+from vlmgauge.persuasion import FAITHFULNESS
+from vlmgauge.provenance import Provenance
+from vlmgauge.report import plotting
+from vlmgauge.report.phrasing import in_full
+from vlmgauge.report.plotting import Json, label
+from vlmgauge.report.subject import figure_of
+from vlmgauge.runs import Run
+from vlmgauge_services.evaluator.store import Store
+
+_MOST_RUNS = 200
+_MOST_TICKS = 4
+_ROBUSTNESS = ("corrupted_accuracy", "ras", "clean_accuracy", "silent_degradation_rate")
+_PERSUASION = ("persuasion_accuracy", *FAITHFULNESS, "corrupted_accuracy", "ras")
+
+
+@dataclass(frozen=True)
+class Grid:
+    provenance: Provenance
+    runs: list[Run]
+    """Newest first."""
+
+    @property
+    def charts(self) -> dict[str, Json]:
+        plotted = [run for run in self.runs[::-1] if run.state in ("succeeded", "stopped_early")]
+        return {
+            METRICS[name].label: _chart(plotted, name)
+            for name in (_PERSUASION if self.provenance.task == "persuasion" else _ROBUSTNESS)
+            if any(figure_of(run.summary.metrics, name).value is not None for run in plotted)
+        }
+
+
+@dataclass(frozen=True)
+class History:
+    line: str
+    grids: list[Grid]
+    unprepared: list[Run]
+    """Those that never got as far as having a grid."""
+    cut_at: int | None
+
+
+def line_of(run: Run) -> str:
+    return (run.spec.line or run.spec.model) if run.spec else ""
+
+
+def history_of(store: Store, line: str) -> History:
+    runs = list(islice((run for run in _all_runs(store) if line_of(run) == line), _MOST_RUNS + 1))
+    if not runs:
+        raise NotFoundError(f"No run belongs to the model line {line!r}.")
+    history = History(line, [], [], _MOST_RUNS if len(runs) > _MOST_RUNS else None)
+    for run in runs[:_MOST_RUNS]:
+        if run.provenance is None:
+            history.unprepared.append(run)
+        elif grid := next((g for g in history.grids if _same(g.provenance, run.provenance)), None):
+            grid.runs.append(run)
+        else:
+            history.grids.append(Grid(run.provenance, [run]))
+    return history
+
+
+def _all_runs(store: Store) -> Iterator[Run]:
+    token = ""
+    while True:
+        runs, token = store.runs.page(500, token)
+        yield from runs
+        if not token:
+            return
+
+
+def _same(one: Provenance, other: Provenance) -> bool:
+    try:
+        check_comparable(one, other)
+    except IncomparableError:
+        return False
+    return True
+
+
+def _chart(runs: Sequence[Run], metric: str) -> Json:
+    """Runs are evenly spaced, since checkpoints come in bursts."""
+    places = range(0, len(runs), -(-len(runs) // _MOST_TICKS))
+    x = plotting.axis(
+        tickvals=list(places),
+        ticktext=[f"{runs[place].created_at:%d %b<br>%H:%M}" for place in places],
+        range=[-0.5, len(runs) - 0.5],
+        showgrid=False,
+        zeroline=False,
+    )
+    traces = [_trace(runs, metric, state) for state in ("succeeded", "stopped_early")]
+    return plotting.chart(traces, x, plotting.metric_axis(metric), 220)
+
+
+def _trace(runs: Sequence[Run], metric: str, state: str) -> Json:
+    shown = {place: run for place, run in enumerate(runs) if run.state == state}
+    figures = [figure_of(run.summary.metrics, metric) for run in shown.values()]
+    failed = [bool(run.comparison and run.comparison.verdict == "fail") for run in shown.values()]
+    whole = state == "succeeded"
+    return plotting.points(
+        list(shown),
+        [figure.value for figure in figures],
+        [
+            label(run.id, in_full(metric, figure) + ", an estimate" * (not whole))
+            for run, figure in zip(shown.values(), figures, strict=True)
+        ],
+        name=state,
+        mode="lines+markers" if whole else "markers",
+        line={"color": plotting.INK, "width": 2},
+        marker={
+            "size": [12 if fail else 9 for fail in failed],
+            "color": [plotting.WORSE if fail else plotting.INK for fail in failed],
+            "symbol": [("x" if fail else "circle") + "-open" * (not whole) for fail in failed],
+            "opacity": 1,
+        },
+        error_y=plotting.whiskers(figures, plotting.FAINT),
+        customdata=[f"/runs/{run.id}" for run in shown.values()],
+    )
