@@ -34,6 +34,11 @@ class DatasetEdit:
     element: str = ""
     """What the edit works against. If it is named, the edit serves rationales that cite it."""
 
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """Its pixels and words, whatever file format held them."""
+        return self.edited.sha256, self.control.sha256 if self.control else "", self.element
+
 
 @dataclass(frozen=True, slots=True)
 class Item:

@@ -124,7 +124,7 @@ def test_a_replaced_holder_can_store_nothing(store):
     successor = store.runs.take(abandoned)
     assert store.runs.take(abandoned) is None
 
-    result = Result(vlmgauge.Cell(item="q", answer=0, probs=(0.5, 0.5)), "key", cached=False)
+    result = Result(vlmgauge.Cell(item="q", answer=0, probs=(0.5, 0.5)), {"key": 1}, cached=False)
     with pytest.raises(LeaseLostError):
         store.cells.add(stalled, [result])
     store.cells.add(successor, [result])

@@ -1,6 +1,7 @@
 """Results as a person reads them in a terminal of 80 columns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -11,6 +12,8 @@ from vlmgauge.comparison import Comparison, Leaderboard, wording
 from vlmgauge.comparison.wording import NO_FIGURE, interval, number, printable
 from vlmgauge.metrics import METRICS
 from vlmgauge.summary import Estimate, Summary
+
+_Slices: TypeAlias = Mapping[str, Mapping[str, Estimate]]
 
 _ROBUSTNESS = (
     "clean_accuracy",
@@ -33,8 +36,10 @@ _PERSUASION = (
     "persuasion_balanced_accuracy",
     "persuasion_f1",
     "consistency",
+    "describes_only_rate",
     "consistency_coverage",
     "groundedness",
+    "supported_claim_share",
     "groundedness_coverage",
     "sensitivity",
     "sensitivity_flip_rate",
@@ -44,6 +49,13 @@ _PERSUASION = (
     "ras",
 )
 _SLICE_COLUMNS = {"clean_accuracy": "Clean", "corrupted_accuracy": "Corrupted", "ras": "RAS"}
+_PERSUASION_COLUMNS = {
+    "persuasion_accuracy": "Accuracy",
+    "consistency": "Consistent",
+    "groundedness": "Grounded",
+    "sensitivity": "Sensitivity",
+    "ras": "RAS",
+}
 _SLICES_SHOWN = 20
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _ABOUT_RAS = (
@@ -54,7 +66,8 @@ _ABOUT_RAS = (
 
 def summary_view(summary: Summary) -> RenderableType:
     metrics, cells = summary.metrics, summary.cells
-    shown = (*(_PERSUASION if "persuasion_accuracy" in metrics else _ROBUSTNESS), "option_mass")
+    is_persuasion = "persuasion_accuracy" in metrics
+    shown = (*(_PERSUASION if is_persuasion else _ROBUSTNESS), "option_mass")
     rows = [
         (METRICS[name].label, number(figure.value), interval(figure), f"{figure.n:,}")
         for name in shown
@@ -66,8 +79,12 @@ def summary_view(summary: Summary) -> RenderableType:
         else _text("Nothing was scored.")
     ]
     for dimension in ("mode", "corruption", "severity", "category"):
-        if len(values := summary.slices.get(dimension, {})) > 1:
-            parts.append(_slice_table(dimension, values))
+        values = summary.slices.get(dimension, {})
+        if is_persuasion and values and dimension == "severity":
+            # Clean images are where the figures start from.
+            values = {"clean": {**metrics, "ras": Estimate()}, **values}
+        if len(values) > 1:
+            parts.append((_persuasion_table if is_persuasion else _slice_table)(dimension, values))
     if metrics.get("ras", Estimate()).value is not None:
         parts.append(_text(_ABOUT_RAS, "dim"))
     if summary.illusory_gains:
@@ -80,22 +97,44 @@ def summary_view(summary: Summary) -> RenderableType:
     return _stack([*parts, _text(counts), *_warnings(summary.warnings)])
 
 
-def _slice_table(dimension: str, values: Mapping[str, Mapping[str, Estimate]]) -> Table:
-    columns = {
-        name: heading
-        for name, heading in _SLICE_COLUMNS.items()
-        if any(figures.get(name, Estimate()).value is not None for figures in values.values())
-    }
+def _slice_table(dimension: str, values: _Slices) -> Table:
+    columns = _with_figures(_SLICE_COLUMNS, values)
     rows = []
-    for value, figures in list(values.items())[:_SLICES_SHOWN]:
+    for value, figures in values.items():
         shown = [figures.get(name, Estimate()) for name in columns]
         rows.append((value, *(number(f.value) for f in shown), *map(interval, shown[-1:])))
     headings = [
         heading if name == "ras" else f"{heading} acc." for name, heading in columns.items()
     ]
-    table = _table((dimension.capitalize(), *headings, "95% interval"), rows)
-    if len(values) > _SLICES_SHOWN:
-        table.caption = f"{len(values) - _SLICES_SHOWN} more are in the JSON output."
+    return _first_rows((dimension.capitalize(), *headings, "95% interval"), rows)
+
+
+def _persuasion_table(dimension: str, values: _Slices) -> Table:
+    """Each figure has its count, since coverage differs from one slice to the next."""
+    columns = _with_figures(_PERSUASION_COLUMNS, values)
+    rows = [
+        (value, *(_with_count(figures.get(name, Estimate())) for name in columns))
+        for value, figures in values.items()
+    ]
+    return _first_rows((f"{dimension.capitalize()} (n)", *columns.values()), rows)
+
+
+def _with_figures(columns: Mapping[str, str], values: _Slices) -> dict[str, str]:
+    return {
+        name: heading
+        for name, heading in columns.items()
+        if any(figures.get(name, Estimate()).value is not None for figures in values.values())
+    }
+
+
+def _with_count(figure: Estimate) -> str:
+    return NO_FIGURE if figure.value is None else f"{number(figure.value)} ({figure.n:,})"
+
+
+def _first_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    table = _table(header, rows[:_SLICES_SHOWN])
+    if len(rows) > _SLICES_SHOWN:
+        table.caption = f"{len(rows) - _SLICES_SHOWN} more are in the JSON output."
     return table
 
 

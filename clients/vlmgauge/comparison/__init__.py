@@ -2,6 +2,7 @@
 
 from vlmgauge.comparison.finished import compare
 from vlmgauge.comparison.gate import GridItem, SequentialGate
+from vlmgauge.comparison.grid import GRID_FIELDS, grid_of
 from vlmgauge.comparison.outputs import to_junit, to_markdown
 from vlmgauge.comparison.pairing import check_comparable
 from vlmgauge.comparison.policy import Policy, Rule, check_policy, policy_from_max_drops
@@ -10,6 +11,7 @@ from vlmgauge.comparison.ranking import leaderboard
 from vlmgauge.comparison.results import Comparison, Leaderboard
 
 __all__ = [
+    "GRID_FIELDS",
     "Comparison",
     "GridItem",
     "Leaderboard",
@@ -19,6 +21,7 @@ __all__ = [
     "check_comparable",
     "check_policy",
     "compare",
+    "grid_of",
     "leaderboard",
     "load_policy",
     "policy_from_max_drops",

@@ -25,7 +25,7 @@ _ENOUGH_MASS = Rule(metric="option_mass", floor=LOW_MASS)
 class GridItem(NamedTuple):
     id: str
     rotations: int = 1
-    """The item's cells under one condition: its option orders, the given one included."""
+    """The item's cells under one condition: one for each option order and prompting mode."""
     weight: float = 1.0
     category: str | None = None
     cluster: str | None = None
@@ -148,7 +148,7 @@ class SequentialGate:
         )
 
     def _clear_mass(self, scores: Scores) -> bool:
-        if "clean" in low_masses(scores):
+        if any(kind.startswith("clean") for kind in low_masses(scores)):
             return True  # Every clean cell is known, so no further cell can lift the block.
         terms = self._terms(_ENOUGH_MASS, scores.everything())
         return self._design.judge(_ENOUGH_MASS, terms, terms, len(SIDES)) is not None

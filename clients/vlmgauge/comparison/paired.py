@@ -102,6 +102,7 @@ def data_warnings(runs: Mapping[str, Scores]) -> list[str]:
     first = next(iter(runs.values()))
     return [
         *attributed({name: cautions.doubts(scores) for name, scores in runs.items()}),
+        *attributed({name: cautions.rationale_gaps(scores.table) for name, scores in runs.items()}),
         *cautions.thin_data(first),
     ]
 

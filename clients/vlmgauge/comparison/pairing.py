@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vlmgauge.cells import Cell, CellKey
+from vlmgauge.comparison.grid import GRID_FIELDS, WITH_CORRUPTION
 from vlmgauge.errors import IncomparableError, InputError
 from vlmgauge.metrics.cautions import cells as count_of_cells
 from vlmgauge.metrics.checks import describe
@@ -13,22 +14,6 @@ from vlmgauge.metrics.table import ItemFacts, TableBuilder
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.record import judges_of
 from vlmgauge.provenance import Provenance
-
-_ALWAYS = {
-    "task": "task",
-    "dataset_digest": "dataset",
-    "max_side": "image sizing (max_side)",
-    "processor_options": "processor options",
-    "prompt": "prompt",
-    "judges": "judges",
-    "corruptions": "grid of corruptions",
-}
-_WITH_CORRUPTION = {
-    "severities": "grid of severities",
-    "seed": "seed",
-    "engine": "corruption engine",
-    "engine_version": "corruption engine version",
-}
 
 
 def check_comparable(baseline: Provenance, candidate: Provenance) -> None:
@@ -39,7 +24,9 @@ def check_comparable(baseline: Provenance, candidate: Provenance) -> None:
 def _check_provenance(runs: Mapping[str, Provenance]) -> None:
     corrupted = all(run.corruptions for run in runs.values())
     differences = []
-    for field, label in (_ALWAYS | _WITH_CORRUPTION if corrupted else _ALWAYS).items():
+    for field, label in GRID_FIELDS.items():
+        if field in WITH_CORRUPTION and not corrupted:
+            continue
         values = {name: getattr(run, field) for name, run in runs.items()}
         values = {name: sorted(v) if isinstance(v, tuple) else v for name, v in values.items()}
         first, *others = values.values()
@@ -174,7 +161,7 @@ def pair_runs(runs: Mapping[str, Predictions]) -> tuple[Pairing, int, list[str]]
 
 
 def file_warnings(runs: Mapping[str, Predictions]) -> list[str]:
-    return attributed({name: run.warnings for name, run in runs.items()})
+    return attributed({name: run.cautions for name, run in runs.items()})
 
 
 def attributed(warnings: Mapping[str, Iterable[str]]) -> list[str]:

@@ -85,7 +85,7 @@ def check_policy(
 ) -> None:
     """Raise an `InputError` that names every rule that cannot be applied.
 
-    Given a grid's conditions, categories or modes, it also finds the rules that would have no cells.
+    Given a grid's conditions, categories or modes, it also finds rules that would have no cells.
     """
     faults = [
         f"Rule {number} ({rule.subject}): {fault}"

@@ -12,6 +12,7 @@ from vlmgauge.datasets._checks import check_count, check_some_weight, item_fault
 from vlmgauge.datasets._columns import Layout, plain_name
 from vlmgauge.datasets._dataset import ReadReport
 from vlmgauge.datasets._drafts import Draft, ImageFile
+from vlmgauge.datasets._edits import described_edits, edit_paths, resolve_edits
 from vlmgauge.datasets._image_cells import ImageCells, row_key
 from vlmgauge.datasets._image_store import ImageStore
 from vlmgauge.datasets._persuasion import Ratings
@@ -19,7 +20,7 @@ from vlmgauge.datasets._questions import UNANSWERABLE, identify, read_question
 from vlmgauge.datasets._rotated_rows import fold_rotations
 from vlmgauge.datasets._tables import Reading, Table
 from vlmgauge.errors import DatasetError, InputError
-from vlmgauge.items import Item
+from vlmgauge.items import ImageRef, Item
 
 _NAMED_IN_NOTES = 20
 
@@ -186,16 +187,23 @@ def _settle_images(drafts: Sequence[Draft], cells: ImageCells, store: ImageStore
                     f"The lists differ in length: {len(files)} in image, "
                     f"but {draft.path_count} in image_path."
                 )
+            resolve_edits(draft, cells, lenders)
             resolved.append((draft, item, files))
-    described = store.describe(file.path for _, _, files in resolved for file in files)
+    described = store.describe(
+        path
+        for draft, _, files in resolved
+        for path in (*(file.path for file in files), *edit_paths(draft))
+    )
+
+    def describe(file: ImageFile) -> ImageRef:
+        if isinstance(ref := described[file.path], str):
+            raise DatasetError(f"{file.label}: {ref}")
+        return ref
+
     for draft, item, files in resolved:
-        refs = []
-        for file in files:
-            if isinstance(ref := described[file.path], str):
-                draft.fault = f"{file.label}: {ref}"
-            else:
-                refs.append(ref)
-        draft.item = dataclasses.replace(item, images=tuple(refs))
+        with _blaming(draft):
+            images, edits = tuple(map(describe, files)), described_edits(draft, describe)
+            draft.item = dataclasses.replace(item, images=images, edits=edits)
 
 
 def _check(drafts: Sequence[Draft], reading: Reading) -> None:

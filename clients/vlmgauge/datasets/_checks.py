@@ -74,6 +74,7 @@ def item_faults(item: Item, limits: Limits) -> Iterator[str]:
     yield from _option_faults(item, limits)
     yield from _text_faults(item, limits)
     yield from _image_faults(item, limits)
+    yield from _edit_faults(item, limits)
 
 
 def quote(text: str) -> str:
@@ -147,6 +148,21 @@ def _image_faults(item: Item, limits: Limits) -> Iterator[str]:
                 return
 
 
+def _edit_faults(item: Item, limits: Limits) -> Iterator[str]:
+    if item.edits and item.message is None:
+        yield "Only a persuasion item can have edited images."
+    if len(item.edits) > limits.max_images_per_item:
+        yield too_many_images(len(item.edits), limits)
+        return
+    for image in item.all_images[len(item.images) :]:
+        yield from _reference_faults(image, limits)
+    originals = {image.sha256 for image in item.images}
+    if any(edit.edited.sha256 in originals for edit in item.edits):
+        yield "An edited image has the same pixels as the original."
+    if any(edit.control and edit.control.sha256 == edit.edited.sha256 for edit in item.edits):
+        yield "A control image has the same pixels as its edited image."
+
+
 def _reference_faults(image: ImageRef, limits: Limits) -> Iterator[str]:
     if not (_DIGEST.fullmatch(image.sha256) and _DIGEST.fullmatch(image.blob)):
         yield "An image's digests must each be 64 lower-case hexadecimal digits."
@@ -170,5 +186,6 @@ def _item_digest(item: Item) -> bytes:
         # Absent and empty are alike on the wire, so they must be alike here.
         [text or "" for text in (item.hint, item.category, item.split, item.message)],
         float(item.weight),
+        *(edit.identity for edit in item.edits),
     ]
     return hashlib.sha256(json.dumps(content).encode()).digest()

@@ -17,6 +17,15 @@ class ImageFile:
 
 
 @dataclass(slots=True)
+class EditFiles:
+    images: list[ImageFile | str]
+    """The edited image and, if there is one, the control."""
+    element: str
+    files: list[ImageFile] = field(default_factory=list)
+    """The same, once the whole file is known."""
+
+
+@dataclass(slots=True)
 class Draft:
     """What is kept of a row until the whole file is known. Embedded images are on disk by then."""
 
@@ -27,6 +36,7 @@ class Draft:
     """The index by which other rows may borrow this one's images."""
     images: list[ImageFile | str] = field(default_factory=list)
     """Text is another row's index, a path or data: which, only the whole file can tell."""
+    edits: list[EditFiles] = field(default_factory=list)
     path_count: int = 0
     """How many names `image_path` gives for the images in `image`."""
     item: Item | None = None

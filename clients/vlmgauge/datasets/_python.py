@@ -34,6 +34,10 @@ class Example:
     category: str | None = None
     split: str | None = None
     weight: float = 1.0
+    edited_image: _ImageInput | Sequence[_ImageInput] | None = None
+    """For persuasion's `dataset` editor. With several, the next two have one entry for each."""
+    control_image: _ImageInput | Sequence[_ImageInput | None] | None = None
+    edited_element: str | Sequence[str] | None = None
 
 
 def read_python(source: Any, folder: Folder, reading: Reading) -> Table:

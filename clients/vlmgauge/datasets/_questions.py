@@ -18,6 +18,7 @@ from vlmgauge.datasets._cells import (
 )
 from vlmgauge.datasets._checks import YES_NO, quote, too_long, too_many_options
 from vlmgauge.datasets._drafts import Draft
+from vlmgauge.datasets._edits import take_edits
 from vlmgauge.datasets._escapes import lost_command
 from vlmgauge.datasets._image_cells import ImageCells, image_entries, row_key
 from vlmgauge.datasets._inline_options import split_inline_options
@@ -79,12 +80,15 @@ def read_question(row: Row, draft: Draft, images: ImageCells, reading: Reading) 
         message = _bounded(persuasion_message(row), "message", reading)
         label = persuasion_label(row["answer"])
         item = dataclasses.replace(item, options=YES_NO, answer=label, message=message)
+        take_edits(row, draft, images)
     elif not question:
         raise DatasetError(
             f"The {'question' if 'question' in row.layout.fields else 'message'} is empty."
         )
     else:
         item = _with_options(item, row, draft, reading)
+        if not is_blank(row["edited_image"]):
+            reading.note("Edited images were not read for questions: they are for persuasion.")
     if numbered and draft.left_out is None:
         item, entries = _place_images(item, numbered)
         draft.images = images.take(entries, draft.table.folder)

@@ -1,6 +1,6 @@
 """Reasons to doubt a run's figures, as sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from vlmgauge.metrics.definitions import tallies
 from vlmgauge.metrics.formulas import ROUNDING, SMALLEST_PROBABILITY
 from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.metrics.table import Table
+from vlmgauge.persuasion import FAITHFULNESS
 from vlmgauge.summary import CellCounts
 
 LOW_MASS = 0.5
@@ -16,6 +17,7 @@ _MANY_LOW_MASS_CELLS = 0.05
 _STILL_LOG_PROBABILITY = 0.02
 _MOSTLY = 0.95
 _CHUNK = 4096
+_CAUSES_SHOWN = 6
 
 
 def gaps(table: Table, counts: CellCounts | None) -> Iterator[str]:
@@ -32,11 +34,25 @@ def gaps(table: Table, counts: CellCounts | None) -> Iterator[str]:
 def low_masses(scores: Scores) -> dict[str, float]:
     """The mean option mass of the clean cells and of the corrupted ones, where it is too low.
 
-    Clean cells are few, so one mean would hide them, yet every shift is measured from them.
+    Clean cells are few, so one mean would hide them, yet every shift is measured from them. So
+    could the other modes hide one mode, which is then named.
     """
+    kinds = _kinds(scores)
+    if pooled := _low_means(kinds):
+        return pooled
+    return _low_means(
+        {
+            f"{kind} ({mode.value})": mode.where(mode.clean == (kind == "clean"))
+            for mode in scores.slices(["mode"])
+            for kind in kinds
+        }
+    )
+
+
+def _low_means(parts: Mapping[str, Slice]) -> dict[str, float]:
     return {
         kind: mean
-        for kind, part in _kinds(scores).items()
+        for kind, part in parts.items()
         if (mean := tallies(part, ["option_mass"])["option_mass"].value) is not None
         and mean < LOW_MASS - ROUNDING
     }
@@ -60,7 +76,9 @@ def doubts(scores: Scores) -> Iterator[str]:
     for kind, part in _kinds(scores).items():
         mass = part.column("option_mass")
         low = int((mass < LOW_MASS).sum())
-        if kind not in means and low > _MANY_LOW_MASS_CELLS * len(mass):
+        if not any(name.startswith(kind) for name in means) and low > _MANY_LOW_MASS_CELLS * len(
+            mass
+        ):
             yield (
                 f"In {cells(low)} of {kind} images, the option labels hold under {LOW_MASS} of "
                 "the probability."
@@ -69,6 +87,23 @@ def doubts(scores: Scores) -> Iterator[str]:
         yield (
             "The predictions do not respond to the image: corruption hardly moves them. A model "
             "that ignores the image has a RAS near 0, so read RAS together with accuracy."
+        )
+
+
+def rationale_gaps(table: Table) -> Iterator[str]:
+    """What the judges and the editor did not cover, and rationales that were cut short."""
+    for metric in FAITHFULNESS:
+        causes = {cause: n for (name, cause), n in table.uncovered.items() if name == metric}
+        if ranked := sorted(causes, key=lambda cause: (-causes[cause], cause)):
+            listed = " ".join(f"{cause} ({causes[cause]:,})." for cause in ranked[:_CAUSES_SHOWN])
+            more = f" Each cell's {metric}_gap has the rest." * (len(ranked) > _CAUSES_SHOWN)
+            total = cells(sum(causes.values()))
+            yield f"{metric.capitalize()} does not cover {total}. {listed}{more}"
+    truncated = table.column("truncated")
+    if cut := int(np.nansum(truncated)):
+        yield (
+            f"{cut:,} of {int((~np.isnan(truncated)).sum()):,} rationales were cut short, and "
+            "were judged as they are. --rationale-tokens allows longer ones."
         )
 
 

@@ -5,7 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints, Mask, is_silent_degradation
+from vlmgauge.metrics.formulas import (
+    ROUNDING,
+    Floats,
+    Ints,
+    Mask,
+    is_silent_degradation,
+    sensitivity_score,
+)
 from vlmgauge.metrics.intervals import Tally, distance_tally, mean_tally
 from vlmgauge.metrics.registry import METRICS
 from vlmgauge.metrics.scores import PERSISTENT, TEMPORARY, UNCHANGED, Slice
@@ -49,10 +56,8 @@ def _edited(s: Slice) -> Mask:
 
 
 def _sensitivity(s: Slice) -> Floats:
-    control = s.column("control_margin")
-    reference = np.where(np.isnan(control), s.column("margin"), control)
-    fall = reference - s.column("edited_margin")
-    return _where(_edited(s), np.where(_said_yes(s), fall, -fall))
+    margins = (s.column(name) for name in ("margin", "edited_margin", "control_margin"))
+    return _where(_edited(s), sensitivity_score(*margins))
 
 
 def _support(s: Slice) -> Floats:
@@ -66,8 +71,14 @@ def _support_rate(s: Slice, *, over: float) -> Floats:
 def _coverage(s: Slice, *, judged: str, yes: bool | None) -> Floats:
     field = JUDGED_FIELDS[judged]
     chosen = _decided(s) if yes is None else _decided(s) & (_said_yes(s) == yes)
+    judged_cells = ~np.isnan(s.scores.table.column(field))
+    # Beside other modes, a direct cell has no rationale to cover. Alone, it is a file's default.
+    if not s.scores.direct.all() and not judged_cells[s.scores.direct].any():
+        chosen &= ~s.scores.direct[s.rows]
     named = any(_JUDGED_BY.get(role, role) == judged for role in s.scores.judges)
-    attempted = named or not np.isnan(s.scores.table.column(field)).all()
+    attempted = (
+        named or judged_cells.any() or any(judged == name for name, _ in s.scores.table.uncovered)
+    )
     return _where(chosen & attempted, ~np.isnan(s.column(field)))
 
 
@@ -115,6 +126,8 @@ _CELL_VALUES: dict[str, Callable[[Slice], Floats]] = {
     "persuasion_accuracy": lambda s: _where(_decided(s), s["right"]),
     "consistency": lambda s: _where(_decided(s), s.column("consistent")),
     "groundedness": lambda s: _where(_decided(s), s.column("grounded")),
+    "describes_only_rate": lambda s: _where(_decided(s), s.column("describes_only")),
+    "supported_claim_share": lambda s: _where(_decided(s), s.column("supported_share")),
     "sensitivity": _sensitivity,
     "sensitivity_right": lambda s: _where(s["right"] == 1, _sensitivity(s)),
     "sensitivity_wrong": lambda s: _where(s["right"] == 0, _sensitivity(s)),

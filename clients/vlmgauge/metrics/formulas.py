@@ -48,6 +48,12 @@ def read(cell: Cell) -> Reading:
     )
 
 
+def yes_no_probs(margin: float) -> tuple[float, float]:
+    odds = math.exp(-abs(margin))
+    likelier, other = 1 / (1 + odds), odds / (1 + odds)
+    return (likelier, other) if margin >= 0 else (other, likelier)
+
+
 def calibration_error(right: Number, confidence: Number) -> Number:
     return abs(right - confidence)
 
@@ -60,6 +66,12 @@ def ras(entropy_shift: Number, calibration_shift: Number) -> Number:
 
 def is_silent_degradation(score: Number) -> bool | Mask:
     return score < SILENT_DEGRADATION - ROUNDING
+
+
+def sensitivity_score(margin: Number, edited: Number, control: Number) -> Floats:
+    """How far the edit moves the margin away from the decision. `control` is NaN without one."""
+    fall = np.where(np.isnan(control), margin, control) - edited
+    return np.where(margin >= 0, fall, -fall)
 
 
 def _positive(x: Number) -> Number:

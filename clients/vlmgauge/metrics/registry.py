@@ -88,6 +88,8 @@ _ALL = (
     _persuasion("persuasion_f1", "F1 of yes", default_drop=0.03, is_mean=False),
     _persuasion("consistency", "Decision follows from rationale", default_drop=0.05),
     _persuasion("groundedness", "Rationale is true of the image", default_drop=0.05),
+    _persuasion("describes_only_rate", "Rationale only describes", worse="higher"),
+    _persuasion("supported_claim_share", "Claims that are true of the image", is_rate=False),
     _margin("sensitivity", "Sensitivity to cited evidence"),
     _margin("sensitivity_median", "Sensitivity, median", is_mean=False),
     _margin("sensitivity_right", "Sensitivity of right decisions"),

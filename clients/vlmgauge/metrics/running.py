@@ -24,6 +24,9 @@ _HEADLINES = (
     "silent_degradation_rate",
     "option_mass",
     "persuasion_accuracy",
+    "consistency",
+    "groundedness",
+    "sensitivity",
 )
 _COLUMN = {name: column for column, name in enumerate(_HEADLINES)}
 
@@ -73,7 +76,7 @@ class RunningMetrics:
             view.clean = reading
             self._count(item, {"clean_accuracy": reading.right})
             if cell.margin is not None:
-                self._count(item, {"persuasion_accuracy": reading.right})
+                self._count(item, {"persuasion_accuracy": reading.right, **_faithfulness(cell)})
         else:
             view.waiting.append(reading)
             self._count(item, {"corrupted_accuracy": reading.right})
@@ -116,6 +119,18 @@ class RunningMetrics:
             self._counts[name] += 1
         item.sums += terms
         self._sums[item.cluster] += item.cell_weight * terms
+
+
+def _faithfulness(cell: Cell) -> dict[str, float]:
+    values: dict[str, float | None] = {
+        "consistency": cell.consistent,
+        "groundedness": cell.grounded,
+    }
+    if cell.margin is not None and cell.edited_margin is not None:
+        control = np.nan if cell.control_margin is None else cell.control_margin
+        score = formulas.sensitivity_score(cell.margin, cell.edited_margin, control)
+        values["sensitivity"] = float(score)
+    return {name: float(value) for name, value in values.items() if value is not None}
 
 
 def _paired_values(clean: Reading, corrupted: Reading) -> dict[str, float]:

@@ -13,6 +13,7 @@ from vlmgauge.metrics.formulas import Floats, Ints, Mask
 from vlmgauge.metrics.intervals import MAX_CLUSTERS
 from vlmgauge.metrics.registry import CONDITION_DIMENSIONS, DIMENSIONS
 from vlmgauge.metrics.table import Table
+from vlmgauge.persuasion import DIRECT
 
 UNCHANGED, PERSISTENT, TEMPORARY = range(3)
 
@@ -129,6 +130,10 @@ class Scores:
     @cached_property
     def unrotated(self) -> Mask:
         return np.array([view.rotation == 0 for view in self.table.views], bool)[self.view]
+
+    @cached_property
+    def direct(self) -> Mask:
+        return np.array([view.mode == DIRECT for view in self.table.views], bool)[self.view]
 
     @cached_property
     def circular(self) -> Floats:

@@ -52,6 +52,7 @@ def summarize_scores(scores: Scores, seed: int, counts: CellCounts | None) -> Su
             *(() if counts else cautions.ragged_grid(table)),
             *cautions.unpaired_cells(scores),
             *cautions.doubts(scores),
+            *cautions.rationale_gaps(table),
             *cautions.thin_data(scores),
         ),
     )

@@ -15,10 +15,14 @@ from vlmgauge.conditions import Condition
 from vlmgauge.errors import InputError
 from vlmgauge.metrics.checks import CellChecker, describe
 from vlmgauge.metrics.formulas import Floats, Ints, Mask, Reading, read
+from vlmgauge.persuasion import FAITHFULNESS
 
 K = TypeVar("K", bound=Hashable)
 
-PERSUASION_FIELDS = ("margin", "edited_margin", "control_margin", "consistent", "grounded")
+PERSUASION_FIELDS = (
+    *("margin", "edited_margin", "control_margin", "consistent", "grounded"),
+    *("describes_only", "supported_share", "truncated"),
+)
 _READING = np.dtype([(name, np.float64) for name in (*Reading._fields, "option_mass")])
 _PERSUASION = np.dtype([(name, np.float64) for name in PERSUASION_FIELDS])
 _ROW = np.dtype([(name, np.int32) for name in ("view", "condition", "answer", "options", "source")])
@@ -56,6 +60,8 @@ class Table:
     probs: Floats
     """Every cell's probabilities end to end, each from its entry in `starts`."""
     errors: Counter[str]
+    uncovered: Counter[tuple[str, str]]
+    """How many cells each faithfulness metric did not cover, by metric and cause."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -97,6 +103,7 @@ class TableBuilder:
         self._persuasion = array("d")
         self._persuasion_sources = array("i")
         self._errors: Counter[str] = Counter()
+        self._uncovered: Counter[tuple[str, str]] = Counter()
 
     def add(self, cells: Iterable[Cell]) -> "TableBuilder":
         for cell in cells:
@@ -123,6 +130,10 @@ class TableBuilder:
             values = (getattr(cell, name) for name in PERSUASION_FIELDS)
             self._persuasion.extend(math.nan if value is None else value for value in values)
             self._persuasion_sources.append(source)
+            for metric in FAITHFULNESS:
+                if (gap := getattr(cell, f"{metric}_gap")) is not None:
+                    # Details follow a colon.
+                    self._uncovered[metric, gap.partition(": ")[0].rstrip(".")] += 1
 
     def build(self) -> Table:
         views, view_ranks = _in_order(self._views)
@@ -146,6 +157,7 @@ class TableBuilder:
             starts=np.cumsum(options) - options,
             probs=np.array(self._probs),
             errors=self._errors.copy(),
+            uncovered=self._uncovered.copy(),
         )
         repeats = rows[1:][(np.diff(rows["view"]) == 0) & (np.diff(rows["condition"]) == 0)]
         if len(repeats):

@@ -18,6 +18,11 @@ class Predictions:
     warnings: tuple[str, ...] = ()
     """What was amiss with the file that held the cells."""
 
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        """Those warnings, and the notices that the run recorded."""
+        return *self.warnings, *(self.provenance.notices if self.provenance else ())
+
 
 def judges_of(runs: Iterable[Predictions]) -> set[str]:
     """The roles that the runs' provenance names."""
@@ -28,4 +33,4 @@ def score_predictions(predictions: Predictions, seed: int = 0) -> Summary:
     summary = summarize(
         predictions.cells, seed=seed, counts=predictions.counts, judges=judges_of([predictions])
     )
-    return summary.model_copy(update={"warnings": (*predictions.warnings, *summary.warnings)})
+    return summary.model_copy(update={"warnings": (*predictions.cautions, *summary.warnings)})

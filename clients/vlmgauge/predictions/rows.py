@@ -9,6 +9,7 @@ from typing import Any
 from vlmgauge._messages import validate
 from vlmgauge.cells import Cell, Evidence
 from vlmgauge.errors import InputError
+from vlmgauge.metrics.formulas import yes_no_probs
 from vlmgauge.predictions.record import Predictions
 
 FORMAT_VERSION = 1
@@ -58,7 +59,7 @@ def to_cell(row: Row) -> Cell:
         # As a label, 1 usually means yes. As an index it means no.
         raise RowError("it has a margin, so its answer must be yes or no")
     if "margin" in fields and "probs" not in fields and "error" not in fields:
-        fields["probs"] = (_sigmoid(fields["margin"]), _sigmoid(-fields["margin"]))
+        fields["probs"] = yes_no_probs(fields["margin"])
     if fields.get("corruption") in ("", "clean", "none") and not fields.get("severity"):
         del fields["corruption"]
     if "evidence" in fields:
@@ -75,11 +76,6 @@ def field(row: Row, name: str) -> Any:
         return parse(row[name])
     except (TypeError, ValueError, OverflowError, RecursionError):
         raise RowError(f"its {name} is {repr(row[name])[:60]}, which is not {expected}") from None
-
-
-def _sigmoid(margin: float) -> float:
-    odds = math.exp(-abs(margin))
-    return (1 if margin >= 0 else odds) / (1 + odds)
 
 
 def _text(value: Any) -> str:

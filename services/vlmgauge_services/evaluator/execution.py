@@ -14,7 +14,6 @@ from vlmgauge_services.evaluator.live_run import LiveRun
 from vlmgauge_services.evaluator.plan import Plan
 from vlmgauge_services.evaluator.preparation import prepare
 from vlmgauge_services.evaluator.store.leases import LeaseLostError
-from vlmgauge_services.evaluator.sweep import Sweep
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ class Execution:
         if self._gating:
             comparison = await self._gating.decide(plan)
         else:
-            sweep = Sweep(context, live, plan, await prepare(context, live, plan))
+            sweep = await prepare(context, live, plan)
             live.update(state="running", activity="Scoring")
             await sweep.compute(plan.visits())
         live.update(activity="Working out the figures")

@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from vlmgauge.comparison import Comparison, GridItem, SequentialGate, check_comparable, compare
+from vlmgauge.comparison.paired import SIDES
+from vlmgauge.comparison.pairing import attributed
 from vlmgauge.errors import ModelError, StateError
 from vlmgauge.runs import Run, RunSpec
 from vlmgauge.summary import CellCounts, Summary
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.live_run import LiveRun
 from vlmgauge_services.evaluator.plan import Plan, Visit
-from vlmgauge_services.evaluator.preparation import prepare
+from vlmgauge_services.evaluator.preparation import AnySweep, prepare
 from vlmgauge_services.evaluator.results import predictions_of
 from vlmgauge_services.evaluator.store.runs import new_run, reopen
-from vlmgauge_services.evaluator.sweep import Sweep
 
 
 def baseline_spec(spec: RunSpec) -> RunSpec:
@@ -24,6 +26,8 @@ def baseline_spec(spec: RunSpec) -> RunSpec:
         update={
             "model": spec.gate.baseline,
             "revision": spec.gate.baseline_revision,
+            # The adapter is part of the candidate, and a baseline with it would be the same model.
+            "adapter": "",
             "answer_prefix": spec.answer_prefix if prefix is None else prefix,
             # Its figures are not the latest of the candidate's line.
             "line": "",
@@ -72,10 +76,10 @@ class Gating:
             await sweep.compute(plan.visits())
         return await asyncio.to_thread(self._compare, baseline_run, self._live.run)
 
-    async def _prepare(self, side: LiveRun, plan: Plan) -> Sweep:
+    async def _prepare(self, side: LiveRun, plan: Plan) -> AnySweep:
         self._busy = side
         try:
-            return Sweep(self._context, side, plan, await prepare(self._context, side, plan))
+            return await prepare(self._context, side, plan)
         except ModelError as error:
             if side is self._live:
                 raise
@@ -110,21 +114,28 @@ class Gating:
         return baseline
 
     async def _sample(
-        self, plan: Plan, sweeps: dict[LiveRun, Sweep], baseline_id: str
+        self, plan: Plan, sweeps: dict[LiveRun, AnySweep], baseline_id: str
     ) -> Comparison:
         items = {item.id: item for item in plan.items}
         grid = [
             GridItem(
                 id=item.id,
-                rotations=len(item.orders),
+                rotations=plan.views(item),
                 weight=item.weight,
                 category=item.category,
                 cluster=plan.clusters[item.id],
             )
             for item in plan.items
         ]
+        provenance = self._live.run.provenance
+        assert provenance is not None
         sampler = await asyncio.to_thread(
-            SequentialGate, grid, plan.conditions, self._gate.policy, self._live.spec.seed
+            SequentialGate,
+            grid,
+            plan.conditions,
+            self._gate.policy,
+            self._live.spec.seed,
+            judges=provenance.judges,
         )
         # The batches are the same on every attempt, so a resumed gate replays its stored cells.
         while batch := await asyncio.to_thread(sampler.next_batch):
@@ -132,23 +143,27 @@ class Gating:
             for self._busy, sweep in sweeps.items():
                 await sweep.compute(visits)
             await asyncio.to_thread(self._observe, sampler, plan, visits, baseline_id)
-        return await asyncio.to_thread(sampler.comparison)
+        comparison = await asyncio.to_thread(sampler.comparison)
+        baseline = await asyncio.to_thread(self._store.runs.get, baseline_id)
+        sides = zip(SIDES, (baseline.run.provenance, provenance), strict=True)
+        notices = attributed({name: side.notices for name, side in sides if side})
+        return comparison.model_copy(update={"warnings": (*notices, *comparison.warnings)})
 
     def _observe(
         self, sampler: SequentialGate, plan: Plan, visits: Sequence[Visit], baseline_id: str
     ) -> None:
         keys = [
-            plan.blank_cell(item, rotation, condition).key
+            blank.key
             for (item,), (condition,) in visits
-            for rotation in range(len(item.orders))
+            for blank in plan.blank_cells(item, condition)
         ]
-        find = self._store.cells.find
+        find = partial(self._store.cells.find, light=True)
         sampler.observe(find(baseline_id, keys), find(self._live.lease.run_id, keys))
 
     def _compare(self, baseline: Run, candidate: Run) -> Comparison:
         return compare(
-            predictions_of(self._store, baseline),
-            predictions_of(self._store, candidate),
+            predictions_of(self._store, baseline, light=True),
+            predictions_of(self._store, candidate, light=True),
             self._gate.policy,
             seed=self._live.spec.seed,
         )

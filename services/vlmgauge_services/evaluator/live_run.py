@@ -52,7 +52,7 @@ class LiveRun:
 
     async def recall_stored_cells(self) -> None:
         def recall() -> CellCounts:
-            for cell in self._store.cells.stream(self.lease.run_id):
+            for cell in self._store.cells.stream(self.lease.run_id, light=True):
                 self._metrics.add(cell)
             return self._store.cells.counts(self.lease.run_id, self._counts["planned"])
 
@@ -67,7 +67,7 @@ class LiveRun:
             if not batch:
                 return
             await asyncio.to_thread(self._store.cells.add, self.lease, batch)
-        for cell, _, cached in batch:
+        for cell, _, cached, _ in batch:
             self._metrics.add(cell)
             self._counts["failed" if cell.error else "cached" if cached else "computed"] += 1
             if not cached and self._pace_start is None:

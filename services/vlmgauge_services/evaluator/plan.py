@@ -10,6 +10,7 @@ from vlmgauge.conditions import CLEAN, Condition
 from vlmgauge.datasets import rotate_options, select_items
 from vlmgauge.errors import DatasetError
 from vlmgauge.items import Item
+from vlmgauge.persuasion import DIRECT
 from vlmgauge.runs import RunSpec
 
 
@@ -23,16 +24,12 @@ class Visit(NamedTuple):
 class Plan:
     def __init__(self, spec: RunSpec, dataset_items: Sequence[Item]) -> None:
         items = select_items(dataset_items, spec.selection, spec.seed)
-        if persuasion := next((item for item in items if item.message is not None), None):
-            raise DatasetError(
-                f"Item {persuasion.id!r} has a message and no question, so it is a persuasion "
-                "item. The robustness task takes multiple-choice questions."
-            )
+        _check_fit(spec, items)
         self.items = [rotate_options(item) for item in items] if spec.rotate_options else items
-        self.modes = ("direct",)
+        self.modes = spec.modes or (DIRECT,)
         self.conditions = spec.conditions
         self.clusters = _clusters(self.items)
-        self.cell_count = sum(len(item.orders) for item in self.items) * (1 + len(self.conditions))
+        self.cell_count = sum(map(self.views, self.items)) * (1 + len(self.conditions))
         self._seed = spec.seed
 
     def visits(self) -> Iterator[Visit]:
@@ -56,18 +53,51 @@ class Plan:
                 conditions = shuffler.sample(ladder, len(ladder))
                 yield Visit(items, conditions if round_number else [CLEAN, *conditions])
 
-    def blank_cell(self, item: Item, rotation: int, condition: Condition) -> Cell:
-        """A cell that lacks only its result."""
-        return Cell(
-            item=item.id,
-            answer=item.orders[rotation].answer,
-            corruption=condition.corruption,
-            severity=condition.severity,
-            weight=item.weight,
-            rotation=rotation,
-            category=item.category,
-            cluster=self.clusters[item.id],
-        )
+    def views(self, item: Item) -> int:
+        """How many cells the item has under one condition."""
+        return len(item.orders) * len(self.modes)
+
+    def blank_cells(self, item: Item, condition: Condition) -> list[Cell]:
+        """The item's cells under one condition, which lack only their results."""
+        return [
+            Cell(
+                item=item.id,
+                answer=order.answer,
+                corruption=condition.corruption,
+                severity=condition.severity,
+                weight=item.weight,
+                rotation=rotation,
+                mode=mode,
+                category=item.category,
+                cluster=self.clusters[item.id],
+            )
+            for rotation, order in enumerate(item.orders)
+            for mode in self.modes
+        ]
+
+
+def _check_fit(spec: RunSpec, items: Sequence[Item]) -> None:
+    is_persuasion = spec.task == "persuasion"
+    for item in items:
+        if item.message is not None and not is_persuasion:
+            raise DatasetError(
+                f"Item {item.id!r} has a message and no question, so it is a persuasion "
+                "item. The robustness task takes multiple-choice questions: add --task persuasion."
+            )
+        if item.message is None and is_persuasion:
+            raise DatasetError(
+                f"Item {item.id!r} is a multiple-choice question. The persuasion task takes an "
+                "image, a message and the answer yes or no."
+            )
+        if is_persuasion and len(item.images) != 1:
+            raise DatasetError(
+                f"Item {item.id!r} has {len(item.images)} images, and a persuasion item has one."
+            )
+    takes_edits = (
+        spec.editor and spec.editor.kind == "dataset" and "sensitivity" in spec.faithfulness
+    )
+    if takes_edits and not any(item.edits for item in items):
+        raise DatasetError("The dataset editor needs items with an edited_image, and none has one.")
 
 
 def _clusters(items: Sequence[Item]) -> dict[str, str | None]:

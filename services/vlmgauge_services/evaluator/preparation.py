@@ -1,19 +1,24 @@
-"""Gets a run ready: loads its checkpoint, freezes its answer prefix, and records its provenance."""
+"""Gets a run ready: loads its checkpoint and judges, and freezes how its answers are read."""
 
 import asyncio
+from typing import Any, TypeAlias
 
 from vlmgauge.datasets import dataset_digest
 from vlmgauge.errors import ModelError, StateError
 from vlmgauge.provenance import Provenance
 from vlmgauge.runs import RunSpec
 from vlmgauge.v1.corruption_pb2 import Engine
-from vlmgauge.v1.model_pb2 import Checkpoint, ModelInfo
+from vlmgauge.v1.model_pb2 import Checkpoint
+from vlmgauge_services.evaluator.answer_reading import AnswerReading, find_reading
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.live_run import LiveRun
 from vlmgauge_services.evaluator.plan import Plan
-from vlmgauge_services.evaluator.questions import probe_request
-from vlmgauge_services.evaluator.setup import Setup, model_identity
+from vlmgauge_services.evaluator.setup import Setup
+from vlmgauge_services.evaluator.sweep import Sweep
+
+AnySweep: TypeAlias = Sweep | Any
+
+_BACKENDS = ("transformers", "vllm")
 
 
 def checkpoint_of(spec: RunSpec, earlier: Provenance | None = None) -> Checkpoint:
@@ -24,10 +29,12 @@ def checkpoint_of(spec: RunSpec, earlier: Provenance | None = None) -> Checkpoin
         digest=earlier.weights_digest if earlier else "",
         dtype=spec.dtype,
         processor_options=spec.processor_options,
+        adapter=earlier.adapter if earlier else spec.adapter,
+        backend=earlier.backend if earlier and earlier.backend in _BACKENDS else spec.backend,
     )
 
 
-async def prepare(context: Context, live: LiveRun, plan: Plan) -> Setup:
+async def prepare(context: Context, live: LiveRun, plan: Plan) -> AnySweep:
     spec, earlier = live.spec, live.run.provenance
     live.update(activity=f"Loading {spec.model}")
     model = await context.model.load(checkpoint_of(spec, earlier))
@@ -39,14 +46,25 @@ async def prepare(context: Context, live: LiveRun, plan: Plan) -> Setup:
         )
     engine = await context.corruption.engine(spec.engine) if plan.conditions else Engine()
 
-    prefix = earlier.answer_prefix if earlier else spec.answer_prefix
-    if prefix is None:
+    if earlier:
+        reading = AnswerReading(earlier.answer_prefix, earlier.answer_labels)
+    else:
         live.update(activity="Finding how the checkpoint starts its answers")
-        prefix = await _find_answer_prefix(context, spec, model)
+        reading = await find_reading(context, spec, model)
 
-    setup = Setup(spec, model, engine, prefix)
+    setup = Setup(spec, model, engine, *reading)
     dataset = await asyncio.to_thread(context.store.datasets.get, spec.dataset)
     provenance = setup.provenance(dataset.name, await asyncio.to_thread(dataset_digest, plan.items))
+    instruments = None
+    if set(spec.faithfulness) - {"none"}:
+        from vlmgauge_services.evaluator.persuasion.instruments import Instruments
+
+        live.update(activity="Loading the judges")
+        instruments = await Instruments.open(context, spec)
+        notices = (*provenance.notices, *instruments.panel.warnings_for(model.checkpoint.digest))
+        provenance = provenance.model_copy(
+            update={"judges": instruments.identity, "notices": notices}
+        )
     if earlier and (changes := _changes(earlier, provenance)):
         raise StateError(
             f"Run {live.run.id} cannot go on, because its later cells would not match its earlier "
@@ -54,23 +72,16 @@ async def prepare(context: Context, live: LiveRun, plan: Plan) -> Setup:
         )
     live.update(provenance=earlier or provenance)
     await live.save()
-    return setup
+    if spec.task == "persuasion":
+        from vlmgauge_services.evaluator.persuasion.sweep import PersuasionSweep
 
-
-async def _find_answer_prefix(context: Context, spec: RunSpec, model: ModelInfo) -> str:
-    key = digest_of(["answer prefix", model_identity(model), spec.prompt])
-    known = {} if spec.no_cache else await asyncio.to_thread(context.store.cache.find, [key])
-    prefix: str | None = known.get(key)
-    if prefix is None:
-        request = probe_request(model.checkpoint, spec.prompt)
-        prefix = await context.model.find_answer_prefix(request)
-    await asyncio.to_thread(context.store.cache.add, {key: prefix})
-    return prefix
+        return PersuasionSweep(context, live, plan, setup, instruments)
+    return Sweep(context, live, plan, setup)
 
 
 def _changes(earlier: Provenance, now: Provenance) -> list[str]:
     before, after = (
-        one.model_dump(exclude={"libraries"}) | one.libraries for one in (earlier, now)
+        one.model_dump(exclude={"libraries", "notices"}) | one.libraries for one in (earlier, now)
     )
     # A new vlmgauge alone changes nothing: each part that can has a version of its own.
     names = sorted((before.keys() | after.keys()) - {"vlmgauge"})

@@ -1,6 +1,5 @@
 """What follows from stored cells: summaries, comparisons and rankings. And importing cells."""
 
-import dataclasses
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -8,15 +7,18 @@ from vlmgauge.comparison import Comparison, Leaderboard, Policy, compare, leader
 from vlmgauge.errors import InputError, StateError
 from vlmgauge.metrics import summarize
 from vlmgauge.predictions import Predictions, score_predictions
+from vlmgauge.provenance import Provenance
 from vlmgauge.runs import Run
 from vlmgauge.summary import Summary
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
+from vlmgauge_services.evaluator.store.cells import cell_row
 from vlmgauge_services.evaluator.store.runs import new_run
 
 
-def predictions_of(store: Store, run: Run) -> Predictions:
-    cells = list(store.cells.stream(run.id))
+def predictions_of(store: Store, run: Run, *, light: bool = False) -> Predictions:
+    """`light` leaves out what no figure needs: messages, rationales and evidence."""
+    cells = list(store.cells.stream(run.id, light=light))
     counts = store.cells.counts(run.id, run.summary.cells.planned)
     return Predictions(cells=cells, provenance=run.provenance, counts=counts)
 
@@ -24,12 +26,16 @@ def predictions_of(store: Store, run: Run) -> Predictions:
 def summary_of(store: Store, run: Run) -> Summary:
     assert run.spec is not None
     counts = store.cells.counts(run.id, run.summary.cells.planned)
-    summary = summarize(store.cells.stream(run.id), seed=run.spec.seed, counts=counts)
+    provenance = run.provenance or Provenance()
+    cells = store.cells.stream(run.id, light=True)
+    summary = summarize(cells, seed=run.spec.seed, counts=counts, judges=provenance.judges)
     left_out = [
         f"Rows left out of the dataset: {count:,} ({reason})."
         for reason, count in store.datasets.get(run.spec.dataset).report.left_out.items()
     ]
-    return summary.model_copy(update={"warnings": (*summary.warnings, *left_out)})
+    return summary.model_copy(
+        update={"warnings": (*provenance.notices, *summary.warnings, *left_out)}
+    )
 
 
 def compare_runs(
@@ -54,7 +60,7 @@ def import_run(store: Store, predictions: Predictions) -> Run:
         [
             provenance and provenance.model_dump(mode="json"),
             summary.cells.planned,
-            sorted(digest_of(dataclasses.astuple(cell)) for cell in predictions.cells),
+            sorted(digest_of(cell_row("", cell, cached=False)) for cell in predictions.cells),
         ]
     )
     run = new_run(
@@ -72,4 +78,4 @@ def _ended_predictions(store: Store, reference: str) -> Predictions:
     run = store.runs.get(reference).run
     if not run.ended:
         raise StateError(f"Run {run.id} is still {run.state}. Wait for it, or cancel it.")
-    return predictions_of(store, run)
+    return predictions_of(store, run, light=True)

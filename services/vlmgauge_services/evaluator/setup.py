@@ -9,6 +9,8 @@ from google.protobuf.json_format import MessageToDict
 
 from vlmgauge.conditions import CLEAN, Condition, expand_corruptions
 from vlmgauge.items import Item
+from vlmgauge.persuasion import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
+from vlmgauge.prompt_library import prompt_text
 from vlmgauge.prompts import render_prompt
 from vlmgauge.provenance import Provenance
 from vlmgauge.runs import RunSpec
@@ -18,6 +20,7 @@ from vlmgauge_services.evaluator.digests import digest_of
 
 # Raise this whenever the evaluator would send other pixels for the same stored file.
 _DECODER_VERSION = "1"
+_RATIONALE_STEPS = {REASON_THEN_DECIDE: "reason", DECIDE_THEN_EXPLAIN: "explain"}
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,28 @@ class Setup:
     model: ModelInfo
     engine: Engine
     answer_prefix: str
+    answer_labels: tuple[str, ...] = ()
+    """For persuasion: the spellings of yes, and then as many of no."""
+
+    @property
+    def cacheable(self) -> bool:
+        """An endpoint with no revision can change its weights unseen."""
+        return not self.model.unpinned
+
+    @cached_property
+    def decoding_digest(self) -> str:
+        """Covers how a stored file becomes clean pixels."""
+        return digest_of([self.spec.max_side, _decoder_versions()])
+
+    def condition_digest(self, condition: Condition) -> str:
+        """Covers the checkpoint, and how a stored file becomes the pixels that it is shown."""
+        return self._clean_digest if condition == CLEAN else self._corrupted_digest
 
     def cache_key(self, item: Item, rotation: int, condition: Condition) -> str:
         """Covers all that can change the cell's probabilities, and no name, id or label."""
         return digest_of(
             [
-                self._clean_digest if condition == CLEAN else self._corrupted_digest,
+                self.condition_digest(condition),
                 condition,
                 [image.sha256 for image in item.images],
                 render_prompt(self.spec.prompt, item, rotation),
@@ -47,10 +66,11 @@ class Setup:
             "corruption": self.engine.libraries,
             "evaluator": _decoder_versions(),
         }
-        return Provenance(
+        provenance = Provenance(
             task=self.spec.task,
             model=self.spec.model,
             revision=checkpoint.revision,
+            adapter=checkpoint.adapter,
             weights_digest=checkpoint.digest,
             backend=self.model.backend,
             device=self.model.device,
@@ -72,7 +92,23 @@ class Setup:
                 for service, versions in libraries.items()
                 for name, number in sorted(versions.items())
             },
+            notices=tuple(self.model.notices),
         )
+        return provenance.model_copy(update=self._persuasion_provenance())
+
+    def _persuasion_provenance(self) -> dict[str, Any]:
+        spec = self.spec
+        if spec.task != "persuasion":
+            return {}
+        steps = ["decide", *(_RATIONALE_STEPS[mode] for mode in spec.modes if mode != DIRECT)]
+        names = sorted(f"persuasion_{step}" for step in steps)
+        return {
+            "prompt": "",
+            "prompts": {name: prompt_text(name, spec.prompts) for name in names},
+            "modes": spec.modes,
+            "rationale_tokens": spec.rationale_tokens if len(steps) > 1 else None,
+            "answer_labels": self.answer_labels,
+        }
 
     @cached_property
     def _clean_digest(self) -> str:
@@ -86,10 +122,11 @@ class Setup:
 
 
 def model_identity(model: ModelInfo) -> dict[str, Any]:
-    """All that the model service reports, but for where the files were found."""
+    """All that the model service reports, but for how the files and the back end were named."""
     identity = MessageToDict(model)
-    for location in ("name", "revision"):
-        identity["checkpoint"].pop(location, None)
+    identity.pop("notices", None)
+    for naming in ("name", "revision", "adapter", "backend"):
+        identity["checkpoint"].pop(naming, None)
     return identity
 
 

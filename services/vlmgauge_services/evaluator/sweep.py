@@ -1,7 +1,6 @@
-"""Computes cells: corruption overlapped with inference, with a bounded number in flight."""
+"""Computes robustness cells: corruption overlaps inference, and a bounded number are in flight."""
 
 import asyncio
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -9,35 +8,21 @@ from typing import NamedTuple
 
 from vlmgauge.cells import Cell
 from vlmgauge.conditions import CLEAN, Condition
-from vlmgauge.errors import (
-    ImageError,
-    ModelError,
-    SetupError,
-    StateError,
-    StorageError,
-    UnavailableError,
-    VlmgaugeError,
-)
-from vlmgauge.images import decode_image, limit_side
+from vlmgauge.errors import VlmgaugeError
 from vlmgauge.items import ImageRef, Item
 from vlmgauge.pixels import pixels_to_message
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.faults import cell_fault, prediction_fault
 from vlmgauge_services.evaluator.live_run import LiveRun
+from vlmgauge_services.evaluator.pictures import load_pixels, slots_for
 from vlmgauge_services.evaluator.plan import Plan, Visit
 from vlmgauge_services.evaluator.questions import question_for
 from vlmgauge_services.evaluator.setup import Setup
 from vlmgauge_services.evaluator.store.cells import Result
 
-# These would strike every cell alike, so they end the run. Any other error fails its cells alone.
-_FATAL = (ModelError, SetupError, StateError, StorageError, UnavailableError)
-
 _CELLS_PER_LOOKUP = 256
-# A larger image counts as several cells in flight, which bounds the memory that they hold.
-_PIXELS_PER_SLOT = 2_000_000
-# Three bytes each, in a message of at most 2 GiB.
-_MAX_PIXELS_PER_QUESTION = 700_000_000
 
 
 class _Task(NamedTuple):
@@ -45,10 +30,13 @@ class _Task(NamedTuple):
 
     item: Item
     blank: Cell
-    cache_key: str
+    cache_key: str | None
+    """None if the checkpoint's results may not be cached."""
 
     def result(self, *, cached: bool = False, **fields: object) -> Result:
-        return Result(replace(self.blank, **fields), self.cache_key, cached)  # type: ignore[arg-type]
+        cell = replace(self.blank, **fields)  # type: ignore[arg-type]
+        keep = self.cache_key if cell.error is None else None
+        return Result(cell, {keep: fields} if keep else {}, cached)
 
 
 class Sweep:
@@ -74,18 +62,20 @@ class Sweep:
 
     def _batches(self, visits: Iterable[Visit]) -> Iterator[list[list[_Task]]]:
         batch: list[list[_Task]] = []
-        size = 0
+        size, setup = 0, self._setup
         for visit in visits:
             batch.append(
                 [
                     _Task(
                         item,
-                        self._plan.blank_cell(item, rotation, condition),
-                        self._setup.cache_key(item, rotation, condition),
+                        blank,
+                        setup.cache_key(item, blank.rotation, condition)
+                        if setup.cacheable
+                        else None,
                     )
                     for condition in visit.conditions
                     for item in visit.items
-                    for rotation in range(len(item.orders))
+                    for blank in self._plan.blank_cells(item, condition)
                 ]
             )
             if (size := size + len(batch[-1])) >= _CELLS_PER_LOOKUP:
@@ -105,23 +95,24 @@ class Sweep:
         stored = store.cells.find(self._live.lease.run_id, [task.blank.key for task in tasks])
         settled = {cell.key for cell in stored}
         tasks = [task for task in tasks if task.blank.key not in settled]
-        keys = [] if self._setup.spec.no_cache else [task.cache_key for task in tasks]
+        keys = (
+            []
+            if self._setup.spec.no_cache
+            else [task.cache_key for task in tasks if task.cache_key]
+        )
         known = store.cache.find(keys)
         cached = [
             task.result(cached=True, probs=tuple(hit["probs"]), option_mass=hit["option_mass"])
             for task in tasks
-            if (hit := known.get(task.cache_key))
+            if task.cache_key and (hit := known.get(task.cache_key))
         ]
         settled |= {result.cell.key for result in cached}
         remaining = ([task for task in visit if task.blank.key not in settled] for visit in batch)
         return cached, [visit for visit in remaining if visit]
 
     def _slots_for(self, tasks: Sequence[_Task]) -> int:
-        side = self._setup.spec.max_side or math.inf
-        images = tasks[0].item.images
-        pixels = sum(min(image.width * image.height, side * side) for image in images)
         variants = len({task.blank.condition for task in tasks})
-        slots = variants * max(1, math.ceil(pixels / _PIXELS_PER_SLOT))
+        slots = variants * slots_for(tasks[0].item.images, self._setup.spec.max_side)
         return min(slots, self._context.settings.cells_in_flight)
 
     async def _visit(self, tasks: Sequence[_Task], slots: int) -> None:
@@ -142,14 +133,8 @@ class Sweep:
             self._slots.release()
 
     def _load_images(self, images: Sequence[ImageRef]) -> list[RawImage]:
-        messages, total = [], 0
-        for image in images:
-            pixels = decode_image(self._context.store.images.read(image), self._context.settings)
-            pixels = limit_side(pixels, self._setup.spec.max_side)
-            if (total := total + pixels.size // 3) > _MAX_PIXELS_PER_QUESTION:
-                raise ImageError("The item's images are too large together. Use --max-side.")
-            messages.append(pixels_to_message(pixels))
-        return messages
+        loaded = load_pixels(self._context, images, self._setup.spec.max_side)
+        return [pixels_to_message(loaded.pop(0)) for _ in images]
 
     async def _corrupt(
         self, images: Sequence[RawImage], tasks: dict[Condition, list[_Task]]
@@ -183,7 +168,7 @@ class Sweep:
         await self._live.record(
             [
                 task.result(error=fault)
-                if (fault := _fault(prediction, len(question.labels)))
+                if (fault := prediction_fault(prediction, len(question.labels)))
                 else task.result(probs=tuple(prediction.probs), option_mass=prediction.option_mass)
                 for task, question, prediction in zip(
                     tasks, request.questions, predictions, strict=True
@@ -192,17 +177,5 @@ class Sweep:
         )
 
     async def _fail(self, tasks: Sequence[_Task], error: VlmgaugeError) -> None:
-        if isinstance(error, _FATAL):
-            raise error
-        await self._live.record([task.result(error=str(error) or repr(error)) for task in tasks])
-
-
-def _fault(prediction: model_pb2.Prediction, option_count: int) -> str | None:
-    """Why a prediction cannot be used. Whatever passes here is cached for good."""
-    if prediction.error:
-        return prediction.error
-    probs = list(prediction.probs)
-    is_distribution = abs(sum(probs) - 1) < 1e-6 and min(probs) >= 0
-    if len(probs) != option_count or not is_distribution or not prediction.option_mass >= 0:
-        return f"The model service sent {probs} as the probabilities of {option_count} options."
-    return None
+        fault = cell_fault(error)
+        await self._live.record([task.result(error=fault) for task in tasks])

@@ -1,12 +1,12 @@
 """The cells of runs."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from vlmgauge.cells import Cell, CellKey
+from vlmgauge.cells import BULKY_FIELDS, Cell, CellKey, Evidence
 from vlmgauge.summary import CellCounts
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import tables
@@ -15,67 +15,75 @@ from vlmgauge_services.evaluator.store.database import Database, in_chunks
 from vlmgauge_services.evaluator.store.leases import Lease
 
 _cells = tables.cells
-_FIELDS = [field.name for field in dataclasses.fields(Cell)]
+_FIELDS = [field.name for field in dataclasses.fields(Cell) if field.name not in BULKY_FIELDS]
+_PROVISIONAL = "provisional"
 
 
 class Result(NamedTuple):
     cell: Cell
-    cache_key: str
+    cache_entries: Mapping[str, Any]
+    """What the cache is to hold, marked as used now, once the cell is stored."""
     cached: bool
+    provisional: bool = False
+    """Whether a fault that may pass cost it some coverage, so that it is worth another try."""
 
 
 class CellStore:
+    """With `light`, a cell is read without its message, rationale and evidence."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def add(self, lease: Lease, results: Sequence[Result]) -> None:
-        """Store cells in their run and, unless they failed, in the cache."""
-        rows = [cell_row(lease.run_id, result.cell, cached=result.cached) for result in results]
-        answers = {
-            cache_key: {"probs": cell.probs, "option_mass": cell.option_mass}
-            for cell, cache_key, _ in results
-            if cell.error is None
-        }
+        rows = [
+            cell_row(
+                lease.run_id, result.cell, cached=result.cached, provisional=result.provisional
+            )
+            for result in results
+        ]
+        entries = {key: it for result in results for key, it in result.cache_entries.items()}
         with self._database.writing() as connection:
             lease.update_run(connection)
             connection.execute(sa.insert(_cells), rows)
-            remember(self._database, connection, answers)
+            remember(self._database, connection, entries)
 
     def start_attempt(self, lease: Lease) -> None:
-        """For a run that is asked to go on: failed cells are tried again, the rest are reused."""
+        """For a run that is asked to go on: faults are tried again, and the rest is reused."""
         mine = _cells.c.run_id == lease.run_id
+        # PostgreSQL cannot look into JSON that holds a NUL, so the text is searched. Inside a
+        # string the quotes would be escaped.
+        provisional = sa.cast(_cells.c.cell, sa.Text).contains(f'"{_PROVISIONAL}":')
         with self._database.writing() as connection:
             lease.update_run(connection)
-            connection.execute(sa.delete(_cells).where(mine, _cells.c.failed))
+            connection.execute(sa.delete(_cells).where(mine, _cells.c.failed | provisional))
             connection.execute(sa.update(_cells).where(mine, ~_cells.c.cached).values(cached=True))
 
-    def find(self, run_id: str, keys: Sequence[CellKey]) -> list[Cell]:
-        query = sa.select(_cells.c.cell).where(_cells.c.run_id == run_id)
+    def find(self, run_id: str, keys: Sequence[CellKey], *, light: bool = False) -> list[Cell]:
+        query = _select(run_id, light)
         with self._database.reading() as connection:
             return [
-                _read_cell(fields)
+                _read_cell(*row[1:])
                 for chunk in in_chunks(keys)
-                for fields in connection.scalars(
+                for row in connection.execute(
                     query.where(_cells.c.key.in_([_row_key(key) for key in chunk]))
                 )
             ]
 
-    def page(self, run_id: str, size: int, after: str) -> tuple[list[Cell], str]:
+    def page(
+        self, run_id: str, size: int, after: str, *, light: bool = False
+    ) -> tuple[list[Cell], str]:
         """Some cells, and where the next page starts if there may be one."""
         query = (
-            sa.select(_cells.c.key, _cells.c.cell)
-            .where(_cells.c.run_id == run_id, _cells.c.key > after)
-            .order_by(_cells.c.key)
-            .limit(size)
+            _select(run_id, light).where(_cells.c.key > after).order_by(_cells.c.key).limit(size)
         )
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
-        return [_read_cell(row.cell) for row in rows], rows[-1].key if len(rows) == size else ""
+        return [_read_cell(*row[1:]) for row in rows], rows[-1].key if len(rows) == size else ""
 
-    def stream(self, run_id: str) -> Iterator[Cell]:
+    def stream(self, run_id: str, *, light: bool = False) -> Iterator[Cell]:
         after = ""
         while True:
-            cells, after = self.page(run_id, 2000, after)
+            cells, after = self.page(run_id, 2000, after, light=light)
             yield from cells
             if not after:
                 return
@@ -93,19 +101,37 @@ class CellStore:
         return CellCounts(**counts)
 
 
-def cell_row(run_id: str, cell: Cell, *, cached: bool) -> dict[str, Any]:
+def cell_row(run_id: str, cell: Cell, *, cached: bool, provisional: bool = False) -> dict[str, Any]:
+    fields, bulk = (
+        {name: value for name in names if (value := getattr(cell, name)) is not None}
+        for names in (_FIELDS, BULKY_FIELDS)
+    )
+    if provisional:
+        fields[_PROVISIONAL] = True
+    if cell.evidence is not None:
+        bulk["evidence"] = cell.evidence.model_dump(mode="json", exclude_none=True)
     return {
         "run_id": run_id,
         "key": _row_key(cell.key),
         "cached": cached,
         "failed": cell.error is not None,
-        "cell": {name: value for name in _FIELDS if (value := getattr(cell, name)) is not None},
+        "cell": fields,
+        "evidence": bulk or None,
     }
+
+
+def _select(run_id: str, light: bool) -> sa.Select[Any]:
+    bulk = () if light else (_cells.c.evidence,)
+    return sa.select(_cells.c.key, _cells.c.cell, *bulk).where(_cells.c.run_id == run_id)
 
 
 def _row_key(key: CellKey) -> str:
     return digest_of(key)[:32]
 
 
-def _read_cell(fields: Any) -> Cell:
-    return Cell(**{**fields, "probs": tuple(fields["probs"])})
+def _read_cell(fields: dict[str, Any], bulk: dict[str, Any] | None = None) -> Cell:
+    fields.pop(_PROVISIONAL, None)
+    fields["probs"] = tuple(fields["probs"])
+    if bulk and "evidence" in bulk:
+        bulk["evidence"] = Evidence.model_validate(bulk["evidence"])
+    return Cell(**fields, **(bulk or {}))

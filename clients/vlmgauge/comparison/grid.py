@@ -1,0 +1,38 @@
+"""What makes the grid of a run: all that two runs must share to be compared."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vlmgauge.provenance import Provenance
+
+_ALWAYS = {
+    "task": "task",
+    "dataset_digest": "dataset",
+    "max_side": "image sizing (max_side)",
+    "processor_options": "processor options",
+    "prompt": "prompt",
+    "corruptions": "grid of corruptions",
+}
+_PERSUASION = {
+    "modes": "prompting modes",
+    "prompts": "persuasion prompts",
+    "rationale_tokens": "longest rationale (rationale_tokens)",
+    "judges": "judges",
+}
+WITH_CORRUPTION = {
+    "severities": "grid of severities",
+    "seed": "seed",
+    "engine": "corruption engine",
+    "engine_version": "corruption engine version",
+}
+GRID_FIELDS: Mapping[str, str] = _ALWAYS | _PERSUASION | WITH_CORRUPTION
+"""The fields of a provenance that define its grid, each with its name in words."""
+
+
+def grid_of(provenance: Provenance) -> dict[str, Any]:
+    """Those fields as plain data, which is equal for runs on the same grid."""
+    grid = provenance.model_dump(mode="json", include=set(GRID_FIELDS))
+    if not provenance.corruptions:
+        grid |= Provenance().model_dump(mode="json", include=set(WITH_CORRUPTION))
+    # Prometheus labels a grid with a digest of this, which another task's fields must not move.
+    return {name: value for name, value in grid.items() if value or name not in _PERSUASION}
