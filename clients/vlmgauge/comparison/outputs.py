@@ -60,7 +60,7 @@ def to_junit(comparison: Comparison) -> str:
 def to_markdown(comparison: Comparison) -> str:
     blocks = [f"## vlmgauge {wording.headline(comparison)}", wording.basis(comparison)]
     if comparison.blockers:
-        blocks += ["**No pass is possible:**", _bullets(comparison.blockers)]
+        blocks += ["**No pass is possible:**", bullets(comparison.blockers)]
     rules = (
         (
             outcome.rule.subject,
@@ -74,9 +74,9 @@ def to_markdown(comparison: Comparison) -> str:
         for outcome in comparison.rules
     )
     header = ("Metric", "Rule", "Baseline", "Candidate", "Change", "95% interval", "Result")
-    blocks.append(_table(header, rules))
+    blocks.append(table(header, rules))
     if reasons := [outcome.reason for outcome in comparison.rules if outcome.verdict != "pass"]:
-        blocks.append(_bullets(reasons))
+        blocks.append(bullets(reasons))
     if comparison.movers:
         movers = (
             (
@@ -87,24 +87,24 @@ def to_markdown(comparison: Comparison) -> str:
             )
             for mover in comparison.movers[: wording.MOVERS_SHOWN]
         )
-        blocks += ["### What moved most", _table(("Slice", "Metric", "Change", header[5]), movers)]
+        blocks += ["### What moved most", table(("Slice", "Metric", "Change", header[5]), movers)]
     blocks += ["### Flipped answers", wording.flips_in_words(comparison.flips)]
     if worst := wording.worst_items(comparison.flips):
         rows = ((item.item, str(item.broken), str(item.fixed), str(item.cells)) for item in worst)
-        blocks.append(_table(("Item", "Now wrong", "Now right", "Cells"), rows))
+        blocks.append(table(("Item", "Now wrong", "Now right", "Cells"), rows))
     if comparison.warnings:
-        blocks += ["### Warnings", _bullets(comparison.warnings)]
+        blocks += ["### Warnings", bullets(comparison.warnings)]
     return "\n\n".join(blocks) + "\n"
 
 
-def _escape(text: str) -> str:
+def escaped(text: str) -> str:
     return _AUTOLINK.sub("\\g<0>\u200b", _MARKUP.sub(r"\\\g<0>", printable(text)))
 
 
-def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {_escape(line)}" for line in lines)
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {escaped(line)}" for line in lines)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = (header, ["---"] * len(header), *rows)
-    return "\n".join(f"| {' | '.join(map(_escape, line))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines)

@@ -41,14 +41,14 @@ def summary_of(store: Store, run: Run) -> Summary:
 def compare_runs(
     store: Store, baseline: str, candidate: str, policy: Policy, early_stop: bool, seed: int
 ) -> Comparison:
-    before, after = (_ended_predictions(store, reference) for reference in (baseline, candidate))
+    before, after = (ended_predictions(store, reference) for reference in (baseline, candidate))
     return compare(before, after, policy, early_stop=early_stop, seed=seed)
 
 
 def rank_runs(store: Store, references: Sequence[str], seed: int) -> Leaderboard:
     if len(set(references)) != len(references):
         raise InputError("A run is listed twice.")
-    runs = {reference: _ended_predictions(store, reference) for reference in references}
+    runs = {reference: ended_predictions(store, reference) for reference in references}
     return leaderboard(runs, seed=seed)
 
 
@@ -74,7 +74,7 @@ def import_run(store: Store, predictions: Predictions) -> Run:
     return stored.run if stored else run
 
 
-def _ended_predictions(store: Store, reference: str) -> Predictions:
+def ended_predictions(store: Store, reference: str) -> Predictions:
     run = store.runs.get(reference).run
     if not run.ended:
         raise StateError(f"Run {run.id} is still {run.state}. Wait for it, or cancel it.")
