@@ -12,7 +12,7 @@ from vlmgauge.settings import Settings
 
 _SHORTEST_TOKEN = 16
 # These take a body, and so cannot be a GET, but store nothing and put no model to work.
-_READ_ONLY_POSTS = frozenset({"FindMissingImages", "CompareRuns", "RankRuns"})
+_READ_ONLY_POSTS = frozenset({"FindMissingImages", "CompareRuns", "RankRuns", "GetExhibits"})
 
 
 class Role(IntEnum):
