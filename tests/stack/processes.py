@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 
 class ProcessStack:
-    def __init__(self, model="tests.stack.fake_bento", **settings):
+    def __init__(self, model="tests.stack.fake_bento", environment=None, **settings):
         self._modules = service_modules(SERVICE_NAMES)
         self._modules["model"] = model
         ports = {f"{name}_{kind}_port": 0 for name in SERVICE_NAMES for kind in ("grpc", "http")}
@@ -26,8 +26,8 @@ class ProcessStack:
         ready = concurrent.futures.Future()
 
         async def start():
-            environment = variables | {"PYTHONPATH": str(ROOT)}
-            task = asyncio.create_task(supervise(self._modules, environment, ready.set_result))
+            merged = variables | {"PYTHONPATH": str(ROOT)} | (environment or {})
+            task = asyncio.create_task(supervise(self._modules, merged, ready.set_result))
             task.add_done_callback(lambda _: ready.done() or ready.set_exception(task.exception()))
             return task
 

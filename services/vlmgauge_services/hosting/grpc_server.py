@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from vlmgauge._channels import RUN_METADATA
 from vlmgauge._status import KIND_METADATA, RETRY_AFTER_SECONDS, status_of
-from vlmgauge.errors import AccessError, BusyError, VlmgaugeError
+from vlmgauge.errors import AccessError, BusyError, InputError, VlmgaugeError
 from vlmgauge_services.hosting.access import Role, bearer_token, check_exposure, role_for
 from vlmgauge_services.hosting.logs import working_on
 from vlmgauge_services.hosting.ports import bind_error, join_address
@@ -135,6 +135,8 @@ async def _serving(rpcs: Rpcs, method: str, context: Any) -> AsyncIterator[None]
 
 def _handler(rpcs: Rpcs, method: MethodDescriptor) -> "grpc.RpcMethodHandler[Any, Any]":
     async def respond(request: Any, context: Any) -> Message:
+        if method.client_streaming:
+            request = _whole(request, context)
         async with _serving(rpcs, method.name, context):
             return await rpcs.call(method.name, request, "grpc")
 
@@ -152,6 +154,17 @@ def _handler(rpcs: Rpcs, method: MethodDescriptor) -> "grpc.RpcMethodHandler[Any
     if method.client_streaming:
         return grpc.stream_unary_rpc_method_handler(respond, *codecs)
     return grpc.unary_unary_rpc_method_handler(respond, *codecs)
+
+
+async def _whole(requests: AsyncIterator[Message], context: Any) -> AsyncIterator[Message]:
+    """gRPC ends a broken stream just as a whole one, and half an upload would then be stored."""
+    async for request in requests:
+        yield request
+    try:
+        # Only a call that is still alive can send.
+        await context.send_initial_metadata(())
+    except grpc.aio.InternalError:
+        raise InputError("The client went away, or sent a message past the limit.") from None
 
 
 def _serialize(message: Message) -> bytes:
