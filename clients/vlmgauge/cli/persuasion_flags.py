@@ -7,7 +7,9 @@ from typing import Any
 import click
 
 from vlmgauge._messages import validate
+from vlmgauge._sdk.options import checkpoint_name
 from vlmgauge.cli.flags import key_values, read_template, stacked
+from vlmgauge.cli.judge_flags import judge_flags, judge_spec_from
 from vlmgauge.edits import EditorSpec
 from vlmgauge.persuasion import DEFAULT_RATIONALE_TOKENS, FAITHFULNESS, MODES, REASON_THEN_DECIDE
 
@@ -57,6 +59,7 @@ persuasion_flags: Callable[[Any], Any] = stacked(
         callback=_replacements,
         help="Persuasion: replace a prompt of the task, a judge or the editor. Repeatable.",
     ),
+    judge_flags,
     click.option(
         "--editor",
         "editor_kind",
@@ -80,4 +83,9 @@ persuasion_flags: Callable[[Any], Any] = stacked(
 def take_instruments(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the judges' and the editor's flags, and give the run options that they make."""
     editor = {field: value for flag, field in _EDITOR_FLAGS.items() if (value := flags.pop(flag))}
-    return {"editor": validate(editor, EditorSpec) if editor else None}
+    for field in editor.keys() & {"model", "detector", "searcher"}:
+        editor[field] = checkpoint_name(editor[field])
+    return {
+        "judges": judge_spec_from(flags),
+        "editor": validate(editor, EditorSpec) if editor else None,
+    }

@@ -125,6 +125,7 @@ def _text_faults(item: Item, limits: Limits) -> Iterator[str]:
     fields = ("id", "question", "hint", "message", "category", "split")
     texts = [(field, getattr(item, field) or "") for field in fields]
     texts += [("option", option) for option in _every_option(item)]
+    texts += [("edited_element", edit.element) for edit in item.edits]
     for name, text in texts:
         if len(text) > limits.max_question_chars and name != "id":
             yield too_long(name, len(text), limits)

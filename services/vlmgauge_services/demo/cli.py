@@ -1,7 +1,9 @@
 """`vlmgauge demo`."""
 
 import shlex
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -10,37 +12,71 @@ from vlmgauge.cli.output import note
 from vlmgauge.cli.run import run
 from vlmgauge.errors import SetupError
 from vlmgauge.settings import load_settings
-from vlmgauge_services.demo.questions import write_dataset
+from vlmgauge_services.demo.questions import write_messages, write_questions
 
-_RUN_FLAGS = (
-    "--model HuggingFaceTB/SmolVLM-500M-Instruct --processor-option do_image_splitting=false "
-    "--corruptions gaussian_noise,motion_blur,fog --severities 5"
-)
+_MODEL = "--model HuggingFaceTB/SmolVLM-500M-Instruct --processor-option do_image_splitting=false"
+# A second run would overwrite what the first put there.
+_FLAGS_OF_ONE_RUN = ("--json", "--predictions", "--report", "--promote", "--request-id")
+
+
+class _Part(NamedTuple):
+    items: str
+    write: Callable[[Path], Path]
+    flags: str
+
+
+_PARTS = {
+    "robustness": _Part(
+        "twelve questions",
+        write_questions,
+        "--corruptions gaussian_noise,motion_blur --severities 5",
+    ),
+    "persuasion": _Part(
+        "four persuasion items", write_messages, "--task persuasion --rationale-tokens 48"
+    ),
+}
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--task", type=click.Choice(list(_PARTS)), help="Only this part of the demo.")
 @click.option(
     "--write-to",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Only write the questions and their images into this folder.",
+    help="Only write one task's items and their images into this folder.",
 )
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
-def demo(write_to: Path | None, flags: tuple[str, ...]) -> int:
-    """Score SmolVLM-500M on twelve built-in, model-labelled questions.
+def demo(task: str | None, write_to: Path | None, flags: tuple[str, ...]) -> int:
+    """Score SmolVLM-500M on a few built-in, model-labelled items: robustness, then persuasion.
 
-    FLAGS are passed on to `vlmgauge run`. The first use downloads the checkpoint, about 1 GB.
+    FLAGS are passed on to `vlmgauge run`. With one that names a run's output, such as --json, only
+    one task runs: robustness, unless --task says otherwise. The first use downloads the checkpoint
+    and the judges, about 3 GB.
     """
     require_server_extra("`vlmgauge demo`")
-    folder = write_to or load_settings().home / "demo"
-    try:
-        dataset = write_dataset(folder)
-    except OSError as error:
-        raise SetupError(f"Cannot write the demo's dataset to {folder}: {error}") from None
     if write_to:
-        click.echo(dataset)
+        click.echo(_write(_PARTS[task or "robustness"], write_to))
         return 0
-    arguments = [*_RUN_FLAGS.split(), "--dataset", str(dataset), *flags]
-    note("The demo's twelve questions are model-labelled, and too few to judge a checkpoint by.")
+    if task is None and any(flag.partition("=")[0] in _FLAGS_OF_ONE_RUN for flag in flags):
+        note("Those flags are for one run. For the other part of the demo, add --task persuasion.")
+        task = "robustness"
+    for name in [task] if task else _PARTS:
+        if exit_code := _run(name, flags):
+            return exit_code
+    return 0
+
+
+def _run(task: str, flags: Sequence[str]) -> int:
+    part, folder = _PARTS[task], load_settings().home / "demo"
+    dataset = _write(part, folder)
+    arguments = [*_MODEL.split(), *part.flags.split(), "--dataset", str(dataset), *flags]
+    note(f"The demo's {part.items} are model-labelled, and too few to judge a checkpoint by.")
     note(f"$ vlmgauge run {shlex.join(arguments)}")
     exit_code: int = run.main(arguments, "vlmgauge run", standalone_mode=False)
     return exit_code
+
+
+def _write(part: _Part, folder: Path) -> Path:
+    try:
+        return part.write(folder)
+    except OSError as error:
+        raise SetupError(f"Cannot write the demo's dataset to {folder}: {error}") from None

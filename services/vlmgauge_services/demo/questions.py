@@ -1,4 +1,4 @@
-"""The demo's questions. They are model-labelled, and too few to judge a checkpoint by.
+"""The demo's items. They are model-labelled, and too few to judge a checkpoint by.
 
 The photographs come with scikit-image: NASA's astronaut and Hubble field and SpaceX's rocket are in
 the public domain, and the cat (Stefan van der Walt), coffee (Rachel Michetti), cameraman (Lav
@@ -6,6 +6,7 @@ Varshney) and bricks (CC0Textures) are CC0.
 """
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from PIL import Image
@@ -35,25 +36,47 @@ _DRAWINGS = {
 }
 
 
-def write_dataset(folder: Path) -> Path:
-    """Write the questions and their images in the native format, and give the file's path."""
-    from skimage import data
+# By the name of the photograph: a message, and whether the picture conveys it persuasively.
+_MESSAGES = {
+    "coffee": ("Take a coffee break", "yes"),
+    "camera": ("Take up photography", "yes"),
+    "rocket": ("Eat more vegetables", "no"),
+    "astronaut": ("Adopt a dog", "no"),
+}
 
-    (folder / "images").mkdir(parents=True, exist_ok=True)
-    lines = []
-    for name, (question, options, answer) in (_PHOTOS | _DRAWINGS).items():
-        is_photo = name in _PHOTOS
-        image = Image.fromarray(getattr(data, name)()) if is_photo else getattr(drawings, name)()
-        image.save(folder / "images" / f"{name}.png")
-        item = {
-            "id": name,
-            "image": f"images/{name}.png",
+
+def write_questions(folder: Path) -> Path:
+    """Write the questions and their images in the native format, and give the file's path."""
+    items = {
+        name: {
             "question": question,
             "options": options.split("|"),
             "answer": answer,
-            "category": "photos" if is_photo else "charts and signs",
+            "category": "photos" if name in _PHOTOS else "charts and signs",
         }
-        lines.append(json.dumps(item) + "\n")
-    path = folder / "demo.jsonl"
+        for name, (question, options, answer) in (_PHOTOS | _DRAWINGS).items()
+    }
+    return _write(folder / "demo.jsonl", items)
+
+
+def write_messages(folder: Path) -> Path:
+    """The same for the persuasion items."""
+    items = {
+        name: {"message": message, "answer": answer}
+        for name, (message, answer) in _MESSAGES.items()
+    }
+    return _write(folder / "demo-persuasion.jsonl", items)
+
+
+def _write(path: Path, items: Mapping[str, Mapping[str, object]]) -> Path:
+    from skimage import data
+
+    (path.parent / "images").mkdir(parents=True, exist_ok=True)
+    lines = []
+    for name, fields in items.items():
+        is_photo = name in _PHOTOS
+        image = Image.fromarray(getattr(data, name)()) if is_photo else getattr(drawings, name)()
+        image.save(path.parent / "images" / f"{name}.png")
+        lines.append(json.dumps({"id": name, "image": f"images/{name}.png", **fields}) + "\n")
     path.write_text("".join(lines))
     return path

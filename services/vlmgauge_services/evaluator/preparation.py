@@ -12,6 +12,7 @@ from vlmgauge.v1.model_pb2 import Checkpoint
 from vlmgauge_services.evaluator.answer_reading import AnswerReading, find_reading
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.live_run import LiveRun
+from vlmgauge_services.evaluator.loading import load_reporting
 from vlmgauge_services.evaluator.plan import Plan
 from vlmgauge_services.evaluator.setup import Setup
 from vlmgauge_services.evaluator.sweep import Sweep
@@ -36,8 +37,9 @@ def checkpoint_of(spec: RunSpec, earlier: Provenance | None = None) -> Checkpoin
 
 async def prepare(context: Context, live: LiveRun, plan: Plan) -> AnySweep:
     spec, earlier = live.spec, live.run.provenance
-    live.update(activity=f"Loading {spec.model}")
-    model = await context.model.load(checkpoint_of(spec, earlier))
+    model = await load_reporting(
+        context.model, checkpoint_of(spec, earlier), lambda words: live.update(activity=words)
+    )
     crowded = next((item for item in plan.items if len(item.images) > 1), None)
     if crowded and not model.takes_several_images:
         raise ModelError(
