@@ -44,6 +44,7 @@ from vlmgauge.predictions import (
     write_predictions,
 )
 from vlmgauge.provenance import Provenance
+from vlmgauge.report.writing import write_report
 from vlmgauge.runs import Baseline, Run, RunSpec, StoredDataset
 from vlmgauge.summary import CellCounts, Estimate, Summary
 
@@ -96,4 +97,5 @@ __all__ = [
     "to_junit",
     "to_markdown",
     "write_predictions",
+    "write_report",
 ]

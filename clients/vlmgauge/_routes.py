@@ -30,6 +30,7 @@ ROUTES: dict[str, Route] = {
     "ResumeRun": Route("POST", "/v1/runs/{id}:resume"),
     "DeleteRun": Route("DELETE", "/v1/runs/{id}"),
     "ListCells": Route("GET", "/v1/runs/{id}/cells"),
+    "GetExhibits": Route("POST", "/v1/runs/{id}:exhibit"),
     "ImportRun": Route("POST", "/v1/runs:import"),
     "CompareRuns": Route("POST", "/v1/runs:compare"),
     "RankRuns": Route("POST", "/v1/runs:rank"),

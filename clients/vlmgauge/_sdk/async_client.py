@@ -70,6 +70,7 @@ class AsyncClient:
     delete_run = _in_thread(Client.delete_run)
     predictions = _in_thread(Client.predictions)
     export_run = _in_thread(Client.export_run)
+    write_report = _in_thread(Client.write_report)
     import_run = _in_thread(Client.import_run)
     compare = _in_thread(Client.compare)
     leaderboard = _in_thread(Client.leaderboard)

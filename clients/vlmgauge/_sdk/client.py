@@ -15,6 +15,7 @@ from vlmgauge._messages import from_message, to_message, validate
 from vlmgauge._sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge._sdk.connection import Connection
 from vlmgauge._sdk.options import RunOptions, build_spec, checkpoint_name
+from vlmgauge._sdk.reports import fetch_exhibits
 from vlmgauge._sdk.transport import Transport
 from vlmgauge._sdk.uploads import send_dataset, send_run
 from vlmgauge.cells import Cell
@@ -22,6 +23,8 @@ from vlmgauge.comparison import Comparison, Leaderboard, Policy
 from vlmgauge.datasets import Dataset, ReadOptions, Selection, load_dataset, select_items
 from vlmgauge.errors import InputError, StateError, UnavailableError
 from vlmgauge.predictions import Predictions, read_predictions, write_predictions
+from vlmgauge.report.exhibits import Exhibit, Shot
+from vlmgauge.report.writing import save, stored_result, subject_of
 from vlmgauge.runs import Baseline, Gate, Run, RunSpec, StoredDataset
 from vlmgauge.v1 import comparison_pb2, dataset_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
@@ -191,6 +194,21 @@ class Client:
         """Write a run as JSON Lines, CSV or Parquet, by the path's suffix."""
         write_predictions(self.predictions(run_id), Path(path))
 
+    def write_report(
+        self,
+        run_id: str,
+        path: PathLike,
+        *,
+        baseline: str | None = None,
+        policy: Policy | None = None,
+        early_stop: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        """Write a run or a gate as one HTML file. With `baseline`, report their comparison."""
+        before = None if baseline is None else stored_result(self, baseline)
+        subject = subject_of(stored_result(self, run_id), before, policy, early_stop, seed, self)
+        save(subject, path, self._exhibits)
+
     def import_run(self, source: PathLike | Predictions) -> Run:
         """Store an exported run. Importing the same again gives the same run."""
         predictions = source if isinstance(source, Predictions) else read_predictions(Path(source))
@@ -253,6 +271,9 @@ class Client:
             "resume": options.get("resume", False),
         }
         return self._run_call("CreateRun", to_message(request, api.CreateRunRequest))
+
+    def _exhibits(self, run_id: str, shots: Sequence[Shot], shot_bytes: int) -> list[Exhibit]:
+        return fetch_exhibits(self._transport, run_id, shots, shot_bytes)
 
     def _run_call(self, method: str, request: Message) -> Run:
         return from_message(self._transport.call(method, request, run_pb2.Run), Run)

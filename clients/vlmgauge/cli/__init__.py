@@ -20,6 +20,7 @@ _COMMANDS = {
     "dataset": "vlmgauge.cli.dataset:dataset",
     "gate": "vlmgauge.cli.gate:gate",
     "leaderboard": "vlmgauge.cli.compare:leaderboard",
+    "report": "vlmgauge.cli.report:report",
     "run": "vlmgauge.cli.run:run",
     "runs": "vlmgauge.cli.runs:runs",
     "score": "vlmgauge.cli.score:score",

@@ -1,6 +1,5 @@
 """`vlmgauge compare` and `vlmgauge leaderboard`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -8,18 +7,19 @@ import click
 from vlmgauge import comparison
 from vlmgauge.cli.flags import StoreClient, json_flag, seed_flag, server_flag
 from vlmgauge.cli.output import show
+from vlmgauge.cli.report import ReportClient, load_result, publish, report_flag
 from vlmgauge.cli.tables import leaderboard_view
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
-from vlmgauge.errors import NotFoundError, RunError
-from vlmgauge.predictions import Predictions, read_predictions
-
-_FILE_SUFFIXES = (".jsonl", ".json", ".csv", ".parquet")
+from vlmgauge.errors import RunError
+from vlmgauge.predictions import Predictions
+from vlmgauge.report.subject import compared
 
 
 @click.command()
 @click.argument("baseline")
 @click.argument("candidate")
 @verdict_flags
+@report_flag
 @seed_flag
 @json_flag
 @server_flag
@@ -27,6 +27,7 @@ def compare(
     baseline: str,
     candidate: str,
     verdict: VerdictRequest,
+    report_path: Path | None,
     seed: int | None,
     json_path: Path | None,
     server: str | None,
@@ -35,11 +36,18 @@ def compare(
 
     Each is a predictions file, a named baseline or a run.
     """
-    before, after = _load((baseline, candidate), server)
-    result = comparison.compare(
-        before, after, verdict.policy, early_stop=verdict.early_stop, seed=seed_for(after, seed)
-    )
-    verdict.report(result, result.model_dump(mode="json"), json_path)
+    with (ReportClient if report_path else StoreClient)(server) as client:
+        before, after = (load_result(client, reference) for reference in (baseline, candidate))
+        result = comparison.compare(
+            before.predictions,
+            after.predictions,
+            verdict.policy,
+            early_stop=verdict.early_stop,
+            seed=seed_for(after.predictions, seed),
+        )
+        verdict.report(result, result.model_dump(mode="json"), json_path)
+        if report_path:
+            publish(client, compared(before, after, result, seed), report_path)
     return result.exit_code
 
 
@@ -57,7 +65,8 @@ def leaderboard(
     """
     if len(set(results)) != len(results):
         raise click.UsageError("A result is listed twice.")
-    loaded = _load(results, server)
+    with StoreClient(server) as client:
+        loaded = [load_result(client, reference).predictions for reference in results]
     names = [
         f"{one.provenance.model} ({name})" if name.startswith("run-") and one.provenance else name
         for name, one in zip(results, loaded, strict=True)
@@ -74,19 +83,3 @@ def seed_for(predictions: Predictions, given: int | None) -> int:
     if given is not None:
         return given
     return predictions.provenance.seed if predictions.provenance else 0
-
-
-def _load(references: Sequence[str], server: str | None) -> list[Predictions]:
-    """The client starts no server until it is asked for a run."""
-
-    def load(reference: str) -> Predictions:
-        path = Path(reference)
-        if path.is_file() or "/" in reference or path.suffix in _FILE_SUFFIXES:
-            return read_predictions(path)
-        try:
-            return client.predictions(reference)
-        except NotFoundError:
-            raise NotFoundError(f"There is no file, baseline or run named {reference!r}.") from None
-
-    with StoreClient(server) as client:
-        return [load(reference) for reference in references]

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from vlmgauge._sdk.client import Client
+from vlmgauge.cli.report import report_run
 from vlmgauge.cli.run import run_fields, see_through
 from vlmgauge.cli.run_flags import RunRequest, run_flags
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
@@ -48,7 +49,11 @@ def gate(
             **request.options,
         )
         ended = see_through(client, started, request)
-    return report_gate(ended, verdict, request.json_path)
+        try:
+            return report_gate(ended, verdict, request.json_path)
+        finally:
+            # Also for a gate that broke, whose report says why.
+            report_run(client, ended.id, request.report_path)
 
 
 def report_gate(ended: Run, verdict: VerdictRequest, json_path: Path | None) -> int:

@@ -8,6 +8,7 @@ import click
 from vlmgauge._sdk.client import Client
 from vlmgauge.cli.output import note, show
 from vlmgauge.cli.progress import follow
+from vlmgauge.cli.report import report_run
 from vlmgauge.cli.run_flags import RunRequest, run_flags
 from vlmgauge.cli.tables import summary_view
 from vlmgauge.runs import Run
@@ -20,7 +21,8 @@ def run(request: RunRequest) -> int:
     with request.open_dataset() as dataset, Client(request.server) as client:
         started = client.create_run(request.model, dataset, **request.options)
         ended = see_through(client, started, request)
-    show_run(ended, request.json_path)
+        show_run(ended, request.json_path)
+        report_run(client, ended.id, request.report_path)
     ended.raise_for_state()
     return 0
 

@@ -21,6 +21,7 @@ from vlmgauge.cli.flags import (
 )
 from vlmgauge.cli.output import note
 from vlmgauge.cli.persuasion_flags import persuasion_flags, take_instruments
+from vlmgauge.cli.report import report_flag
 from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
 from vlmgauge.runs import check_baseline_name
 
@@ -34,6 +35,7 @@ class RunRequest:
     server: str | None
     json_path: Path | None
     predictions_path: Path | None
+    report_path: Path | None
     promote_as: str | None
 
     def open_dataset(self) -> Dataset:
@@ -126,6 +128,7 @@ _FLAGS: Callable[[Any], Any] = stacked(
         type=OutputPath(),
         help="Write the cells as JSON Lines, or as .csv or .parquet.",
     ),
+    report_flag,
     json_flag,
     server_flag,
     dataset_options,

@@ -7,6 +7,7 @@ from vlmgauge.v1 import checkpoint_pb2 as vlmgauge_dot_v1_dot_checkpoint__pb2
 from vlmgauge.v1 import comparison_pb2 as vlmgauge_dot_v1_dot_comparison__pb2
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
 from vlmgauge.v1 import evaluator_pb2 as vlmgauge_dot_v1_dot_evaluator__pb2
+from vlmgauge.v1 import report_pb2 as vlmgauge_dot_v1_dot_report__pb2
 from vlmgauge.v1 import run_pb2 as vlmgauge_dot_v1_dot_run__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -133,6 +134,11 @@ class EvaluatorServiceStub:
                 '/vlmgauge.v1.EvaluatorService/ListCells',
                 request_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.ListCellsRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.ListCellsResponse.FromString,
+                _registered_method=True)
+        self.GetExhibits = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/GetExhibits',
+                request_serializer=vlmgauge_dot_v1_dot_report__pb2.GetExhibitsRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_report__pb2.GetExhibitsResponse.FromString,
                 _registered_method=True)
         self.ImportRun = channel.stream_unary(
                 '/vlmgauge.v1.EvaluatorService/ImportRun',
@@ -309,6 +315,14 @@ class EvaluatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetExhibits(self, request, context):
+        """Gives the items of some cells, and previews of what the checkpoint was shown in them. Corrupted
+        images are made again with the run's seed, size and engine version.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ImportRun(self, request_iterator, context):
         """Stores cells that were computed elsewhere as a run. They never enter the cache.
         """
@@ -451,6 +465,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.ListCells,
                     request_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.ListCellsRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.ListCellsResponse.SerializeToString,
+            ),
+            'GetExhibits': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetExhibits,
+                    request_deserializer=vlmgauge_dot_v1_dot_report__pb2.GetExhibitsRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_report__pb2.GetExhibitsResponse.SerializeToString,
             ),
             'ImportRun': grpc.stream_unary_rpc_method_handler(
                     servicer.ImportRun,
@@ -980,6 +999,33 @@ class EvaluatorService:
             '/vlmgauge.v1.EvaluatorService/ListCells',
             vlmgauge_dot_v1_dot_evaluator__pb2.ListCellsRequest.SerializeToString,
             vlmgauge_dot_v1_dot_evaluator__pb2.ListCellsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetExhibits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/GetExhibits',
+            vlmgauge_dot_v1_dot_report__pb2.GetExhibitsRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_report__pb2.GetExhibitsResponse.FromString,
             options,
             channel_credentials,
             insecure,

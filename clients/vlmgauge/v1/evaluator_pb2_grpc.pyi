@@ -9,6 +9,7 @@ from vlmgauge.v1 import checkpoint_pb2 as _checkpoint_pb2
 from vlmgauge.v1 import comparison_pb2 as _comparison_pb2
 from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
 from vlmgauge.v1 import evaluator_pb2 as _evaluator_pb2
+from vlmgauge.v1 import report_pb2 as _report_pb2
 from vlmgauge.v1 import run_pb2 as _run_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -84,6 +85,10 @@ class EvaluatorServiceStub:
     """Deletes a run and its cells. Refused while it runs, or serves as a baseline."""
     ListCells: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.ListCellsRequest, _evaluator_pb2.ListCellsResponse]
     """Lists a run's cells, in an order that is fixed but has no meaning."""
+    GetExhibits: _grpc.UnaryUnaryMultiCallable[_report_pb2.GetExhibitsRequest, _report_pb2.GetExhibitsResponse]
+    """Gives the items of some cells, and previews of what the checkpoint was shown in them. Corrupted
+    images are made again with the run's seed, size and engine version.
+    """
     ImportRun: _grpc.StreamUnaryMultiCallable[_evaluator_pb2.ImportRunRequest, _run_pb2.Run]
     """Stores cells that were computed elsewhere as a run. They never enter the cache."""
     CompareRuns: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.CompareRunsRequest, _comparison_pb2.Comparison]
@@ -153,6 +158,10 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Deletes a run and its cells. Refused while it runs, or serves as a baseline."""
     ListCells: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.ListCellsRequest, _evaluator_pb2.ListCellsResponse]  # type: ignore[assignment]
     """Lists a run's cells, in an order that is fixed but has no meaning."""
+    GetExhibits: _aio.UnaryUnaryMultiCallable[_report_pb2.GetExhibitsRequest, _report_pb2.GetExhibitsResponse]  # type: ignore[assignment]
+    """Gives the items of some cells, and previews of what the checkpoint was shown in them. Corrupted
+    images are made again with the run's seed, size and engine version.
+    """
     ImportRun: _aio.StreamUnaryMultiCallable[_evaluator_pb2.ImportRunRequest, _run_pb2.Run]  # type: ignore[assignment]
     """Stores cells that were computed elsewhere as a run. They never enter the cache."""
     CompareRuns: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.CompareRunsRequest, _comparison_pb2.Comparison]  # type: ignore[assignment]
@@ -327,6 +336,16 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_evaluator_pb2.ListCellsResponse, _abc.Awaitable[_evaluator_pb2.ListCellsResponse]]:
         """Lists a run's cells, in an order that is fixed but has no meaning."""
+
+    @_abc_1.abstractmethod
+    def GetExhibits(
+        self,
+        request: _report_pb2.GetExhibitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_report_pb2.GetExhibitsResponse, _abc.Awaitable[_report_pb2.GetExhibitsResponse]]:
+        """Gives the items of some cells, and previews of what the checkpoint was shown in them. Corrupted
+        images are made again with the run's seed, size and engine version.
+        """
 
     @_abc_1.abstractmethod
     def ImportRun(

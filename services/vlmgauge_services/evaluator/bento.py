@@ -8,6 +8,7 @@ from vlmgauge.settings import Settings
 from vlmgauge.v1 import evaluator_pb2
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.gauges import LatestFigures
+from vlmgauge_services.evaluator.pages import PAGES
 from vlmgauge_services.evaluator.peers import CorruptionPeer, ModelPeer
 from vlmgauge_services.evaluator.servicer import EvaluatorServicer
 from vlmgauge_services.evaluator.store import Store
@@ -28,5 +29,6 @@ hosted = HostedService(
     _open,
     # The largest request is one image, or the SDK's batch of a few megabytes.
     max_request_bytes=lambda settings: settings.max_image_bytes + 4 * 2**20,
+    pages=PAGES,
 )
 service = hosted.service

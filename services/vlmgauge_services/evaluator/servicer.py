@@ -7,14 +7,17 @@ from typing import Any
 from vlmgauge._messages import from_message, to_message
 from vlmgauge.comparison import Policy
 from vlmgauge.errors import InputError
+from vlmgauge.report.exhibits import Shot
 from vlmgauge.runs import Run, RunSpec
-from vlmgauge.v1 import comparison_pb2, dataset_pb2, run_pb2
+from vlmgauge.v1 import comparison_pb2, dataset_pb2, report_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.v1.evaluator_pb2_grpc import EvaluatorServiceServicer
 from vlmgauge_services.evaluator import results, uploads
 from vlmgauge_services.evaluator.checkpoint_rpcs import CheckpointRpcs
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.exhibits import find_exhibits
 from vlmgauge_services.evaluator.lifecycle import Lifecycle
+from vlmgauge_services.evaluator.pages import Site
 from vlmgauge_services.evaluator.runner import Runner
 
 _SECONDS_PER_DAY = 86_400
@@ -26,6 +29,7 @@ class EvaluatorServicer(CheckpointRpcs, EvaluatorServiceServicer):
         self._store = context.store
         self._runner = Runner(context)
         self._lifecycle = Lifecycle(context, self._runner)
+        self.site = Site(context, self._runner)
 
     async def close(self) -> None:
         await self._runner.close()
@@ -96,6 +100,13 @@ class EvaluatorServicer(CheckpointRpcs, EvaluatorServiceServicer):
             return to_message({"cells": cells, "next_page_token": token}, api.ListCellsResponse)
 
         return await asyncio.to_thread(page)
+
+    async def GetExhibits(
+        self, request: report_pb2.GetExhibitsRequest, context: Any
+    ) -> report_pb2.GetExhibitsResponse:
+        shots = [from_message(shot, Shot) for shot in request.shots]
+        exhibits = await find_exhibits(self._context, request.id, shots, request.shot_bytes)
+        return to_message({"exhibits": exhibits}, report_pb2.GetExhibitsResponse)
 
     async def ImportRun(self, request_iterator: Any, context: Any) -> run_pb2.Run:
         predictions = await uploads.receive_predictions(self._context, aiter(request_iterator))
