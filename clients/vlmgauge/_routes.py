@@ -45,6 +45,8 @@ ROUTES: dict[str, Route] = {
     "FindAnswerPrefix": Route("POST", "/v1/models:findAnswerPrefix"),
     "Score": Route("POST", "/v1/models:score"),
     "Generate": Route("POST", "/v1/models:generate"),
+    "Entail": Route("POST", "/v1/models:entail"),
+    "Embed": Route("POST", "/v1/models:embed"),
     # The corruption service.
     "Corrupt": Route("POST", "/v1/images:corrupt"),
     "GetEngine": Route("GET", "/v1/engine"),

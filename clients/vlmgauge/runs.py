@@ -2,9 +2,9 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from vlmgauge.comparison import Comparison, Policy
 from vlmgauge.conditions import (
@@ -22,12 +22,11 @@ from vlmgauge.persuasion import check_task, with_persuasion_defaults
 from vlmgauge.prompt_library import check_prompts
 from vlmgauge.prompts import DEFAULT_PROMPT, check_prompt
 from vlmgauge.provenance import Provenance
-from vlmgauge.records import Record
+from vlmgauge.records import ModelName, Record
 from vlmgauge.summary import Summary
 
 MAX_SEED = 2**32 - 1
 _BASELINE_NAME = re.compile(r"(?!run-)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-_URL_WITH_KEY = re.compile(r"https?://([^/#]*@|[^#]*\?)", re.IGNORECASE)
 
 RunState: TypeAlias = Literal[
     "preparing",
@@ -40,18 +39,6 @@ RunState: TypeAlias = Literal[
     "interrupted",
 ]
 ACTIVE_STATES: tuple[RunState, ...] = ("preparing", "running")
-
-
-def _refuse_keys(name: str) -> str:
-    if _URL_WITH_KEY.match(name):
-        raise InputError(
-            "An endpoint's address is stored with the run, so it may hold no user, password or "
-            "query. Its key goes in VLMGAUGE_ENDPOINT_KEYS."
-        )
-    return name
-
-
-ModelName: TypeAlias = Annotated[str, Field(min_length=1), AfterValidator(_refuse_keys)]
 
 
 class Gate(Record):

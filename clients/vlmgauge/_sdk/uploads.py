@@ -18,20 +18,25 @@ T = TypeVar("T")
 _MESSAGE_BYTES = 2_000_000
 
 
-def send_dataset(transport: Transport, dataset: Dataset, items: Sequence[Item]) -> StoredDataset:
-    images = {image.blob: image for item in items for image in item.all_images}
-    for blobs in _batches(images, len):
+def send_images(transport: Transport, blobs: Iterable[str], read: Callable[[str], bytes]) -> None:
+    """Send those image files that the server lacks."""
+    for some in _batches(blobs, len):
         missing = transport.call(
             "FindMissingImages",
-            evaluator_pb2.FindMissingImagesRequest(blobs=blobs),
+            evaluator_pb2.FindMissingImagesRequest(blobs=some),
             evaluator_pb2.FindMissingImagesResponse,
         )
-        for files in _batches((dataset.read_image(images[blob]) for blob in missing.blobs), len):
+        for files in _batches(map(read, missing.blobs), len):
             transport.call(
                 "UploadImages",
                 evaluator_pb2.UploadImagesRequest(files=files),
                 evaluator_pb2.UploadImagesResponse,
             )
+
+
+def send_dataset(transport: Transport, dataset: Dataset, items: Sequence[Item]) -> StoredDataset:
+    images = {image.blob: image for item in items for image in item.all_images}
+    send_images(transport, images, lambda blob: dataset.read_image(images[blob]))
 
     def requests() -> Iterator[Message]:
         yield evaluator_pb2.CreateDatasetRequest(

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
 from vlmgauge.v1 import model_pb2 as vlmgauge_dot_v1_dot_model__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -69,6 +70,16 @@ class ModelServiceStub:
                 request_serializer=vlmgauge_dot_v1_dot_model__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_model__pb2.GenerateResponse.FromString,
                 _registered_method=True)
+        self.Entail = channel.unary_unary(
+                '/vlmgauge.v1.ModelService/Entail',
+                request_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EntailRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EntailResponse.FromString,
+                _registered_method=True)
+        self.Embed = channel.unary_unary(
+                '/vlmgauge.v1.ModelService/Embed',
+                request_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.FromString,
+                _registered_method=True)
 
 
 class ModelServiceServicer:
@@ -122,6 +133,20 @@ class ModelServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Entail(self, request, context):
+        """Says how well hypotheses follow from a text, by a natural-language inference model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Embed(self, request, context):
+        """Embeds images and texts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ModelServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -154,6 +179,16 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     servicer.Generate,
                     request_deserializer=vlmgauge_dot_v1_dot_model__pb2.GenerateRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_model__pb2.GenerateResponse.SerializeToString,
+            ),
+            'Entail': grpc.unary_unary_rpc_method_handler(
+                    servicer.Entail,
+                    request_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EntailRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EntailResponse.SerializeToString,
+            ),
+            'Embed': grpc.unary_unary_rpc_method_handler(
+                    servicer.Embed,
+                    request_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -323,6 +358,60 @@ class ModelService:
             '/vlmgauge.v1.ModelService/Generate',
             vlmgauge_dot_v1_dot_model__pb2.GenerateRequest.SerializeToString,
             vlmgauge_dot_v1_dot_model__pb2.GenerateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Entail(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.ModelService/Entail',
+            vlmgauge_dot_v1_dot_instruments__pb2.EntailRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_instruments__pb2.EntailResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Embed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.ModelService/Embed',
+            vlmgauge_dot_v1_dot_instruments__pb2.EmbedRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.FromString,
             options,
             channel_credentials,
             insecure,

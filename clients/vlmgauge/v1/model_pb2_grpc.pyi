@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from vlmgauge.v1 import instruments_pb2 as _instruments_pb2
 from vlmgauge.v1 import model_pb2 as _model_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -52,6 +53,10 @@ class ModelServiceStub:
     """Gives the option probabilities of one or more questions about the same images."""
     Generate: _grpc.UnaryStreamMultiCallable[_model_pb2.GenerateRequest, _model_pb2.GenerateResponse]
     """Streams a rationale, and ends with the option probabilities given that rationale."""
+    Entail: _grpc.UnaryUnaryMultiCallable[_instruments_pb2.EntailRequest, _instruments_pb2.EntailResponse]
+    """Says how well hypotheses follow from a text, by a natural-language inference model."""
+    Embed: _grpc.UnaryUnaryMultiCallable[_instruments_pb2.EmbedRequest, _instruments_pb2.EmbedResponse]
+    """Embeds images and texts."""
 
 @_typing.type_check_only
 class ModelServiceAsyncStub(ModelServiceStub):
@@ -77,6 +82,10 @@ class ModelServiceAsyncStub(ModelServiceStub):
     """Gives the option probabilities of one or more questions about the same images."""
     Generate: _aio.UnaryStreamMultiCallable[_model_pb2.GenerateRequest, _model_pb2.GenerateResponse]  # type: ignore[assignment]
     """Streams a rationale, and ends with the option probabilities given that rationale."""
+    Entail: _aio.UnaryUnaryMultiCallable[_instruments_pb2.EntailRequest, _instruments_pb2.EntailResponse]  # type: ignore[assignment]
+    """Says how well hypotheses follow from a text, by a natural-language inference model."""
+    Embed: _aio.UnaryUnaryMultiCallable[_instruments_pb2.EmbedRequest, _instruments_pb2.EmbedResponse]  # type: ignore[assignment]
+    """Embeds images and texts."""
 
 class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs vision-language checkpoints. It knows nothing of datasets or metrics.
@@ -135,5 +144,21 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_model_pb2.GenerateResponse], _abc.AsyncIterator[_model_pb2.GenerateResponse]]:
         """Streams a rationale, and ends with the option probabilities given that rationale."""
+
+    @_abc_1.abstractmethod
+    def Entail(
+        self,
+        request: _instruments_pb2.EntailRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instruments_pb2.EntailResponse, _abc.Awaitable[_instruments_pb2.EntailResponse]]:
+        """Says how well hypotheses follow from a text, by a natural-language inference model."""
+
+    @_abc_1.abstractmethod
+    def Embed(
+        self,
+        request: _instruments_pb2.EmbedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instruments_pb2.EmbedResponse, _abc.Awaitable[_instruments_pb2.EmbedResponse]]:
+        """Embeds images and texts."""
 
 def add_ModelServiceServicer_to_server(servicer: ModelServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

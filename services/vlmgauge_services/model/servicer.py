@@ -10,7 +10,7 @@ from contextlib import aclosing
 from vlmgauge.errors import InputError, ModelError
 from vlmgauge.pixels import Pixels, pixels_from_message
 from vlmgauge.settings import Settings
-from vlmgauge.v1 import image_pb2, model_pb2, model_pb2_grpc
+from vlmgauge.v1 import image_pb2, instruments_pb2, model_pb2, model_pb2_grpc
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import (
     Backend,
@@ -22,6 +22,8 @@ from vlmgauge_services.model.backend import (
     Turn,
 )
 from vlmgauge_services.model.choice import ChoosingBackend
+from vlmgauge_services.model.instruments.calls import InstrumentCalls
+from vlmgauge_services.model.instruments.shelf import Shelf
 from vlmgauge_services.model.service import ModelService
 
 _DEFAULT_NEW_TOKENS = 128
@@ -30,6 +32,8 @@ _DEFAULT_NEW_TOKENS = 128
 class ModelServicer(model_pb2_grpc.ModelServiceServicer):
     def __init__(self, settings: Settings, backend: Backend | None = None) -> None:
         self._service = ModelService(settings, backend or ChoosingBackend(settings))
+        self._shelf = Shelf(settings)
+        self._instruments = InstrumentCalls(settings, self._shelf)
 
     async def ResolveModel(
         self, request: model_pb2.ResolveModelRequest, context: object
@@ -97,7 +101,18 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
                 )
                 yield model_pb2.GenerateResponse(result=result)
 
+    async def Entail(
+        self, request: instruments_pb2.EntailRequest, context: object
+    ) -> instruments_pb2.EntailResponse:
+        return await self._instruments.entail(request)
+
+    async def Embed(
+        self, request: instruments_pb2.EmbedRequest, context: object
+    ) -> instruments_pb2.EmbedResponse:
+        return await self._instruments.embed(request)
+
     async def close(self) -> None:
+        await self._shelf.close()
         await self._service.close()
 
 
