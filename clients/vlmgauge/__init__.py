@@ -5,7 +5,7 @@ from importlib.metadata import version as _version
 from vlmgauge._sdk.async_client import AsyncClient
 from vlmgauge._sdk.client import Client
 from vlmgauge._sdk.options import RunOptions
-from vlmgauge.cells import Cell
+from vlmgauge.cells import Cell, Evidence
 from vlmgauge.comparison import (
     Comparison,
     Leaderboard,
@@ -19,6 +19,7 @@ from vlmgauge.comparison import (
 )
 from vlmgauge.conditions import CORRUPTIONS
 from vlmgauge.datasets import Dataset, Example, ReadOptions, load_dataset
+from vlmgauge.edits import EditorSpec
 from vlmgauge.errors import (
     AccessError,
     AuthenticationError,
@@ -63,7 +64,9 @@ __all__ = [
     "Comparison",
     "Dataset",
     "DatasetError",
+    "EditorSpec",
     "Estimate",
+    "Evidence",
     "Example",
     "ImageError",
     "IncomparableError",

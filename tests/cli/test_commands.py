@@ -181,7 +181,7 @@ def test_a_missing_extra_is_named(command, monkeypatch):
 
 def test_the_demo_runs_its_own_questions(command, fake_checkpoint):
     outcome = command("demo", "--model", fake_checkpoint, "--json", "-")
-    assert (outcome.code, outcome.json["cells"]["computed"]) == (0, 48)
+    assert (outcome.code, outcome.json["cells"]["computed"]) == (0, 36)
     assert "model-labelled" in outcome.err
     with vlmgauge.load_dataset(command("demo", "--write-to", "demo").out.strip()) as dataset:
         assert np.bincount([item.answer for item in dataset.items]).tolist() == [3, 3, 3, 3]

@@ -5,27 +5,20 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from vlmgauge.comparison import grid_of
 from vlmgauge.metrics import METRICS
 from vlmgauge.provenance import Provenance
 from vlmgauge.runs import Run
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
 
-_SHOWN = ("ras", "clean_accuracy", "corrupted_accuracy", "option_mass")
+_SHOWN = (
+    *("ras", "clean_accuracy", "corrupted_accuracy", "option_mass", "persuasion_accuracy"),
+    *("consistency", "groundedness", "sensitivity"),
+    *("consistency_coverage", "groundedness_coverage", "sensitivity_coverage"),
+)
 _LABELS = ("line", "dataset", "grid")
 _MAX_SERIES = 200
-_GRID_FIELDS = {
-    "task",
-    "dataset_digest",
-    "corruptions",
-    "severities",
-    "seed",
-    "engine",
-    "engine_version",
-    "max_side",
-    "processor_options",
-    "prompt",
-}
 
 
 class LatestFigures(Collector):
@@ -64,4 +57,4 @@ class LatestFigures(Collector):
 
 def _grid(provenance: Provenance) -> str:
     """Keeps a run on other items or conditions from passing for a change in the figure."""
-    return digest_of(provenance.model_dump(mode="json", include=_GRID_FIELDS))[:8]
+    return digest_of(grid_of(provenance))[:8]
