@@ -8,6 +8,8 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from vlmgauge.v1 import image_pb2 as _image_pb2
+from vlmgauge.v1 import instruments_pb2 as _instruments_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -285,3 +287,178 @@ class EditOutcome(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seen_before) -> _WhichOneofReturnType__seen_before | None: ...
 
 Global___EditOutcome: _TypeAlias = EditOutcome  # noqa: Y015
+
+@_typing.final
+class LocateRequest(_message.Message):
+    """Something to find in an image. With no image, the two models are only loaded."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DETECTOR_FIELD_NUMBER: _builtins.int
+    SEARCHER_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    ELEMENT_FIELD_NUMBER: _builtins.int
+    element: _builtins.str
+    """A noun phrase, such as "a red bus"."""
+    @_builtins.property
+    def detector(self) -> _instruments_pb2.Instrument:
+        """An object detector that transformers can run."""
+
+    @_builtins.property
+    def searcher(self) -> _instruments_pb2.Instrument:
+        """A SigLIP model, for what the detector does not know or does not find."""
+
+    @_builtins.property
+    def image(self) -> _image_pb2.RawImage: ...
+    def __init__(
+        self,
+        *,
+        detector: _instruments_pb2.Instrument | None = ...,
+        searcher: _instruments_pb2.Instrument | None = ...,
+        image: _image_pb2.RawImage | None = ...,
+        element: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "image", b"image", "searcher", b"searcher"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "element", b"element", "image", b"image", "searcher", b"searcher"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LocateRequest: _TypeAlias = LocateRequest  # noqa: Y015
+
+@_typing.final
+class LocateResponse(_message.Message):
+    """Where it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DETECTOR_FIELD_NUMBER: _builtins.int
+    SEARCHER_FIELD_NUMBER: _builtins.int
+    BOXES_FIELD_NUMBER: _builtins.int
+    FOUND_BY_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    found_by: _builtins.str
+    """What found them: "detector" or "search"."""
+    version: _builtins.str
+    """Changes whenever the same weights may give other boxes."""
+    @_builtins.property
+    def detector(self) -> _instruments_pb2.Instrument: ...
+    @_builtins.property
+    def searcher(self) -> _instruments_pb2.Instrument: ...
+    @_builtins.property
+    def boxes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Box]:
+        """One for each instance. Empty if none was found."""
+
+    def __init__(
+        self,
+        *,
+        detector: _instruments_pb2.Instrument | None = ...,
+        searcher: _instruments_pb2.Instrument | None = ...,
+        boxes: _abc.Iterable[Global___Box] | None = ...,
+        found_by: _builtins.str = ...,
+        version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "searcher", b"searcher"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "detector", b"detector", "found_by", b"found_by", "searcher", b"searcher", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LocateResponse: _TypeAlias = LocateResponse  # noqa: Y015
+
+@_typing.final
+class EditImageRequest(_message.Message):
+    """An instruction for a generative editor. With no image, the editor is only loaded and checked."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OptionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    INSTRUCTION_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    instruction: _builtins.str
+    seed: _builtins.int
+    """For a pipeline. An endpoint gets no seed, unless `options` has one."""
+    @_builtins.property
+    def model(self) -> _instruments_pb2.Instrument:
+        """A diffusers pipeline that takes an image and a prompt, or a model at an OpenAI-compatible
+        endpoint, as "https://HOST/v1#MODEL" or "https://HOST/v1#MODEL@REVISION".
+        """
+
+    @_builtins.property
+    def image(self) -> _image_pb2.RawImage: ...
+    @_builtins.property
+    def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Further arguments of the pipeline, read as JSON where they are JSON, or fields of the
+        endpoint's form.
+        """
+
+    def __init__(
+        self,
+        *,
+        model: _instruments_pb2.Instrument | None = ...,
+        image: _image_pb2.RawImage | None = ...,
+        instruction: _builtins.str = ...,
+        seed: _builtins.int = ...,
+        options: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "instruction", b"instruction", "model", b"model", "options", b"options", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EditImageRequest: _TypeAlias = EditImageRequest  # noqa: Y015
+
+@_typing.final
+class EditImageResponse(_message.Message):
+    """The editor's image."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    """Changes whenever the same weights may give other pixels."""
+    @_builtins.property
+    def model(self) -> _instruments_pb2.Instrument: ...
+    @_builtins.property
+    def image(self) -> _image_pb2.RawImage:
+        """Scaled to the size of the input. Any pixel may have changed."""
+
+    def __init__(
+        self,
+        *,
+        model: _instruments_pb2.Instrument | None = ...,
+        image: _image_pb2.RawImage | None = ...,
+        version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "model", b"model", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EditImageResponse: _TypeAlias = EditImageResponse  # noqa: Y015

@@ -1,0 +1,1 @@
+"""Finds things in images, and runs generative editors. torch loads at first use."""
