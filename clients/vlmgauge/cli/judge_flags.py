@@ -44,6 +44,7 @@ judge_flags: Callable[[Any], Any] = stacked(
     _flag("--entailment-model", "entailment_model", "The entailment judge's model.", metavar="M"),
     _flag("--similarity-model", "similarity_model", "The similarity judge's model.", metavar="M"),
     _number("--entailment-threshold", "entailment_threshold", "The least that counts as arguing."),
+    _number("--claim-threshold", "claim_threshold", "The least probability of a true claim."),
     _number("--atomic-threshold", "atomic_threshold", "The share of claims that must hold."),
     _number("--similarity-threshold", "similarity_threshold", "The least cosine that passes."),
     _number("--judge-timeout", "timeout_seconds", "Seconds for one judgement."),

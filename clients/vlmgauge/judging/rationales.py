@@ -16,7 +16,7 @@ class Rationale(Record):
     decision: bool | None = None
     """Without one, its consistency is not judged."""
     image: str = ""
-    """A file's path, or an uploaded image's blob digest. Without one, groundedness is not judged."""
+    """A file's path, or an upload's blob digest. Without one, groundedness is not judged."""
     message: str = ""
 
     @field_validator("image", mode="before")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from vlmgauge.records import Record
+from vlmgauge.records import ModelName, Record
 
 DEFAULT_JUDGE = "HuggingFaceTB/SmolVLM-500M-Instruct"
 MODEL_FIELDS = ("model", "entailment_model", "similarity_model")
@@ -20,12 +20,13 @@ class JudgeSpec(Record):
     consistency: Literal["entailment", "llm", "none"] = "entailment"
     groundedness: Literal["atomic", "direct", "similarity", "none"] = "atomic"
     claim_splitter: Literal["grammar", "model"] = "grammar"
-    model: str = Field(default=DEFAULT_JUDGE, min_length=1)
+    model: ModelName = DEFAULT_JUDGE
     processor_options: dict[str, str] = Field(default_factory=dict)
     answer_prefix: str | None = None
-    entailment_model: str = Field(default="cross-encoder/nli-deberta-v3-base", min_length=1)
-    similarity_model: str = Field(default="google/siglip-base-patch16-224", min_length=1)
+    entailment_model: ModelName = "cross-encoder/nli-deberta-v3-base"
+    similarity_model: ModelName = "google/siglip-base-patch16-224"
     entailment_threshold: float = Field(default=0.1, ge=0, le=1)
+    claim_threshold: float = Field(default=0.15, ge=0, le=1)
     atomic_threshold: float = Field(default=1.0, ge=0, le=1)
     similarity_threshold: float = Field(default=0.1, ge=-1, le=1)
     timeout_seconds: float = Field(default=600.0, gt=0)

@@ -56,6 +56,7 @@ class JudgeSpec(_message.Message):
     SIMILARITY_THRESHOLD_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     CLAIM_SPLITTER_FIELD_NUMBER: _builtins.int
+    CLAIM_THRESHOLD_FIELD_NUMBER: _builtins.int
     consistency: _builtins.str
     """"entailment" (the default), "llm" or "none"."""
     groundedness: _builtins.str
@@ -82,6 +83,8 @@ class JudgeSpec(_message.Message):
     """How the atomic judge finds claims: "grammar" (the default) takes the English noun phrases that
     name visible things, and "model" has the judge's model list them, relations included.
     """
+    claim_threshold: _builtins.float
+    """A claim holds if the judge gives it at least this probability. The default is 0.15."""
     @_builtins.property
     def processor_options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Options of that model's processor."""
@@ -101,10 +104,11 @@ class JudgeSpec(_message.Message):
         similarity_threshold: _builtins.float | None = ...,
         timeout_seconds: _builtins.float | None = ...,
         claim_splitter: _builtins.str | None = ...,
+        claim_threshold: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_claim_threshold", b"_claim_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "claim_threshold", b"claim_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "processor_options", b"processor_options", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_claim_threshold", b"_claim_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "claim_threshold", b"claim_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "processor_options", b"processor_options", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_prefix: _TypeAlias = _typing.Literal["answer_prefix"]  # noqa: Y015
     _WhichOneofArgType__answer_prefix: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix"]  # noqa: Y015
@@ -112,6 +116,8 @@ class JudgeSpec(_message.Message):
     _WhichOneofArgType__atomic_threshold: _TypeAlias = _typing.Literal["_atomic_threshold", b"_atomic_threshold"]  # noqa: Y015
     _WhichOneofReturnType__claim_splitter: _TypeAlias = _typing.Literal["claim_splitter"]  # noqa: Y015
     _WhichOneofArgType__claim_splitter: _TypeAlias = _typing.Literal["_claim_splitter", b"_claim_splitter"]  # noqa: Y015
+    _WhichOneofReturnType__claim_threshold: _TypeAlias = _typing.Literal["claim_threshold"]  # noqa: Y015
+    _WhichOneofArgType__claim_threshold: _TypeAlias = _typing.Literal["_claim_threshold", b"_claim_threshold"]  # noqa: Y015
     _WhichOneofReturnType__consistency: _TypeAlias = _typing.Literal["consistency"]  # noqa: Y015
     _WhichOneofArgType__consistency: _TypeAlias = _typing.Literal["_consistency", b"_consistency"]  # noqa: Y015
     _WhichOneofReturnType__entailment_model: _TypeAlias = _typing.Literal["entailment_model"]  # noqa: Y015
@@ -134,6 +140,8 @@ class JudgeSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__atomic_threshold) -> _WhichOneofReturnType__atomic_threshold | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__claim_splitter) -> _WhichOneofReturnType__claim_splitter | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__claim_threshold) -> _WhichOneofReturnType__claim_threshold | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__consistency) -> _WhichOneofReturnType__consistency | None: ...
     @_typing.overload
@@ -204,7 +212,7 @@ class Judgement(_message.Message):
     Atomic: the share of claims supported. Direct: the probability of yes. Similarity: the cosine.
     """
     describes_only: _builtins.bool
-    """Consistency: the rationale argues for neither decision, so it does not pass."""
+    """Consistency: the rationale gives no argument for either decision, so it does not pass."""
     judged_text: _builtins.str
     """Consistency: what the judge read, which is the rationale without its explicit verdicts."""
     reason: _builtins.str

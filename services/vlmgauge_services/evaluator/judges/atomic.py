@@ -32,13 +32,15 @@ class AtomicJudge:
     def __init__(self, vlm: VlmJudge, spec: JudgeSpec, prompts: Mapping[str, str]) -> None:
         self._vlm = vlm
         self._threshold = spec.atomic_threshold
+        self._claim_threshold = spec.claim_threshold
         self._splitter = spec.claim_splitter
         self._prompts = {
             name: prompt_text(f"groundedness_{name}", prompts) for name in _PROMPTS[self._splitter]
         }
         self.identity = (
             f"atomic {_VERSION}, split by {self._splitter}, {vlm.identity}, "
-            f"prompts {digest_of(self._prompts)[:8]}, threshold {self._threshold}"
+            f"prompts {digest_of(self._prompts)[:8]}, "
+            f"claim threshold {self._claim_threshold}, threshold {self._threshold}"
         )
 
     async def judge(self, image: Pixels, rationale: str, message: str) -> Judgement:
@@ -55,7 +57,7 @@ class AtomicJudge:
             for check, yes in zip(checks, answers, strict=True)
         )
         claims = tuple(
-            Claim(text=check.claim, supported=chance >= 0.5, probability=chance)
+            Claim(text=check.claim, supported=chance >= self._claim_threshold, probability=chance)
             for check, chance in zip(checks, chances, strict=True)
         )
         share = sum(claim.supported for claim in claims) / len(claims)

@@ -13,7 +13,8 @@ from vlmgauge_services.evaluator.judges.sentences import sentences_of
 from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
 from vlmgauge_services.evaluator.judges.word_classes import Word, tagged
 
-_HEADING = re.compile(r"^(?:\w+ ){0,2}\w+:(?: |$)")
+# A heading, and the camera that took the picture.
+_NOT_SEEN = re.compile(r"^(?:\w+ ){0,2}\w+:(?: |$)|\b(?:at|from|facing|for|towards?) the camera\b")
 _MODIFIERS = ("JJ", "JJR", "JJS", "CD", "VBN", "VBG", "VBD")
 _DETERMINERS = ("DT", "PRP$", "POS")
 _JOINERS = ("and", "but", "while", "whereas", "yet", "although", "though", "because", "as")
@@ -40,7 +41,7 @@ def visual_claims(rationale: str, message: str) -> list[VisualClaim]:
     """In the rationale's order, each once."""
     claims: dict[tuple[str, bool], VisualClaim] = {}
     for sentence in sentences_of(without_verdicts(rationale)):
-        words = tagged(_without_message(_HEADING.sub("", sentence), message))
+        words = tagged(_without_message(_NOT_SEEN.sub("", sentence), message))
         for clause in _clauses(words):
             for claim in _claims_in(clause):
                 claims.setdefault((_bare(claim.thing), claim.present), claim)
@@ -151,9 +152,9 @@ def _thing(phrase: Sequence[Word], rest: Sequence[Word]) -> str | None:
         if word.lower not in vocabulary.OPINION_ADJECTIVES or word is head
     ]
     # "The bus is red"
-    if len(following) in (2, 3) and following[0] in _BE and following[1] in vocabulary.COLOURS:
-        if following[2:] in ([], ["."], [","]):
-            texts.insert(0, following[1])
+    verb, colour, after, *_ = (*following, ".", ".", ".")
+    if verb in _BE and colour in vocabulary.COLOURS and after in (".", ","):
+        texts.insert(0, colour)
     if head.tag.endswith("S") or phrase[0].tag == "CD":
         return " ".join(texts)
     return " ".join(["an" if texts[0][0].lower() in "aeiou" else "a", *texts])

@@ -6,15 +6,15 @@ from vlmgauge.judging import Judgement, JudgeSpec
 from vlmgauge.prompt_library import fill, prompt_text
 from vlmgauge.v1.instruments_pb2 import EntailRequest, EntailResponse, Instrument
 from vlmgauge_services.evaluator.digests import digest_of
-from vlmgauge_services.evaluator.judges.faults import JudgeFault
 from vlmgauge_services.evaluator.judges.identity import weights_identity
-from vlmgauge_services.evaluator.judges.sentences import check_has_words
 from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
 from vlmgauge_services.evaluator.peers import ModelPeer
 
 # Raise this with any change that can move a judgement, in verdicts.py too: caches are keyed on it.
 _VERSION = 1
+# Left uncovered, a model that only says "Yes." would escape the metric.
+_NO_REASONS = Judgement(passed=False, score=0.0, describes_only=True)
 
 
 class EntailmentJudge:
@@ -41,7 +41,8 @@ class EntailmentJudge:
         return cls(peer, loaded.model, spec.entailment_threshold, prompts)
 
     async def judge(self, rationale: str, decision: bool) -> Judgement:
-        reasons = _reasons(rationale)
+        if not (reasons := without_verdicts(rationale)):
+            return _NO_REASONS
         request = EntailRequest(model=self._model, premise=reasons, hypotheses=self._hypotheses)
         response: EntailResponse = await self._peer.call("Entail", request)
         yes, no = (max(entailment.windows) for entailment in response.entailments)
@@ -57,17 +58,11 @@ class LlmJudge:
         self.identity = f"llm {_VERSION}, {vlm.identity}, prompts {digest_of(self._questions)[:8]}"
 
     async def judge(self, rationale: str, decision: bool) -> Judgement:
-        reasons = _reasons(rationale)
+        if not (reasons := without_verdicts(rationale)):
+            return _NO_REASONS
         questions = [fill(question, rationale=quoted(reasons)) for question in self._questions]
         yes, no = await self._vlm.ask(None, questions)
         return _judgement(reasons, decision, yes, no, max(yes, no) < 0.5)
-
-
-def _reasons(rationale: str) -> str:
-    check_has_words(rationale)
-    if not (reasons := without_verdicts(rationale)):
-        raise JudgeFault("The rationale is only a verdict")
-    return reasons
 
 
 def _judgement(

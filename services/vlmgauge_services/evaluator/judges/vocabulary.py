@@ -16,6 +16,7 @@ def _with_forms(verbs: str) -> frozenset[str]:
 
 EFFECT_VERBS = _with_forms(
     """add appeal associate communicate contradict contribute convey convince create demonstrate
+    detract distract
     emphasise emphasize encourage enhance evoke express feel give help highlight hint illustrate
     imply indicate inspire invite lend make mean motivate persuade promise promote reinforce relate
     remind represent resemble signal signify suggest support symbolise symbolize tell tempt
@@ -36,15 +37,15 @@ UNSEEN_NOUNS = _words(
     argument aspect atmosphere attitude audience backdrop background balance beauty belief benefit
     bit bottom brand call calm campaign care case cause center centre change charm choice claim
     close-up closeup color colour comfort concept concern content context contrast corner cost cue
-    culture danger day depth design desire detail distance edge effect effort element end energy
+    culture danger day depth design desire detail distance ease edge effect effort element end energy
     environment evening event everyone everything example eye-catcher fact fear feature feel feeling
     focus foreground form frame freedom front fun future goal growth habit health hint history home
     hope horizon hue idea image impact interest issue item joy journey kind layout left level life
     lifestyle lighting link look lot love luxury manner match meaning message middle moment mood
-    morning nature need nothing number object one order palette part peace perspective photo
+    morning nature need nothing number object one order palette part past peace perspective photo
     photograph picture place pleasure point poster power pride problem purpose reader reason result
     right risk role scale scene sense setting shape shot side sight size someone something sort
-    space speed spirit state story strength stress style subject success support surroundings symbol
+    space speed spirit sport state story strength stress style subject success support surroundings symbol
     texture theme thing thought time tone top topic touch travel trip trust type use value vibe view
     viewer visual warmth way wealth whole work world"""
 )

@@ -10,7 +10,6 @@ from vlmgauge.v1.instruments_pb2 import (
     Embedding,
     EmbedRequest,
     EmbedResponse,
-    Entailment,
     EntailRequest,
     EntailResponse,
 )
@@ -33,12 +32,12 @@ class InstrumentCalls:
         await in_daemon_thread(_import_models)
         from vlmgauge_services.model.instruments.entailment import load_entailer
 
-        pinned, probs = await self._shelf.run(
+        pinned, entailments = await self._shelf.run(
             request.model,
             load_entailer,
             lambda entailer: entailer.entail(request.premise, request.hypotheses),
         )
-        return EntailResponse(model=pinned, entailments=[Entailment(windows=row) for row in probs])
+        return EntailResponse(model=pinned, entailments=entailments)
 
     async def embed(self, request: EmbedRequest) -> EmbedResponse:
         self._check_texts(list(request.texts), len(request.images))

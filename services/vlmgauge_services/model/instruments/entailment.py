@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from vlmgauge.errors import InputError, ModelError
+from vlmgauge.v1.instruments_pb2 import Entailment
 from vlmgauge_services.model.instruments.networks import (
     BATCH,
     LOCAL,
@@ -25,10 +26,11 @@ class Entailer:
     network: Any
     tokenizer: Any
     device: torch.device
-    label: int
+    entailment: int
+    contradiction: int | None
+    """The indices of these labels."""
 
-    def entail(self, premise: str, hypotheses: Sequence[str]) -> list[list[float]]:
-        """For each hypothesis, the probability that it follows from each window of the premise."""
+    def entail(self, premise: str, hypotheses: Sequence[str]) -> list[Entailment]:
         if not hypotheses:
             return []
         context = context_length(self.network, self.tokenizer)
@@ -41,19 +43,27 @@ class Entailer:
         pieces = windows(premise, self.tokenizer, room)
         pairs = [(piece, hypothesis) for hypothesis in hypotheses for piece in pieces]
         probs = [self._probs(pairs[at : at + BATCH]) for at in range(0, len(pairs), BATCH)]
-        return torch.cat(probs).reshape(len(hypotheses), len(pieces)).tolist()
+        return [
+            Entailment(
+                windows=[row[self.entailment] for row in rows],
+                contradictions=[
+                    0 if self.contradiction is None else row[self.contradiction] for row in rows
+                ],
+            )
+            for rows in torch.cat(probs).reshape(len(hypotheses), len(pieces), -1).tolist()
+        ]
 
     def _probs(self, pairs: Sequence[tuple[str, str]]) -> torch.Tensor:
         inputs = encode(self.tokenizer, self.device, *zip(*pairs, strict=True), padding=True)
         logits: torch.Tensor = self.network(**inputs).logits
         if not logits.isfinite().all():
             raise ModelError("The entailment model's output is not finite.")
-        return logits.softmax(dim=-1)[:, self.label]
+        return logits.softmax(dim=-1)
 
 
 def load_entailer(folder: Path, device: torch.device) -> Entailer:
     names = transformers.AutoConfig.from_pretrained(folder, **LOCAL).id2label or {}
-    labels = {name.lower(): index for index, name in names.items()}
+    labels = {name.lower(): int(index) for index, name in names.items()}
     if "entailment" not in labels:
         raise ModelError(
             f"It is not an entailment model: none of its labels ({', '.join(list(labels)[:5])}) "
@@ -61,4 +71,4 @@ def load_entailer(folder: Path, device: torch.device) -> Entailer:
         )
     network = load_network(transformers.AutoModelForSequenceClassification, folder, device)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
-    return Entailer(network, tokenizer, device, int(labels["entailment"]))
+    return Entailer(network, tokenizer, device, labels["entailment"], labels.get("contradiction"))
