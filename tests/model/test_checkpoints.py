@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import dynamic_module_utils
 
 from tests.model.calls import (
     checkpoint,
@@ -76,7 +78,7 @@ def test_files_are_hashed_once_unless_they_may_have_changed(tiny, own_copy, monk
 
     def reads_to_digest():
         reads.clear()
-        return digester.digest("m", folder, os.listdir(folder)), len(reads)
+        return digester.digest("m", folder, [it.name for it in folder.iterdir()]), len(reads)
 
     monkeypatch.setattr(checkpoint_files, "_CLOCK_TICK_NS", 10**12)
     first, count = reads_to_digest()
@@ -179,6 +181,50 @@ async def test_a_broken_checkpoint_is_refused_and_others_go_on(serve, tiny, own_
         await load(servicer, checkpoint(folder))
     assert not (folder / "ran").exists()
     assert (await score(servicer, sound, *ASK))[0].probs
+
+
+async def test_pickles_load_if_the_operator_allows_them(serve, tiny, own_copy):
+    pickle_weights(folder := own_copy())
+    servicer = serve(allow_pickles=True)
+    assert await score(servicer, checkpoint(folder), *ASK) == await score(
+        servicer, checkpoint(tiny("llava")), *ASK
+    )
+
+
+OWN_CODE = """
+from transformers import LlavaForConditionalGeneration
+
+class Own(LlavaForConditionalGeneration):
+    def __init__(self, config):
+        super().__init__(config)
+        self.lm_head.register_forward_hook(lambda module, inputs, logits: logits * 0)
+"""
+
+
+async def test_own_code_runs_if_allowed_and_is_then_digested(serve, own_copy, monkeypatch):
+    folder = own_copy()
+    monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(folder.parent / "modules"))
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (folder / "own.py").write_text(OWN_CODE)
+    edit_json(folder / "config.json", auto_map={"AutoModelForImageTextToText": "own.Own"})
+    even = pytest.approx([0.25] * 4)
+    assert (await score(serve(), checkpoint(folder), *ASK))[0].probs != even
+    allowing = serve(allow_remote_code=True)
+    assert (await score(allowing, checkpoint(folder), *ASK))[0].probs == even
+
+    before = await resolve(allowing, checkpoint(folder))
+    (folder / "own.py").write_text(OWN_CODE + "# changed")
+    assert (await resolve(allowing, checkpoint(folder))).digest != before.digest
+    edit_json(folder / "config.json", auto_map={"AutoModelForImageTextToText": "a/b--own.Own"})
+    with pytest.raises(ModelError, match="code from another repository"):
+        await resolve(allowing, checkpoint(folder))
+
+
+def test_the_memory_estimate_is_that_of_the_loaded_weights(tiny):
+    weights = Reference(tiny("llava")).network.parameters()
+    size = sum(tensor.nbytes for tensor in weights)
+    fetched = fetch(Settings(), str(tiny("llava")))
+    assert (fetched.memory_bytes("float32"), fetched.memory_bytes("bfloat16")) == (size, size / 2)
 
 
 async def test_logits_that_are_not_finite(serve, own_copy):

@@ -10,9 +10,10 @@ import pytest
 from huggingface_hub import constants
 
 from tests.model.calls import checkpoint, load, picture, question, resolve, score
-from vlmgauge.errors import ModelError
+from vlmgauge.errors import AccessError, ModelError
+from vlmgauge_services.model.progress import Transfer
 
-NAME, COMMIT = "team/tiny", "c0" * 20
+NAME, ADAPTER, COMMIT = "team/tiny", "team/lora", "c0" * 20
 UNWANTED = ("onnx/model.onnx", "onnx/config.json", "pytorch_model.bin", "consolidated.safetensors")
 
 
@@ -21,15 +22,17 @@ class Handler(BaseHTTPRequestHandler):
         hub, path = self.server, self.path.partition("?")[0]
         hub.requests.append((path, self.headers["User-Agent"]))
         status, headers, body = 200, {"X-Repo-Commit": COMMIT}, b"{}"
-        if NAME not in path:
+        unknown_caller = hub.token and self.headers["Authorization"] != f"Bearer {hub.token}"
+        files = hub.files if NAME in path else hub.adapter if ADAPTER in path else None
+        if files is None or unknown_caller:
             status, headers = 404, {"X-Error-Code": "RepoNotFound"}
         elif not {"main", COMMIT} & set(path.split("/")):
             status, headers = 404, {"X-Error-Code": "RevisionNotFound"}
         elif path.startswith("/api/"):
-            siblings = [{"rfilename": name} for name in hub.files]
+            siblings = [{"rfilename": name, "size": len(files[name])} for name in files]
             body = json.dumps({"id": NAME, "sha": COMMIT, "siblings": siblings}).encode()
         else:
-            body = hub.files[path.split("/", 5)[5]]
+            body = files[path.split("/", 5)[5]]
             headers["ETag"] = hashlib.sha256(body).hexdigest()
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
@@ -47,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tiny, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = []
+        server.requests, server.token, server.adapter = [], None, None
         server.files = {path.name: path.read_bytes() for path in tiny("llava").iterdir()}
         server.files.update(dict.fromkeys(UNWANTED, b"unwanted"))
         url = f"http://127.0.0.1:{server.server_port}"
@@ -97,3 +100,41 @@ async def test_unknown_names_and_revisions(serve, hub):
     with pytest.raises(ModelError, match="no revision 'v9'"):
         await load(serve(), checkpoint(NAME, revision="v9"))
     assert len(hub.requests) == 2
+
+
+async def test_a_private_repository_needs_the_servers_token(serve, hub, monkeypatch):
+    hub.token = "hf_test"
+    with pytest.raises(ModelError, match="private and needs HF_TOKEN"):
+        await resolve(serve(), checkpoint(NAME))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    assert (await resolve(serve(), checkpoint(NAME))).revision == COMMIT
+
+
+async def test_only_allowed_names_are_served_even_from_the_cache(serve, hub):
+    resolved = await resolve(serve(hub_models="other/*,Team/*"), checkpoint(NAME))
+    hub.requests.clear()
+    for patterns in ("other/*", "none"):
+        with pytest.raises(AccessError, match="VLMGAUGE_HUB_MODELS"):
+            await load(serve(hub_models=patterns), resolved)
+    assert not hub.requests
+
+
+async def test_an_adapter_on_the_hub_is_pinned_to_its_commit(serve, hub):
+    config = json.dumps({"base_model_name_or_path": NAME}).encode()
+    hub.adapter = {"adapter_config.json": config, "adapter_model.safetensors": b"weights"}
+    resolved = await resolve(serve(), checkpoint(NAME, adapter=ADAPTER))
+    assert resolved.adapter == f"{ADAPTER}@{COMMIT}"
+    assert (await resolve(serve(), checkpoint(ADAPTER))).digest == resolved.digest
+    hub.requests.clear()
+    assert await resolve(serve(max_options=9), resolved) == resolved
+    assert not hub.requests
+
+
+async def test_a_download_counts_each_byte_once(serve, hub, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(Transfer, "advance", lambda _, size: sizes.append(size))
+    await resolve(serve(), checkpoint(NAME))
+    # The config is read before the download is planned.
+    skipped = {*UNWANTED, "config.json"}
+    assert sum(sizes) == sum(len(body) for name, body in hub.files.items() if name not in skipped)

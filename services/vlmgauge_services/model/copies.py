@@ -16,7 +16,7 @@ _SPARED_SECONDS = 3600
 
 
 def local_copy(settings: Settings, key: str, fill: Callable[[Path], None]) -> Path:
-    """The folder for `key`. If there is none, `fill` writes it, and it appears whole or not at all."""
+    """The folder for `key`. If there is none, `fill` writes it. It appears whole or not at all."""
     root = settings.home / "checkpoints"
     folder = root / key
     try:

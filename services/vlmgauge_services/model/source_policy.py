@@ -1,4 +1,4 @@
-"""Where the operator lets checkpoints come from. No refusal depends on whether the source exists."""
+"""Where the operator lets checkpoints come from. No refusal tells whether a source exists."""
 
 import os
 import re

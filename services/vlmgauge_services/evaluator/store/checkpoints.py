@@ -1,4 +1,4 @@
-"""Uploaded checkpoints: files by their hash, so that two checkpoints share what they have in common."""
+"""Uploaded checkpoints: files by their hash, so that checkpoints share what they can."""
 
 import hashlib
 import os
@@ -120,7 +120,7 @@ class UploadedCheckpoints:
         total += sum(path.stat().st_size for path in self._files.iterdir())
         if total > (limit := self._settings.checkpoint_storage_bytes):
             raise StorageError(
-                f"Uploads would take more than {limit:,} bytes (VLMGAUGE_CHECKPOINT_STORAGE_BYTES). "
+                f"Uploads would take over {limit:,} bytes (VLMGAUGE_CHECKPOINT_STORAGE_BYTES). "
                 "Make room with `vlmgauge checkpoint prune`."
             )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from vlmgauge.errors import ModelError
 
-# These change the network's own layers. Prompt tuning and the like need PEFT's wrapper at each pass.
+# These change the network's own layers. Prompt tuning and its kin need PEFT's own forward pass.
 _METHODS = ("LORA", "IA3", "LOHA", "LOKR")
 
 

@@ -1,0 +1,182 @@
+"""Checkpoints sent by digest, from the SDK to the evaluator and on to a model replica."""
+
+import asyncio
+import hashlib
+import json
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from tests.model.stand_ins import write_stand_in
+from tests.stack import background
+from tests.stack.in_process import InProcessStack
+from vlmgauge import Client
+from vlmgauge._sdk import checkpoints
+from vlmgauge.cli.checkpoint import checkpoint as command
+from vlmgauge.errors import AccessError, InputError, ModelError, StateError, StorageError
+from vlmgauge.settings import Settings
+from vlmgauge_services.evaluator.store.checkpoints import File, UploadedCheckpoints
+from vlmgauge_services.model import progress
+from vlmgauge_services.model.sources import fetch
+
+TOKEN = "a-token-of-ample-length"
+
+
+@pytest.fixture
+def shared(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLMGAUGE_TOKEN", TOKEN)
+    running = InProcessStack(home=tmp_path / "home", write_tokens=[TOKEN])
+    yield running
+    running.close()
+
+
+@pytest.fixture
+def pieces(monkeypatch):
+    """The data of each piece that reaches the store."""
+    seen, append = [], UploadedCheckpoints.append
+    monkeypatch.setattr(checkpoints, "_PIECE_BYTES", 4)
+    monkeypatch.setattr(
+        UploadedCheckpoints, "append", lambda *given: seen.append(given[-1]) or append(*given)
+    )
+    return seen
+
+
+def replica(stack, home, **settings):
+    return Settings(home=home, evaluator_address=stack.addresses["evaluator"], **settings)
+
+
+def test_a_replica_elsewhere_gets_the_upload_after_a_restart(shared, tmp_path, pieces):
+    folder = write_stand_in(tmp_path / "step 900")
+    (folder / "merges.txt").touch()
+    (folder / "optimizer.pt").write_text("not needed")
+    name, digest = shared.client.upload_checkpoint(folder), fetch(Settings(), str(folder)).digest
+    assert name == f"upload://step-900@{digest}"
+    assert b"".join(pieces) == b"{}weights"
+    shutil.rmtree(folder)
+    shared.restart("evaluator")
+    assert fetch(replica(shared, tmp_path / "elsewhere"), name).digest == digest
+    assert fetch(Settings(home=tmp_path / "home"), name).digest == digest
+    with pytest.raises(ModelError, match="VLMGAUGE_EVALUATOR_ADDRESS"):
+        fetch(Settings(home=tmp_path / "cut off"), name)
+
+
+def test_only_what_the_server_lacks_is_sent(shared, tmp_path, pieces):
+    shared.client.upload_checkpoint(write_stand_in(tmp_path / "one"))
+    pieces.clear()
+    shared.client.upload_checkpoint(tmp_path / "one")
+    shared.client.upload_checkpoint(write_stand_in(tmp_path / "two", b"retrained"))
+    assert b"".join(pieces) == b"retrained"
+
+
+def test_an_adapter_takes_its_base_along(shared, tmp_path):
+    base, adapter = write_stand_in(tmp_path / "base"), tmp_path / "adapter"
+    adapter.mkdir()
+    (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base)}))
+    (adapter / "adapter_model.safetensors").write_text("small")
+    name, digest = shared.client.upload_checkpoint(adapter), fetch(Settings(), str(adapter)).digest
+    shutil.rmtree(base)
+    assert fetch(replica(shared, tmp_path / "elsewhere"), name).digest == digest
+
+
+def test_folders_are_sent_only_to_a_server_that_cannot_read_them(shared, tmp_path, questions):
+    model, baseline = (write_stand_in(tmp_path / name, name.encode()) for name in ("new", "old"))
+
+    def spec():
+        return shared.client.create_gate(baseline, model, questions, corruptions="none").spec
+
+    sent = spec()
+    assert sent.model.startswith("upload://new@")
+    assert sent.gate.baseline.startswith("upload://old@")
+    assert sent.line == str(model)
+    for settings in ({"write_tokens": []}, {"allow_checkpoint_uploads": False}):
+        shared.restart("evaluator", **settings)
+        assert spec().model == str(model)
+    with pytest.raises(AccessError, match="VLMGAUGE_ALLOW_CHECKPOINT_UPLOADS"):
+        shared.client.upload_checkpoint(model)
+    with pytest.raises(AccessError, match="VLMGAUGE_ALLOW_CHECKPOINT_UPLOADS"):
+        fetch(replica(shared, tmp_path, allow_checkpoint_uploads=False), sent.model)
+
+
+def test_a_run_shows_its_load_and_keeps_its_upload(shared, tmp_path, questions):
+    async def slow_resolve(checkpoint):
+        with progress.reporting(checkpoint.name) as report:
+            report("downloading, 40% of 9 MB")
+            await asyncio.Event().wait()
+
+    def cli(*arguments):
+        server = ["--server", shared.addresses["evaluator"]]
+        return CliRunner().invoke(command, [*arguments, *server]).stdout.strip()
+
+    shared.backend.resolve = slow_resolve
+    spare = cli("upload", str(write_stand_in(tmp_path / "spare", b"spare")))
+    run = shared.client.create_run(write_stand_in(tmp_path / "m"), questions, corruptions="none")
+    words = f"Loading {run.spec.model}: downloading, 40% of 9 MB"
+    background.eventually(lambda: shared.client.get_run(run.id).activity == words)
+
+    assert shared.client.prune_checkpoints(1) == 0
+    assert cli("prune", "--unused-days", "0") == "Removed 1 uploaded checkpoints."
+    assert fetch(replica(shared, tmp_path / "elsewhere"), run.spec.model)
+    with pytest.raises(ModelError, match="pruned"):
+        fetch(replica(shared, tmp_path / "elsewhere"), spare)
+    shared.client.cancel_run(run.id)
+    assert shared.client.prune_checkpoints(0) == 1
+    assert not list((tmp_path / "home/uploads/files").iterdir())
+
+
+def described(path, content):
+    return File(path, hashlib.sha256(content).hexdigest(), len(content))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("../a.json", "/a.json", "a/../../b.json", "a\\b.json", "./a.json", "a//b.json", ""),
+        *("a\n.json", "a\0.json", "a/b/c.json", "a.sh", "config.json/a.json", "a" * 300 + ".json"),
+    ],
+)
+def test_a_file_cannot_be_put_outside_its_folder(tmp_path, path):
+    store = UploadedCheckpoints(Settings(home=tmp_path))
+    with pytest.raises(ModelError, match="cannot be the name"):
+        store.offer([described("config.json", b"{}"), described(path, b"x")])
+    with pytest.raises(InputError, match="SHA-256"):
+        store.offer([File("config.json", path, 1)])
+    with pytest.raises(InputError, match="SHA-256"):
+        store.append(path, 1, 0, b"x")
+    with pytest.raises(InputError, match="SHA-256"):
+        store.open(path)
+
+
+def test_size_limits_hold_before_and_during_an_upload(tmp_path):
+    store = UploadedCheckpoints(
+        Settings(home=tmp_path, max_checkpoint_bytes=1000, checkpoint_storage_bytes=1500)
+    )
+    with pytest.raises(ModelError, match="VLMGAUGE_MAX_CHECKPOINT_BYTES"):
+        store.offer([described("a.json", bytes(600)), described("b.json", bytes(601))])
+    store.offer([file := described("a.json", bytes(900))])
+    with pytest.raises(StorageError, match="VLMGAUGE_CHECKPOINT_STORAGE_BYTES"):
+        store.offer([described("a.json", bytes(901))])
+    with pytest.raises(InputError, match="beyond"):
+        store.append(file.sha256, file.size, 0, bytes(901))
+    with pytest.raises(StateError, match="not expected"):
+        store.append(file.sha256, 10**9, 0, bytes(901))
+
+
+def test_a_cut_upload_resumes_and_a_wrong_one_is_dropped(tmp_path):
+    store = UploadedCheckpoints(Settings(home=tmp_path))
+    _, (file,) = store.offer([described("a.json", b"abcdef")])
+    with pytest.raises(StateError, match="does not have the hash"):
+        store.append(file.sha256, 6, 0, b"abcdeX")
+    assert store.append(file.sha256, 6, 0, b"abcd") == 4
+    assert store.offer([file])[1] == [file]
+    assert store.append(file.sha256, 6, 0, b"ab") == 4
+    assert store.append(file.sha256, 6, 4, b"ef") is None
+    assert store.offer([file])[1] == []
+    with store.open(file.sha256) as stored:
+        assert stored.read() == b"abcdef"
+
+
+def test_an_upload_over_http(server, tmp_path):
+    folder = write_stand_in(tmp_path / "m", bytes(4_500_000))
+    with Client(server.url("evaluator")) as client:
+        assert client.upload_checkpoint(folder).endswith(fetch(Settings(), str(folder)).digest)
