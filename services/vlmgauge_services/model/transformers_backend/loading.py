@@ -52,7 +52,7 @@ def _load(
     checkpoint: Checkpoint, source: Fetched, device: Device, report: Report
 ) -> TransformersModel:
     name = checkpoint.name
-    config = _config(name, source)
+    config = load_config(name, source)
     processor = load_processor(name, source)
     options = parse_options(processor, checkpoint.processor_options)
     chat = Chat(processor)
@@ -60,7 +60,7 @@ def _load(
     # While it builds a network, transformers changes torch's default dtype for every thread,
     # which would change the results of a model that was running.
     with nullcontext() if checkpoint.dtype == "float32" else device.exclusive:
-        network = _network(checkpoint, source, config, device)
+        network = load_network(checkpoint, source, config, device)
     network.generation_config = greedy_config(source.folder, config, processor.tokenizer)
     if device.torch_device.type == "cpu" and checkpoint.dtype == "float32":
         tune_for_cpu(network)
@@ -89,7 +89,7 @@ def _local(source: Fetched) -> dict[str, Any]:
     return {"local_files_only": True, "trust_remote_code": source.remote_code}
 
 
-def _config(name: str, source: Fetched) -> Any:
+def load_config(name: str, source: Fetched) -> Any:
     saved = read_json(source.folder / "config.json")
     known = saved.get("model_type") in transformers.CONFIG_MAPPING
     if "auto_map" in saved and not known and not source.remote_code:
@@ -139,7 +139,7 @@ def _follow_adapter(name: str, processor: Any, folder: Path) -> None:
             )
 
 
-def _network(checkpoint: Checkpoint, source: Fetched, config: Any, device: Device) -> Any:
+def load_network(checkpoint: Checkpoint, source: Fetched, config: Any, device: Device) -> Any:
     loaded: Any = transformers.AutoModelForImageTextToText.from_pretrained(
         source.folder,
         config=config,
