@@ -25,7 +25,7 @@ class JudgeSpec(Record):
     answer_prefix: str | None = None
     entailment_model: ModelName = "cross-encoder/nli-deberta-v3-base"
     similarity_model: ModelName = "google/siglip-base-patch16-224"
-    entailment_threshold: float = Field(default=0.1, ge=0, le=1)
+    entailment_threshold: float = Field(default=0.5, ge=0, le=1)
     claim_threshold: float = Field(default=0.15, ge=0, le=1)
     atomic_threshold: float = Field(default=1.0, ge=0, le=1)
     similarity_threshold: float = Field(default=0.1, ge=-1, le=1)

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+from vlmgauge.errors import InputError
 from vlmgauge.judging import Judgement, JudgeSpec
 from vlmgauge.prompt_library import fill, prompt_text
 from vlmgauge.v1.instruments_pb2 import EntailRequest, EntailResponse, Instrument
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.identity import weights_identity
+from vlmgauge_services.evaluator.judges.sentences import sentences_of
 from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
 from vlmgauge_services.evaluator.peers import ModelPeer
@@ -24,12 +26,16 @@ class EntailmentJudge:
         self._peer = peer
         self._model = model
         self._threshold = threshold
-        self._hypotheses = [
-            prompt_text(f"consistency_hypothesis_{decision}", prompts) for decision in ("yes", "no")
-        ]
+        # A small model is touchy about wording, so each line of a prompt is one to try.
+        self._yes, self._no = (
+            sentences_of(prompt_text(f"consistency_hypothesis_{decision}", prompts))
+            for decision in ("yes", "no")
+        )
+        if not (self._yes and self._no):
+            raise InputError("The entailment judge needs a hypothesis for yes and one for no.")
         self.identity = (
             f"entailment {_VERSION}, {weights_identity(model)}, "
-            f"prompts {digest_of(self._hypotheses)[:8]}, threshold {threshold}"
+            f"prompts {digest_of([self._yes, self._no])[:8]}, threshold {threshold}"
         )
 
     @classmethod
@@ -43,9 +49,16 @@ class EntailmentJudge:
     async def judge(self, rationale: str, decision: bool) -> Judgement:
         if not (reasons := without_verdicts(rationale)):
             return _NO_REASONS
-        request = EntailRequest(model=self._model, premise=reasons, hypotheses=self._hypotheses)
+        request = EntailRequest(model=self._model, premise=reasons, hypotheses=self._yes + self._no)
         response: EntailResponse = await self._peer.call("Entail", request)
-        yes, no = (max(entailment.windows) for entailment in response.entailments)
+        of_yes, of_no = (
+            response.entailments[: len(self._yes)],
+            response.entailments[len(self._yes) :],
+        )
+        yes = max(max(one.windows) for one in of_yes)
+        # Contradicting yes argues for no. The reverse does not hold: the model finds that a plain
+        # description contradicts "it fails".
+        no = max(*(max(one.windows) for one in of_no), *(max(one.contradictions) for one in of_yes))
         return _judgement(reasons, decision, yes, no, max(yes, no) < self._threshold)
 
 
