@@ -1,0 +1,71 @@
+"""Writes JSON Lines, and the images that they name, as files that can be moved together."""
+
+import json
+from collections.abc import Iterable
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from vlmgauge.datasets import Dataset
+from vlmgauge.errors import InputError
+from vlmgauge.images import decode_image
+from vlmgauge.items import ImageRef
+from vlmgauge.pixels import pixel_digest
+from vlmgauge.predictions.writing import write_whole
+
+# JSON allows these raw, but many readers of JSON Lines would end the line at them.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
+
+
+def json_line(row: object) -> bytes:
+    return json.dumps(row, ensure_ascii=False, allow_nan=False).translate(_LINE_BREAKS).encode()
+
+
+def write_lines(path: Path, rows: Iterable[object]) -> None:
+    write_whole(path, lambda file: file.writelines(json_line(row) + b"\n" for row in rows))
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    write_whole(path, lambda file: file.writelines([data]))
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
+
+
+class ImageFolder:
+    """Images named by their pixels, so that each is written once and none replaces another."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._paths: dict[str, str] = {}
+        make_folder(folder)
+
+    def add(self, dataset: Dataset, image: ImageRef) -> str:
+        """Write the image, and give its path from the folder's parent."""
+        if image.sha256 not in self._paths:
+            data, suffix = _plain_file(dataset.read_image(image), image)
+            name = image.sha256[:32] + suffix
+            write_bytes(self._folder / name, data)
+            self._paths[image.sha256] = f"{self._folder.name}/{name}"
+        return self._paths[image.sha256]
+
+
+def _plain_file(data: bytes, image: ImageRef) -> tuple[bytes, str]:
+    """The file itself if any tool would see the same pixels in it, and otherwise a PNG of them.
+
+    Other tools differ on EXIF turns, transparency, CMYK and 16 bits.
+    """
+    with Image.open(BytesIO(data)) as opened:
+        suffix = _SUFFIXES.get(opened.format or "")
+        if suffix and opened.mode == "RGB" and pixel_digest(np.asarray(opened)) == image.sha256:
+            return data, suffix
+    encoded = BytesIO()
+    Image.fromarray(decode_image(data)).save(encoded, "PNG")
+    return encoded.getvalue(), ".png"

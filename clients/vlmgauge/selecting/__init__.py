@@ -1,0 +1,1 @@
+"""Selects a small, hard and varied benchmark from predictions and embeddings."""

@@ -1,0 +1,1 @@
+"""Teacher rationales: what is asked for, which are kept, and the training files made of them."""
