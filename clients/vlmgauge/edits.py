@@ -1,5 +1,6 @@
 """Counterfactual edits: which editor a run uses, and what became of each rationale's edit."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal, Self, TypeAlias
 
@@ -12,6 +13,8 @@ from vlmgauge.records import Record
 EditorKind: TypeAlias = Literal["inpaint", "diffusers", "endpoint", "dataset"]
 EditAction: TypeAlias = Literal["remove", "modify", "add"]
 EditStage: TypeAlias = Literal["plan", "locate", "edit", "confirm"]
+
+_URL = re.compile("https?://", re.IGNORECASE)
 
 
 class EditorSpec(Record):
@@ -32,6 +35,16 @@ class EditorSpec(Record):
         generative = self.kind in ("diffusers", "endpoint")
         if generative and not self.model:
             raise ValueError(f"The {self.kind} editor needs a model.")
+        if generative and (self.kind == "endpoint") != bool(_URL.match(self.model)):
+            raise ValueError(
+                "The endpoint editor's model is https://HOST/v1#MODEL, and the diffusers "
+                "editor's is a hub name or a folder."
+            )
+        if self.kind == "endpoint" and re.search(r"[@?]", self.model.partition("#")[0]):
+            raise ValueError(
+                "The editor's address is stored with the run, so it may hold no user, password "
+                "or query. Its key goes in VLMGAUGE_ENDPOINT_KEYS."
+            )
         if not generative and (self.model or self.options):
             raise ValueError(
                 f"The {self.kind} editor takes no model and no options. "

@@ -6,8 +6,8 @@ which a patch belongs to the thing if it matches its name better than any common
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ _BACKGROUNDS = (
 _LEAST_SIMILARITY = 0.05
 """What the best patch of a region needs. Beating the backgrounds alone is too easy."""
 _LEAST_SHARE_OF_BEST = 0.3
+
+_background_vectors: WeakKeyDictionary[Any, torch.Tensor] = WeakKeyDictionary()
 
 
 def check_searcher(embedder: Embedder) -> None:
@@ -65,9 +67,11 @@ def regions_of(similarity: NDArray[Any], share: NDArray[Any]) -> NDArray[np.bool
 
 def _maps(embedder: Embedder, image: Pixels, element: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """For each patch, its similarity to the element, and the element's share among the rivals."""
-    head = _head(element)
-    rivals = [_background(embedder, name) for name in _BACKGROUNDS if _head(name) != head]
-    texts = torch.cat([_caption(embedder, element), *rivals])
+    if embedder.network not in _background_vectors:
+        _background_vectors[embedder.network] = _captions(embedder, _BACKGROUNDS)
+    is_rival = [_head(name) != _head(element) for name in _BACKGROUNDS]
+    rivals = _background_vectors[embedder.network][is_rival]
+    texts = torch.cat([_captions(embedder, [element]), rivals])
     inputs = embedder.image_processor(images=[Image.fromarray(image)], return_tensors="pt")
     tower = embedder.network.vision_model
     (patches,) = tower(**inputs.to(embedder.device)).last_hidden_state
@@ -80,11 +84,8 @@ def _maps(embedder: Embedder, image: Pixels, element: str) -> tuple[NDArray[Any]
     )
 
 
-def _caption(embedder: Embedder, name: str) -> torch.Tensor:
-    return embedder.texts([f"a photo of {name.lower()}."])
-
-
-_background = lru_cache(len(_BACKGROUNDS))(_caption)
+def _captions(embedder: Embedder, names: Sequence[str]) -> torch.Tensor:
+    return embedder.texts([f"a photo of {name.lower()}." for name in names])
 
 
 def _head(phrase: str) -> str:
