@@ -4,7 +4,7 @@ UV_VERSION := 0.13.15
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo test test-system test-vllm lint format stubs bench
+.PHONY: setup demo test test-system test-vllm lint format stubs snapshot bench
 
 setup: .venv/.ready
 
@@ -45,6 +45,10 @@ format: setup
 
 stubs: setup
 	$(BIN)/python scripts/generate_stubs.py
+
+# The contract that CI's `buf breaking` holds later ones to. Renew it with each release.
+snapshot:
+	buf build proto --exclude-source-info -o proto/snapshot.binpb
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -40,6 +40,7 @@ BARS: dict[str, list[Bar]] = {
         Bar("1 GB TSV: peak memory in MB", lambda r: r["peak_memory_mb"], at_most=500),
         Bar("  time a byte against a quarter", lambda r: r["time_per_byte_ratio"], at_most=1.5),
     ],
+    "replicas": [Bar("Four replicas against one", lambda r: r["speedup"], at_least=3.4)],
     "model_cuda": [],
 }
 
