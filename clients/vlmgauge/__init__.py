@@ -47,7 +47,9 @@ from vlmgauge.predictions import (
 from vlmgauge.provenance import Provenance
 from vlmgauge.report.writing import write_report
 from vlmgauge.runs import Baseline, Run, RunSpec, StoredDataset
+from vlmgauge.selecting.records import Benchmark
 from vlmgauge.summary import CellCounts, Estimate, Summary
+from vlmgauge.teaching.report import RationaleReport
 
 __version__ = _version("vlmgauge")
 
@@ -57,6 +59,7 @@ __all__ = [
     "AsyncClient",
     "AuthenticationError",
     "Baseline",
+    "Benchmark",
     "BusyError",
     "Cell",
     "CellCounts",
@@ -77,6 +80,7 @@ __all__ = [
     "Policy",
     "Predictions",
     "Provenance",
+    "RationaleReport",
     "ReadOptions",
     "Rule",
     "Run",

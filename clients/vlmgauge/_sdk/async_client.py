@@ -74,6 +74,8 @@ class AsyncClient:
     import_run = _in_thread(Client.import_run)
     compare = _in_thread(Client.compare)
     leaderboard = _in_thread(Client.leaderboard)
+    select = _in_thread(Client.select)
+    write_rationales = _in_thread(Client.write_rationales)
     promote = _in_thread(Client.promote)
     list_baselines = _in_thread(Client.list_baselines)
     delete_baseline = _in_thread(Client.delete_baseline)

@@ -15,6 +15,8 @@ from vlmgauge._messages import from_message, to_message, validate
 from vlmgauge._sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge._sdk.connection import Connection
 from vlmgauge._sdk.options import RunOptions, build_spec, checkpoint_name
+from vlmgauge._sdk.selecting import SelectOptions, select
+from vlmgauge._sdk.teaching import RationaleOptions, write_rationales
 from vlmgauge._sdk.reports import fetch_exhibits
 from vlmgauge._sdk.transport import Transport
 from vlmgauge._sdk.uploads import send_dataset, send_run
@@ -26,6 +28,8 @@ from vlmgauge.predictions import Predictions, read_predictions, write_prediction
 from vlmgauge.report.exhibits import Exhibit, Shot
 from vlmgauge.report.writing import save, stored_result, subject_of
 from vlmgauge.runs import Baseline, Gate, Run, RunSpec, StoredDataset
+from vlmgauge.selecting.records import Benchmark
+from vlmgauge.teaching.report import RationaleReport
 from vlmgauge.v1 import comparison_pb2, dataset_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 
@@ -234,6 +238,22 @@ class Client:
         request = to_message({"runs": run_ids, "seed": seed}, api.RankRunsRequest)
         board = self._transport.call("RankRuns", request, comparison_pb2.Leaderboard)
         return from_message(board, Leaderboard)
+
+    def select(
+        self, *datasets: DatasetSource, output: PathLike, **options: Unpack[SelectOptions]
+    ) -> Benchmark:
+        """Select a benchmark, and write it as a native dataset with its images and its card."""
+        return select(self, datasets, Path(output), options)
+
+    def write_rationales(
+        self,
+        teacher: PathLike,
+        dataset: DatasetSource,
+        output: PathLike,
+        **options: Unpack[RationaleOptions],
+    ) -> RationaleReport:
+        """Have a teacher explain each item's label, and write training records to a folder."""
+        return write_rationales(self, teacher, dataset, Path(output), options)
 
     def promote(self, run_id: str, name: str) -> Run:
         """Make a run the baseline of that name.

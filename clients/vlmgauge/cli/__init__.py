@@ -20,10 +20,12 @@ _COMMANDS = {
     "dataset": "vlmgauge.cli.dataset:dataset",
     "gate": "vlmgauge.cli.gate:gate",
     "leaderboard": "vlmgauge.cli.compare:leaderboard",
+    "rationales": "vlmgauge.cli.rationales:rationales",
     "report": "vlmgauge.cli.report:report",
     "run": "vlmgauge.cli.run:run",
     "runs": "vlmgauge.cli.runs:runs",
     "score": "vlmgauge.cli.score:score",
+    "select": "vlmgauge.cli.select:select",
 }
 
 

@@ -7,8 +7,11 @@ from vlmgauge.v1 import checkpoint_pb2 as vlmgauge_dot_v1_dot_checkpoint__pb2
 from vlmgauge.v1 import comparison_pb2 as vlmgauge_dot_v1_dot_comparison__pb2
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
 from vlmgauge.v1 import evaluator_pb2 as vlmgauge_dot_v1_dot_evaluator__pb2
+from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
 from vlmgauge.v1 import report_pb2 as vlmgauge_dot_v1_dot_report__pb2
 from vlmgauge.v1 import run_pb2 as vlmgauge_dot_v1_dot_run__pb2
+from vlmgauge.v1 import selecting_pb2 as vlmgauge_dot_v1_dot_selecting__pb2
+from vlmgauge.v1 import teaching_pb2 as vlmgauge_dot_v1_dot_teaching__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -154,6 +157,21 @@ class EvaluatorServiceStub:
                 '/vlmgauge.v1.EvaluatorService/RankRuns',
                 request_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.RankRunsRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_comparison__pb2.Leaderboard.FromString,
+                _registered_method=True)
+        self.SelectItems = channel.unary_stream(
+                '/vlmgauge.v1.EvaluatorService/SelectItems',
+                request_serializer=vlmgauge_dot_v1_dot_selecting__pb2.SelectItemsRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_selecting__pb2.SelectItemsResponse.FromString,
+                _registered_method=True)
+        self.WriteRationales = channel.unary_stream(
+                '/vlmgauge.v1.EvaluatorService/WriteRationales',
+                request_serializer=vlmgauge_dot_v1_dot_teaching__pb2.WriteRationalesRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_teaching__pb2.WriteRationalesResponse.FromString,
+                _registered_method=True)
+        self.EmbedTexts = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/EmbedTexts',
+                request_serializer=vlmgauge_dot_v1_dot_teaching__pb2.EmbedTextsRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.FromString,
                 _registered_method=True)
         self.PromoteRun = channel.unary_unary(
                 '/vlmgauge.v1.EvaluatorService/PromoteRun',
@@ -344,6 +362,29 @@ class EvaluatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SelectItems(self, request, context):
+        """Selects a benchmark from stored datasets, by how much the selectors' answers vary and by
+        diversity. Embeddings are cached, so a repeated request goes on where it stopped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WriteRationales(self, request, context):
+        """Has a teacher write four rationales for each item of a stored persuasion dataset.
+        Disconnecting stops the work, and keeps what was written.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EmbedTexts(self, request, context):
+        """Embeds texts, as unit vectors.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PromoteRun(self, request, context):
         """Makes a run the baseline of a name. A gate must have passed. One that stopped early first
         completes its grid, and is promoted only if it still passes: watch the run that is returned.
@@ -485,6 +526,21 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.RankRuns,
                     request_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.RankRunsRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_comparison__pb2.Leaderboard.SerializeToString,
+            ),
+            'SelectItems': grpc.unary_stream_rpc_method_handler(
+                    servicer.SelectItems,
+                    request_deserializer=vlmgauge_dot_v1_dot_selecting__pb2.SelectItemsRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_selecting__pb2.SelectItemsResponse.SerializeToString,
+            ),
+            'WriteRationales': grpc.unary_stream_rpc_method_handler(
+                    servicer.WriteRationales,
+                    request_deserializer=vlmgauge_dot_v1_dot_teaching__pb2.WriteRationalesRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_teaching__pb2.WriteRationalesResponse.SerializeToString,
+            ),
+            'EmbedTexts': grpc.unary_unary_rpc_method_handler(
+                    servicer.EmbedTexts,
+                    request_deserializer=vlmgauge_dot_v1_dot_teaching__pb2.EmbedTextsRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.SerializeToString,
             ),
             'PromoteRun': grpc.unary_unary_rpc_method_handler(
                     servicer.PromoteRun,
@@ -1107,6 +1163,87 @@ class EvaluatorService:
             '/vlmgauge.v1.EvaluatorService/RankRuns',
             vlmgauge_dot_v1_dot_evaluator__pb2.RankRunsRequest.SerializeToString,
             vlmgauge_dot_v1_dot_comparison__pb2.Leaderboard.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SelectItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/SelectItems',
+            vlmgauge_dot_v1_dot_selecting__pb2.SelectItemsRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_selecting__pb2.SelectItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteRationales(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/WriteRationales',
+            vlmgauge_dot_v1_dot_teaching__pb2.WriteRationalesRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_teaching__pb2.WriteRationalesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EmbedTexts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/EmbedTexts',
+            vlmgauge_dot_v1_dot_teaching__pb2.EmbedTextsRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.FromString,
             options,
             channel_credentials,
             insecure,

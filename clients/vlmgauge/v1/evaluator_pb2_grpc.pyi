@@ -9,8 +9,11 @@ from vlmgauge.v1 import checkpoint_pb2 as _checkpoint_pb2
 from vlmgauge.v1 import comparison_pb2 as _comparison_pb2
 from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
 from vlmgauge.v1 import evaluator_pb2 as _evaluator_pb2
+from vlmgauge.v1 import instruments_pb2 as _instruments_pb2
 from vlmgauge.v1 import report_pb2 as _report_pb2
 from vlmgauge.v1 import run_pb2 as _run_pb2
+from vlmgauge.v1 import selecting_pb2 as _selecting_pb2
+from vlmgauge.v1 import teaching_pb2 as _teaching_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -95,6 +98,16 @@ class EvaluatorServiceStub:
     """Pairs two ended runs cell by cell, and gives a verdict."""
     RankRuns: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.RankRunsRequest, _comparison_pb2.Leaderboard]
     """Ranks several ended runs."""
+    SelectItems: _grpc.UnaryStreamMultiCallable[_selecting_pb2.SelectItemsRequest, _selecting_pb2.SelectItemsResponse]
+    """Selects a benchmark from stored datasets, by how much the selectors' answers vary and by
+    diversity. Embeddings are cached, so a repeated request goes on where it stopped.
+    """
+    WriteRationales: _grpc.UnaryStreamMultiCallable[_teaching_pb2.WriteRationalesRequest, _teaching_pb2.WriteRationalesResponse]
+    """Has a teacher write four rationales for each item of a stored persuasion dataset.
+    Disconnecting stops the work, and keeps what was written.
+    """
+    EmbedTexts: _grpc.UnaryUnaryMultiCallable[_teaching_pb2.EmbedTextsRequest, _instruments_pb2.EmbedResponse]
+    """Embeds texts, as unit vectors."""
     PromoteRun: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.PromoteRunRequest, _run_pb2.Run]
     """Makes a run the baseline of a name. A gate must have passed. One that stopped early first
     completes its grid, and is promoted only if it still passes: watch the run that is returned.
@@ -168,6 +181,16 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Pairs two ended runs cell by cell, and gives a verdict."""
     RankRuns: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.RankRunsRequest, _comparison_pb2.Leaderboard]  # type: ignore[assignment]
     """Ranks several ended runs."""
+    SelectItems: _aio.UnaryStreamMultiCallable[_selecting_pb2.SelectItemsRequest, _selecting_pb2.SelectItemsResponse]  # type: ignore[assignment]
+    """Selects a benchmark from stored datasets, by how much the selectors' answers vary and by
+    diversity. Embeddings are cached, so a repeated request goes on where it stopped.
+    """
+    WriteRationales: _aio.UnaryStreamMultiCallable[_teaching_pb2.WriteRationalesRequest, _teaching_pb2.WriteRationalesResponse]  # type: ignore[assignment]
+    """Has a teacher write four rationales for each item of a stored persuasion dataset.
+    Disconnecting stops the work, and keeps what was written.
+    """
+    EmbedTexts: _aio.UnaryUnaryMultiCallable[_teaching_pb2.EmbedTextsRequest, _instruments_pb2.EmbedResponse]  # type: ignore[assignment]
+    """Embeds texts, as unit vectors."""
     PromoteRun: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.PromoteRunRequest, _run_pb2.Run]  # type: ignore[assignment]
     """Makes a run the baseline of a name. A gate must have passed. One that stopped early first
     completes its grid, and is promoted only if it still passes: watch the run that is returned.
@@ -370,6 +393,34 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_comparison_pb2.Leaderboard, _abc.Awaitable[_comparison_pb2.Leaderboard]]:
         """Ranks several ended runs."""
+
+    @_abc_1.abstractmethod
+    def SelectItems(
+        self,
+        request: _selecting_pb2.SelectItemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_selecting_pb2.SelectItemsResponse], _abc.AsyncIterator[_selecting_pb2.SelectItemsResponse]]:
+        """Selects a benchmark from stored datasets, by how much the selectors' answers vary and by
+        diversity. Embeddings are cached, so a repeated request goes on where it stopped.
+        """
+
+    @_abc_1.abstractmethod
+    def WriteRationales(
+        self,
+        request: _teaching_pb2.WriteRationalesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_teaching_pb2.WriteRationalesResponse], _abc.AsyncIterator[_teaching_pb2.WriteRationalesResponse]]:
+        """Has a teacher write four rationales for each item of a stored persuasion dataset.
+        Disconnecting stops the work, and keeps what was written.
+        """
+
+    @_abc_1.abstractmethod
+    def EmbedTexts(
+        self,
+        request: _teaching_pb2.EmbedTextsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instruments_pb2.EmbedResponse, _abc.Awaitable[_instruments_pb2.EmbedResponse]]:
+        """Embeds texts, as unit vectors."""
 
     @_abc_1.abstractmethod
     def PromoteRun(

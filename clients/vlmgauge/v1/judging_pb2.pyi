@@ -72,7 +72,7 @@ class JudgeSpec(_message.Message):
     similarity_model: _builtins.str
     """The default is google/siglip-base-patch16-224."""
     entailment_threshold: _builtins.float
-    """A rationale that argues for neither decision by this much only describes."""
+    """A rationale that argues for neither decision by this much only describes. The default is 0.5."""
     atomic_threshold: _builtins.float
     """The share of its claims that must hold for a rationale to be grounded. The default is 1."""
     similarity_threshold: _builtins.float

@@ -15,10 +15,13 @@ from vlmgauge.v1.evaluator_pb2_grpc import EvaluatorServiceServicer
 from vlmgauge_services.evaluator import results, uploads
 from vlmgauge_services.evaluator.checkpoint_rpcs import CheckpointRpcs
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.embeddings import embed_texts
 from vlmgauge_services.evaluator.exhibits import find_exhibits
 from vlmgauge_services.evaluator.lifecycle import Lifecycle
 from vlmgauge_services.evaluator.pages import Site
 from vlmgauge_services.evaluator.runner import Runner
+from vlmgauge_services.evaluator.selecting import select_items
+from vlmgauge_services.evaluator.teaching import write_rationales
 
 _SECONDS_PER_DAY = 86_400
 
@@ -131,6 +134,15 @@ class EvaluatorServicer(CheckpointRpcs, EvaluatorServiceServicer):
     ) -> comparison_pb2.Leaderboard:
         board = await asyncio.to_thread(results.rank_runs, self._store, request.runs, request.seed)
         return to_message(board, comparison_pb2.Leaderboard)
+
+    def SelectItems(self, request: Any, context: Any) -> AsyncIterator[Any]:
+        return select_items(self._context, request)
+
+    def WriteRationales(self, request: Any, context: Any) -> AsyncIterator[Any]:
+        return write_rationales(self._context, request)
+
+    async def EmbedTexts(self, request: Any, context: Any) -> Any:
+        return await embed_texts(self._context, request)
 
     async def ListBaselines(
         self, request: api.ListBaselinesRequest, context: Any
