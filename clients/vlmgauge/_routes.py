@@ -50,6 +50,8 @@ ROUTES: dict[str, Route] = {
     "Generate": Route("POST", "/v1/models:generate"),
     "Entail": Route("POST", "/v1/models:entail"),
     "Embed": Route("POST", "/v1/models:embed"),
+    "Locate": Route("POST", "/v1/models:locate"),
+    "EditImage": Route("POST", "/v1/models:editImage"),
     # The corruption service.
     "Corrupt": Route("POST", "/v1/images:corrupt"),
     "GetEngine": Route("GET", "/v1/engine"),

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from vlmgauge.v1 import editing_pb2 as vlmgauge_dot_v1_dot_editing__pb2
 from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
 from vlmgauge.v1 import model_pb2 as vlmgauge_dot_v1_dot_model__pb2
 
@@ -80,6 +81,16 @@ class ModelServiceStub:
                 request_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.FromString,
                 _registered_method=True)
+        self.Locate = channel.unary_unary(
+                '/vlmgauge.v1.ModelService/Locate',
+                request_serializer=vlmgauge_dot_v1_dot_editing__pb2.LocateRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_editing__pb2.LocateResponse.FromString,
+                _registered_method=True)
+        self.EditImage = channel.unary_unary(
+                '/vlmgauge.v1.ModelService/EditImage',
+                request_serializer=vlmgauge_dot_v1_dot_editing__pb2.EditImageRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_editing__pb2.EditImageResponse.FromString,
+                _registered_method=True)
 
 
 class ModelServiceServicer:
@@ -147,6 +158,20 @@ class ModelServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Locate(self, request, context):
+        """Finds the boxes of a named thing in an image.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EditImage(self, request, context):
+        """Has a generative editor follow an instruction.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ModelServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -189,6 +214,16 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     servicer.Embed,
                     request_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.SerializeToString,
+            ),
+            'Locate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Locate,
+                    request_deserializer=vlmgauge_dot_v1_dot_editing__pb2.LocateRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_editing__pb2.LocateResponse.SerializeToString,
+            ),
+            'EditImage': grpc.unary_unary_rpc_method_handler(
+                    servicer.EditImage,
+                    request_deserializer=vlmgauge_dot_v1_dot_editing__pb2.EditImageRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_editing__pb2.EditImageResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -412,6 +447,60 @@ class ModelService:
             '/vlmgauge.v1.ModelService/Embed',
             vlmgauge_dot_v1_dot_instruments__pb2.EmbedRequest.SerializeToString,
             vlmgauge_dot_v1_dot_instruments__pb2.EmbedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Locate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.ModelService/Locate',
+            vlmgauge_dot_v1_dot_editing__pb2.LocateRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_editing__pb2.LocateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EditImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.ModelService/EditImage',
+            vlmgauge_dot_v1_dot_editing__pb2.EditImageRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_editing__pb2.EditImageResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from vlmgauge.v1 import editing_pb2 as _editing_pb2
 from vlmgauge.v1 import instruments_pb2 as _instruments_pb2
 from vlmgauge.v1 import model_pb2 as _model_pb2
 import abc as _abc_1
@@ -57,6 +58,10 @@ class ModelServiceStub:
     """Says how well hypotheses follow from a text, by a natural-language inference model."""
     Embed: _grpc.UnaryUnaryMultiCallable[_instruments_pb2.EmbedRequest, _instruments_pb2.EmbedResponse]
     """Embeds images and texts."""
+    Locate: _grpc.UnaryUnaryMultiCallable[_editing_pb2.LocateRequest, _editing_pb2.LocateResponse]
+    """Finds the boxes of a named thing in an image."""
+    EditImage: _grpc.UnaryUnaryMultiCallable[_editing_pb2.EditImageRequest, _editing_pb2.EditImageResponse]
+    """Has a generative editor follow an instruction."""
 
 @_typing.type_check_only
 class ModelServiceAsyncStub(ModelServiceStub):
@@ -86,6 +91,10 @@ class ModelServiceAsyncStub(ModelServiceStub):
     """Says how well hypotheses follow from a text, by a natural-language inference model."""
     Embed: _aio.UnaryUnaryMultiCallable[_instruments_pb2.EmbedRequest, _instruments_pb2.EmbedResponse]  # type: ignore[assignment]
     """Embeds images and texts."""
+    Locate: _aio.UnaryUnaryMultiCallable[_editing_pb2.LocateRequest, _editing_pb2.LocateResponse]  # type: ignore[assignment]
+    """Finds the boxes of a named thing in an image."""
+    EditImage: _aio.UnaryUnaryMultiCallable[_editing_pb2.EditImageRequest, _editing_pb2.EditImageResponse]  # type: ignore[assignment]
+    """Has a generative editor follow an instruction."""
 
 class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs vision-language checkpoints. It knows nothing of datasets or metrics.
@@ -160,5 +169,21 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_instruments_pb2.EmbedResponse, _abc.Awaitable[_instruments_pb2.EmbedResponse]]:
         """Embeds images and texts."""
+
+    @_abc_1.abstractmethod
+    def Locate(
+        self,
+        request: _editing_pb2.LocateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_editing_pb2.LocateResponse, _abc.Awaitable[_editing_pb2.LocateResponse]]:
+        """Finds the boxes of a named thing in an image."""
+
+    @_abc_1.abstractmethod
+    def EditImage(
+        self,
+        request: _editing_pb2.EditImageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_editing_pb2.EditImageResponse, _abc.Awaitable[_editing_pb2.EditImageResponse]]:
+        """Has a generative editor follow an instruction."""
 
 def add_ModelServiceServicer_to_server(servicer: ModelServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -10,7 +10,7 @@ from contextlib import aclosing
 from vlmgauge.errors import InputError, ModelError
 from vlmgauge.pixels import Pixels, pixels_from_message
 from vlmgauge.settings import Settings
-from vlmgauge.v1 import image_pb2, instruments_pb2, model_pb2, model_pb2_grpc
+from vlmgauge.v1 import editing_pb2, image_pb2, instruments_pb2, model_pb2, model_pb2_grpc
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import (
     Backend,
@@ -22,6 +22,7 @@ from vlmgauge_services.model.backend import (
     Turn,
 )
 from vlmgauge_services.model.choice import ChoosingBackend
+from vlmgauge_services.model.editing.calls import EditingCalls
 from vlmgauge_services.model.instruments.calls import InstrumentCalls
 from vlmgauge_services.model.instruments.shelf import Shelf
 from vlmgauge_services.model.service import ModelService
@@ -34,6 +35,7 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
         self._service = ModelService(settings, backend or ChoosingBackend(settings))
         self._shelf = Shelf(settings)
         self._instruments = InstrumentCalls(settings, self._shelf)
+        self._editing = EditingCalls(settings, self._shelf)
 
     async def ResolveModel(
         self, request: model_pb2.ResolveModelRequest, context: object
@@ -111,7 +113,18 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
     ) -> instruments_pb2.EmbedResponse:
         return await self._instruments.embed(request)
 
+    async def Locate(
+        self, request: editing_pb2.LocateRequest, context: object
+    ) -> editing_pb2.LocateResponse:
+        return await self._editing.locate(request)
+
+    async def EditImage(
+        self, request: editing_pb2.EditImageRequest, context: object
+    ) -> editing_pb2.EditImageResponse:
+        return await self._editing.edit_image(request)
+
     async def close(self) -> None:
+        await self._editing.close()
         await self._shelf.close()
         await self._service.close()
 
