@@ -69,11 +69,11 @@ def may_be_read(file: str) -> bool:
     )
 
 
-def entries(folder: Path) -> Iterator[str]:
+def _entries(folder: Path) -> Iterator[str]:
     """What lies in the folder and one level below it, whether or not it can be read."""
     for path in folder.iterdir():
         yield path.name
-        if os.path.isdir(path) and os.access(path, os.R_OK):  # noqa: PTH112
+        if os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):  # noqa: PTH112
             yield from (f"{path.name}/{inner.name}" for inner in path.iterdir())
 
 
@@ -87,8 +87,9 @@ def folder_layout(
         return read_json(folder / file)
 
     try:
-        # A broken link counts, so that `check` meets a link whether or not its target exists.
-        present = [file for file in entries(folder) if not os.path.isdir(folder / file)]  # noqa: PTH112
+        # Every link counts, so that `check` meets it whatever its target is.
+        paths = {file: folder / file for file in _entries(folder) if may_be_read(file)}
+        present = [file for file, path in paths.items() if path.is_symlink() or not path.is_dir()]
     except OSError as error:
         raise ModelError(f"{name} cannot be read: {error}") from None
     layout = choose_files(name, present, read, with_code=with_code)

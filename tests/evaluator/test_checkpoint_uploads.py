@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from tests.model.stand_ins import write_stand_in
 from tests.stack import background
 from tests.stack.in_process import InProcessStack
+from tests.stack.processes import ProcessStack
 from vlmgauge import Client
 from vlmgauge._sdk import checkpoints
 from vlmgauge.cli.checkpoint import checkpoint as command
@@ -176,7 +177,23 @@ def test_a_cut_upload_resumes_and_a_wrong_one_is_dropped(tmp_path):
         assert stored.read() == b"abcdef"
 
 
-def test_an_upload_over_http(server, tmp_path):
-    folder = write_stand_in(tmp_path / "m", bytes(4_500_000))
-    with Client(server.url("evaluator")) as client:
-        assert client.upload_checkpoint(folder).endswith(fetch(Settings(), str(folder)).digest)
+@pytest.mark.system
+def test_a_ci_runner_gates_its_adapter_on_a_shared_server(tmp_path, questions, monkeypatch):
+    from tests.model.test_adapters import train
+    from tests.model.tiny_checkpoints import build_checkpoint
+
+    monkeypatch.setenv("VLMGAUGE_TOKEN", TOKEN)
+    (base := tmp_path / "base").mkdir()
+    train(build_checkpoint(base, "llava", 0, answers=True), adapter := tmp_path / "adapter")
+    settings = {"home": tmp_path / "home", "write_tokens": TOKEN, "device": "cpu"}
+    with (
+        ProcessStack("vlmgauge_services.model.bento", **settings) as server,
+        Client(f"http://{server.http.removeprefix('http://')}") as client,
+    ):
+        options = {"corruptions": "none", "answer_prefix": ""}
+        gate = client.wait(client.create_gate(base, adapter, questions, **options).id)
+        baseline = client.get_run(gate.baseline_run)
+        for run, folder in ((gate, adapter), (baseline, base)):
+            assert run.provenance.weights_digest == fetch(Settings(), str(folder)).digest
+        with pytest.raises(AccessError, match="VLMGAUGE_CHECKPOINT_FOLDERS"):
+            client.run(f"file://{base}", questions, **options)

@@ -113,13 +113,13 @@ async def test_a_folder_overwritten_in_place(serve, tiny, own_copy):
 
 
 async def test_a_folder_overwritten_while_it_loads(serve, tiny, own_copy, monkeypatch):
-    folder, network = own_copy(), loading._network
+    folder, network = own_copy(), loading.load_network
 
     def overwritten(*arguments):
         overwrite(folder, tiny("llava", seed=1))
         return network(*arguments)
 
-    monkeypatch.setattr(loading, "_network", overwritten)
+    monkeypatch.setattr(loading, "load_network", overwritten)
     with pytest.raises(StateError, match="have changed"):
         await load(serve(), checkpoint(folder))
 
@@ -205,6 +205,7 @@ async def test_own_code_runs_if_allowed_and_is_then_digested(serve, own_copy, mo
     folder = own_copy()
     monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(folder.parent / "modules"))
     monkeypatch.setattr(sys, "path", [*sys.path])
+    Reference(folder).network.save_pretrained(folder, save_original_format=False)
     (folder / "own.py").write_text(OWN_CODE)
     edit_json(folder / "config.json", auto_map={"AutoModelForImageTextToText": "own.Own"})
     even = pytest.approx([0.25] * 4)

@@ -173,14 +173,16 @@ def test_buckets_that_are_refused(settings, url):
 
 
 def test_old_copies_make_room_and_recent_ones_stay(tmp_path):
-    settings = Settings(home=tmp_path, checkpoint_storage_bytes=25)
+    settings = Settings(home=tmp_path, checkpoint_storage_bytes=35)
 
     def copy(key):
         return copies.local_copy(settings, key, lambda it: (it / "file").write_bytes(bytes(10)))
 
     first, second, third = map(copy, "abc")
-    assert first.exists()
     os.utime(first, (2, 2))
     os.utime(second, (1, 1))
-    copy("c")
+    copy("d")
     assert [it.exists() for it in (first, second, third)] == [True, False, True]
+    copy("e")
+    copy("f")
+    assert [it.exists() for it in (first, third)] == [False, True]
