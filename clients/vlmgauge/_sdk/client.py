@@ -15,9 +15,9 @@ from vlmgauge._messages import from_message, to_message, validate
 from vlmgauge._sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge._sdk.connection import Connection
 from vlmgauge._sdk.options import RunOptions, build_spec, checkpoint_name
+from vlmgauge._sdk.reports import fetch_exhibits
 from vlmgauge._sdk.selecting import SelectOptions, select
 from vlmgauge._sdk.teaching import RationaleOptions, write_rationales
-from vlmgauge._sdk.reports import fetch_exhibits
 from vlmgauge._sdk.transport import Transport
 from vlmgauge._sdk.uploads import send_dataset, send_run
 from vlmgauge.cells import Cell
