@@ -45,7 +45,7 @@ class Reference:
         def log_prob(tokens):
             stem = tokens[:-1]
             if stem not in passes:
-                passes[stem] = self._logits(inputs, start + stem)[-len(tokens) :].log_softmax(-1)
+                passes[stem] = self.logits(inputs, start + stem)[-len(tokens) :].log_softmax(-1)
             return sum(float(passes[stem][index, token]) for index, token in enumerate(tokens))
 
         return np.array(
@@ -69,7 +69,7 @@ class Reference:
         )
         return tuple(whole[len(before) :])
 
-    def _logits(self, inputs, more):
+    def logits(self, inputs, more):
         inputs = dict(inputs)
         more = torch.tensor([more], dtype=torch.long)
         tails = {

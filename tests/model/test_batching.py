@@ -1,7 +1,10 @@
 import asyncio
 
+from prometheus_client import CollectorRegistry
+
 from vlmgauge_services.model import batching
 from vlmgauge_services.model.batching import Batcher
+from vlmgauge_services.model.gauges import export_gauges
 
 
 class Runner:
@@ -29,6 +32,19 @@ async def test_padding_counts_against_the_budget_and_order_is_kept():
     runner = Runner(100)
     assert await runner.submit(10, 10, 30, 40, 50, 500, 1) == [-10, -10, -30, -40, -50, -500, -1]
     assert runner.batches == [[10, 10, 30], [40, 50], [500], [1]]
+
+
+async def test_the_size_of_each_batch_is_exported():
+    registry = CollectorRegistry()
+    export_gauges(registry)
+
+    def totals():
+        names = (f"vlmgauge_model_batch_size_{part}" for part in ("count", "sum"))
+        return list(map(registry.get_sample_value, names))
+
+    batches, prompts = totals()
+    await Runner(100).submit(10, 10, 30, 90)
+    assert totals() == [batches + 2, prompts + 4]
 
 
 async def test_one_bad_item_fails_alone_and_leaves_the_budget():

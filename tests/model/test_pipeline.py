@@ -80,6 +80,16 @@ async def test_each_image_is_preprocessed_and_encoded_once(llava, monkeypatch):
     assert threading.current_thread() not in threads
 
 
+async def test_a_rationale_its_decision_and_later_questions_share_one_vision_pass(llava):
+    servicer, wanted, network = await llava()
+    encoded, images = count_calls(network.model.vision_tower), [picture(0)]
+    await generate(servicer, wanted, images, 0, "Why?", max_new_tokens=3, decision=question("So?"))
+    await score(servicer, wanted, images, question(0, "Is that so?"))
+    await generate(servicer, wanted, images, 0, "And?", max_new_tokens=3)
+    await generate(servicer, wanted, [], "No image?", max_new_tokens=3, decision=question("So?"))
+    assert len(encoded) == 1
+
+
 @pytest.mark.parametrize(("cache_bytes", "passes"), [(0, 6), (5000, 4), (10**6, 3)])
 async def test_the_image_cache_is_bounded(llava, cache_bytes, passes):
     # One image's features take 16 tokens × 32 numbers × 4 bytes, so 5,000 bytes hold two.

@@ -4,11 +4,13 @@ import asyncio
 import math
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from tests.model.calls import checkpoint, find_prefix, load, loaded_names, picture, question, score
 from tests.model.fakes import FakeBackend, settle
-from vlmgauge.errors import InputError, ModelError, UnavailableError
+from vlmgauge.errors import BusyError, InputError, ModelError, UnavailableError
 from vlmgauge.v1 import model_pb2
+from vlmgauge_services.model.gauges import export_gauges
 
 
 def ask(servicer, name, prefix="", **fields):
@@ -77,6 +79,23 @@ async def test_shutdown_does_not_wait_for_a_load(serve):
     for call in [*calls, ask(servicer, "b")]:
         with pytest.raises(UnavailableError):
             await call
+
+
+async def test_a_full_queue_is_busy_and_its_depth_is_exported(serve):
+    backend, registry = FakeBackend(), CollectorRegistry()
+    export_gauges(registry)
+    servicer = serve(backend, max_queued_calls=2)
+    waiting = [ask(servicer, "a", prefix="wait") for _ in range(2)]
+    await settle()
+    assert registry.get_sample_value("vlmgauge_model_queue_depth") == 2
+    with pytest.raises(BusyError):
+        await ask(servicer, "a")
+    waiting[0].cancel()
+    await settle()
+    assert (await ask(servicer, "a"))[0].probs
+    backend.release.set()
+    await waiting[1]
+    assert registry.get_sample_value("vlmgauge_model_queue_depth") == 0
 
 
 async def search(serve, replies, masses):

@@ -34,7 +34,12 @@ _VISION = {
 
 
 def build_checkpoint(
-    folder: Path, architecture: str = "llava", seed: int = 0, *, answers: bool = True
+    folder: Path,
+    architecture: str = "llava",
+    seed: int = 0,
+    *,
+    answers: bool = True,
+    head_dim: int | None = None,
 ) -> Path:
     """Write a checkpoint into `folder`, over any that is there.
 
@@ -43,6 +48,8 @@ def build_checkpoint(
     Without it the checkpoint babbles, and has no answer prefix.
     """
     config, processor = _BUILDERS[architecture]()
+    if head_dim:
+        config.get_text_config().head_dim = head_dim
     model = tf.AutoModelForImageTextToText.from_config(config)
     with torch.no_grad():
         _randomise(model, seed)

@@ -217,6 +217,8 @@ async def _main(channel: socket.socket) -> None:
         return
     await server.serve(reader)
     server.engine.shutdown()
+    # Python takes seconds to take torch down, and the next checkpoint is waiting for the memory.
+    os._exit(0)
 
 
 if __name__ == "__main__":

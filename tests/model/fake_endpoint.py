@@ -1,0 +1,175 @@
+"""An OpenAI-compatible server on loopback. Its replies come from a script or a tiny checkpoint."""
+
+import base64
+import io
+import json
+import math
+import threading
+import time
+from collections import deque
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+from PIL import Image
+
+
+class Request(NamedTuple):
+    path: str
+    body: dict
+    authorization: str | None
+    time: float
+
+
+class Reply(NamedTuple):
+    status: int
+    body: object = ""
+    """JSON, text, or a list of events."""
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+def refusal(message, status=400, **headers):
+    named = tuple((name.replace("_", "-"), value) for name, value in headers.items())
+    return Reply(status, {"error": {"message": message}}, named)
+
+
+def completion(body, positions, prompt_length, finish="stop", model="served-1", **fields):
+    """`positions` holds, for each token of the reply, its text and the (token, log_prob) list."""
+    if body.get("stream"):
+        deltas = [{"delta": {"content": token}} for token, _ in positions]
+        choices = [*deltas, {"delta": {}, "finish_reason": finish}]
+        return Reply(200, [{"model": model, "choices": [choice]} for choice in choices])
+    content = [
+        {"token": token, "top_logprobs": [{"token": t, "logprob": p} for t, p in listed]}
+        for token, listed in positions
+    ]
+    choice = {"logprobs": {"content": content} if body.get("logprobs") else None}
+    usage = {"prompt_tokens": prompt_length}
+    return Reply(200, {"model": model, "choices": [choice], "usage": usage, **fields})
+
+
+class Scripted:
+    """Like OpenAI's: no tokenizer, and the top k. It says the likeliest token of each position."""
+
+    def __init__(self, *positions):
+        self.positions = positions or [{"A": 0.4, "B": 0.3, "C": 0.2, "D": 0.1}]
+        self.served = "served-1"
+
+    def __call__(self, path, body):
+        if path != "/v1/chat/completions":
+            return refusal("Not found", 404)
+        positions = [
+            (max(probs, key=probs.get), [(token, math.log(p)) for token, p in probs.items()])
+            for probs in self.positions[: body.get("max_tokens") or body["max_completion_tokens"]]
+        ]
+        return completion(body, positions, len(str(body["messages"])), model=self.served)
+
+
+class Serving:
+    """Like vLLM's server or, without `exact`, like one that ignores the fields it does not know."""
+
+    def __init__(self, reference, exact):
+        self.reference, self.exact = reference, exact
+        self.tokenizer = reference.tokenizer
+        self.lock = threading.Lock()
+
+    def __call__(self, path, body):
+        with self.lock:
+            if path == "/v1/chat/completions":
+                return self._complete(body)
+            if not self.exact:
+                return refusal("Not found", 404)
+            if path == "/detokenize":
+                return Reply(200, {"prompt": self.tokenizer.decode(body["tokens"])})
+            if "prompt" in body:
+                tokens = self.tokenizer.encode(body["prompt"], add_special_tokens=False)
+                return Reply(200, {"tokens": tokens})
+            return Reply(200, {"tokens": self._inputs(body)["input_ids"][0].tolist()})
+
+    def _inputs(self, body):
+        def block(part):
+            if part["type"] == "text":
+                return part
+            data = base64.b64decode(part["image_url"]["url"].partition(",")[2])
+            return {"type": "image", "image": Image.open(io.BytesIO(data))}
+
+        def blocks(content):
+            is_text = isinstance(content, str)
+            return [{"type": "text", "text": content}] if is_text else list(map(block, content))
+
+        goes_on = self.exact and body.get("continue_final_message", False)
+        return self.reference.processor.apply_chat_template(
+            [{"role": m["role"], "content": blocks(m["content"])} for m in body["messages"]],
+            add_generation_prompt=not goes_on,
+            continue_final_message=goes_on,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+        )
+
+    def _complete(self, body):
+        inputs = self._inputs(body)
+        prompt = inputs["input_ids"][0].tolist()
+        if len(prompt) + body["max_tokens"] > 2048:
+            return refusal("This model's maximum context length is 2048 tokens.")
+        wanted = self.exact and body.get("logprob_token_ids")
+        name = "token_id:{}".format if wanted else self.tokenizer.decode
+        reply, positions = (), []
+        while len(reply) < body["max_tokens"]:
+            log_probs = self.reference.logits(inputs, reply)[-1].log_softmax(-1)
+            if (token := int(log_probs.argmax())) == self.tokenizer.eos_token_id:
+                break
+            reply += (token,)
+            listed = wanted or log_probs.topk(body.get("top_logprobs", 0)).indices.tolist()
+            positions.append((name(token), [(name(t), float(log_probs[t])) for t in listed]))
+        finish = "length" if len(reply) == body["max_tokens"] else "stop"
+        fields = {"prompt_token_ids": prompt} if self.exact else {}
+        return completion(body, positions, len(prompt), finish, **fields)
+
+
+class FakeEndpoint(ThreadingHTTPServer):
+    """Gives the replies in `interruptions` first, and then those of `answer(path, body)`."""
+
+    def __init__(self, answer=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.answer = answer or Scripted()
+        self.interruptions = deque()
+        self.requests = []
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.model = f"{self.url}#tiny"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """A client may hang up. A fault of the script shows as a dropped connection."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server.requests.append(
+            Request(self.path, body, self.headers["Authorization"], time.monotonic())
+        )
+        try:
+            reply = server.interruptions.popleft()
+        except IndexError:
+            reply = server.answer(self.path, body)
+        kind, text = "application/json", reply.body
+        if isinstance(text, list):
+            kind = "text/event-stream"
+            text = "".join(f"data: {it}\n\n" for it in [*map(json.dumps, text), "[DONE]"])
+        data = (text if isinstance(text, str) else json.dumps(text)).encode()
+        self.send_response(reply.status)
+        for header in [("Content-Type", kind), ("Content-Length", len(data)), *reply.headers]:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,72 @@
+"""The vLLM that VLMGAUGE_TEST_VLLM_PYTHON names: settings for its engines, and its server."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+
+from vlmgauge.settings import Settings
+from vlmgauge_services.model.vllm_backend.arguments import engine_environment
+
+# A GPU build ignores these.
+CPU_BUILD = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+# These shorten the start.
+QUICK = {"enforce_eager": True, "skip_mm_profiling": True}
+
+
+def vllm_python():
+    if not (name := os.environ.get("VLMGAUGE_TEST_VLLM_PYTHON")):
+        pytest.skip("VLMGAUGE_TEST_VLLM_PYTHON does not name a Python that has vLLM")
+    return shutil.which(name) or name
+
+
+@contextmanager
+def engine_settings(**options):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in CPU_BUILD.items():
+            patch.setenv(name, value)
+        yield {"vllm_python": vllm_python(), "vllm_options": QUICK | options}
+
+
+@contextmanager
+def vllm_server(folder, log, *, prefix_cache=True, processor_options=None):
+    """The name of the folder's checkpoint at a server on loopback."""
+    settings = Settings(vllm_python=vllm_python())
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        *(settings.vllm_python, "-m", "vllm.entrypoints.openai.api_server"),
+        *("--model", folder, "--served-model-name", "served", "--dtype", "float32"),
+        *("--host", "127.0.0.1", "--port", str(port), "--max-model-len", "2048"),
+        *("--enforce-eager", "--skip-mm-profiling", "--gpu-memory-utilization", "0.28"),
+        *("--mm-processor-kwargs", json.dumps(processor_options or {})),
+        *("--limit-mm-per-prompt", '{"image": 2}'),
+        "--enable-prefix-caching" if prefix_cache else "--no-enable-prefix-caching",
+    ]
+    environment = engine_environment(settings) | CPU_BUILD
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            command, env=environment, stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        while not _is_up(f"http://127.0.0.1:{port}/health"):
+            assert server.poll() is None, log.read_text()[-3000:]
+            time.sleep(1)
+        yield f"http://127.0.0.1:{port}/v1#served"
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def _is_up(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url, trust_env=False).is_success
+    return False

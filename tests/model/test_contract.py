@@ -1,0 +1,194 @@
+"""What every back end must do, held against a plain forward pass of one tiny checkpoint."""
+
+import asyncio
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import pytest_asyncio
+
+from tests.model.calls import (
+    checkpoint,
+    find_prefix,
+    generate,
+    load,
+    picture,
+    question,
+    score,
+    stream,
+)
+from tests.model.fake_endpoint import FakeEndpoint, Serving
+from tests.model.real_vllm import engine_settings, vllm_server
+from tests.model.reference import Reference, assert_agrees
+from tests.model.tiny_checkpoints import build_checkpoint
+from vlmgauge.errors import InputError, StateError
+from vlmgauge.settings import Settings
+from vlmgauge.v1 import model_pb2
+from vlmgauge_services.model.servicer import ModelServicer
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+IMAGES = [picture(0), picture(1), picture(2, 40, 200)]
+REAL = [pytest.mark.vllm, pytest.mark.timeout(3600)]
+
+
+class Subject(NamedTuple):
+    kind: str
+    servicer: ModelServicer
+    info: model_pb2.ModelInfo
+
+    @property
+    def call(self):
+        return self.servicer, self.info.checkpoint, IMAGES
+
+    @property
+    def takes_a_prefix(self):
+        return self.kind != "top-k endpoint"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    # The narrowest heads that vLLM takes.
+    return build_checkpoint(tmp_path_factory.mktemp("contract"), "idefics3", head_dim=32)
+
+
+@pytest.fixture(scope="module")
+def reference(folder):
+    return Reference(folder)
+
+
+@pytest_asyncio.fixture(
+    scope="module",
+    loop_scope="module",
+    params=[
+        "transformers",
+        "exact endpoint",
+        "top-k endpoint",
+        pytest.param("stand-in engine", marks=pytest.mark.system),
+        pytest.param("real engine", marks=REAL),
+        pytest.param("real server", marks=REAL),
+    ],
+)
+async def subject(request, folder, reference, tmp_path_factory):
+    kind, settings = request.param, {"device": "cpu", "embedded": True}
+    with ExitStack() as stack:
+        if kind == "transformers":
+            wanted, backend = checkpoint(folder), "transformers"
+        elif kind.endswith("engine"):
+            wanted, backend = checkpoint(folder, dtype="float32", backend="vllm"), "vllm"
+            if kind == "real engine":
+                settings |= stack.enter_context(engine_settings())
+            else:
+                patch = stack.enter_context(pytest.MonkeyPatch.context())
+                patch.setenv("PYTHONPATH", str(Path(__file__).with_name("fake_vllm")))
+                settings["vllm_python"] = sys.executable
+        elif kind == "real server":
+            log = tmp_path_factory.mktemp("server") / "log"
+            wanted, backend = checkpoint(stack.enter_context(vllm_server(folder, log))), "endpoint"
+        else:
+            serving = Serving(Reference(folder), exact=kind == "exact endpoint")
+            wanted = checkpoint(stack.enter_context(FakeEndpoint(serving)).model)
+            backend = "endpoint"
+        servicer = ModelServicer(Settings(**settings))
+        try:
+            info = await load(servicer, wanted)
+            assert info.backend == backend
+            yield Subject(kind, servicer, info)
+        finally:
+            await servicer.close()
+
+
+async def test_probabilities_are_those_of_a_plain_pass(subject, reference):
+    # The first two differ only in their pixels, which a prefix cache must not overlook.
+    turns = [(0, "Which?"), (1, "Which?"), ("Is ", 2, " like ", 0, "?"), ("No image {at} all.",)]
+    assert subject.info.takes_several_images
+    predictions = await score(*subject.call, *(question(*turn) for turn in turns))
+    for prediction, turn in zip(predictions, turns, strict=True):
+        assert_agrees(prediction, reference.log_probs(IMAGES, turn))
+
+
+async def test_labels_are_read_straight_after_the_prefix(subject, reference):
+    for prefix in (" Answer:", " Answer: "):
+        (prediction,) = await score(*subject.call, question(0, "Which?"), prefix=prefix)
+        if subject.takes_a_prefix:
+            assert_agrees(prediction, reference.log_probs(IMAGES, (0, "Which?"), prefix=" Answer:"))
+        else:
+            assert "cannot be given a prefix" in prediction.error
+
+
+async def test_unlikely_labels_of_several_tokens_are_exact_or_missing(subject, reference):
+    labels = ["maybe", "A", "no"]
+    asked = question(0, "Which?", labels=labels)
+    prefix = " Answer:" if subject.takes_a_prefix else ""
+    (prediction,) = await score(*subject.call, asked, prefix=prefix)
+    if subject.takes_a_prefix:
+        expected = reference.log_probs(IMAGES, (0, "Which?"), labels=labels, prefix=prefix)
+        assert_agrees(prediction, expected)
+    else:
+        assert "no probability for 'maybe'" in prediction.error
+        assert not prediction.probs
+
+
+async def test_the_answer_prefix_is_found(subject):
+    found = await find_prefix(*subject.call, *(question(index, "Which?") for index in range(3)))
+    assert found.answer_prefix == ""
+    assert found.option_mass > 0.99
+
+
+async def test_text_stays_text_or_is_refused(subject, folder):
+    asked = question(0, "Is <image> before <end_of_utterance>?")
+    hostile, harmless = await score(*subject.call, asked, question(0, "Is a<b, or [a]>c?"))
+    assert harmless.probs
+    if subject.info.backend == "endpoint":
+        assert "control token" in hostile.error
+        with pytest.raises(InputError, match="control token"):
+            await generate(*subject.call, "Say <|im_start|>.")
+    else:
+        # test_prompts.py shows that these tokens are text in the transformers back end.
+        servicer = ModelServicer(Settings(device="cpu"))
+        (expected,) = await score(servicer, checkpoint(folder), IMAGES, asked)
+        await servicer.close()
+        assert_agrees(hostile, expected.log_probs)
+
+
+async def test_a_question_that_is_too_long_fails_alone(subject):
+    long, short = await score(*subject.call, question("long " * 1000), question("Short?"))
+    assert "2048" in long.error
+    assert not long.probs
+    assert short.probs
+    with pytest.raises(InputError, match="2048"):
+        await generate(*subject.call, "Why?", max_new_tokens=5000)
+
+
+@pytest.mark.parametrize("prompt", [(0, "Why?"), ("Why, with no image?",)])
+async def test_a_rationale_streams_and_ends_with_the_decision(subject, reference, prompt):
+    pieces, result = await generate(
+        *subject.call, *prompt, max_new_tokens=6, decision=question("So?")
+    )
+    assert "".join(pieces) == result.rationale
+    assert (result.rationale, result.truncated) == reference.reply(IMAGES, prompt, 6)
+    turns = prompt, (result.rationale,), ("So?",)
+    assert_agrees(result.prediction, reference.log_probs(IMAGES, *turns))
+    assert result.model == subject.info
+
+
+async def test_calls_overlap_and_may_be_abandoned(subject, reference):
+    events = stream(*subject.call, "Why?", max_new_tokens=12)
+    assert (await anext(events)).text
+    await events.aclose()
+    turns = [(index % 2, "?" * (index + 1)) for index in range(5)]
+    calls = [asyncio.create_task(score(*subject.call, question(*turn))) for turn in turns]
+    await asyncio.sleep(0.005)
+    calls[0].cancel()
+    for (prediction,), turn in zip(await asyncio.gather(*calls[1:]), turns[1:], strict=True):
+        assert_agrees(prediction, reference.log_probs(IMAGES, turn))
+
+
+async def test_another_digest_is_refused(subject):
+    other = model_pb2.Checkpoint()
+    other.CopyFrom(subject.info.checkpoint)
+    other.digest = "0" * 64
+    with pytest.raises(StateError):
+        await load(subject.servicer, other)
