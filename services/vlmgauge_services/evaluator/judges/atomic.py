@@ -13,6 +13,7 @@ from vlmgauge_services.evaluator.judges.claims import visual_claims
 from vlmgauge_services.evaluator.judges.faults import JudgeFault
 from vlmgauge_services.evaluator.judges.sentences import check_has_words
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
+from vlmgauge_services.evaluator.judges.word_classes import is_english
 
 # Raise this with any change that can move a judgement, such as one to how claims are found: caches
 # are keyed on it.
@@ -64,6 +65,8 @@ class AtomicJudge:
         return Judgement(passed=share >= self._threshold, score=share, claims=claims)
 
     def _found_by_grammar(self, rationale: str, message: str) -> list[_Check]:
+        if not is_english(rationale):
+            raise JudgeFault("The rationale is not in English: use --claim-splitter model")
         return [
             _Check(claim.text, fill(self._prompts["thing"], thing=claim.thing), claim.present)
             for claim in visual_claims(rationale, message)

@@ -89,6 +89,8 @@ def _has_verb_soon(words: Sequence[Word]) -> bool:
 
 
 def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
+    if _is_a_wish(clause):
+        return
     at, negated = 0, False
     while at < len(clause):
         word, before = clause[at], clause[at - 1] if at else Word("", ".")
@@ -107,6 +109,14 @@ def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
             at = end
             continue
         at += 1
+
+
+def _is_a_wish(clause: Sequence[Word]) -> bool:
+    """As in "a smiling child would help"."""
+    said = " ".join(word.lower for word in clause)
+    return bool(
+        re.match(r"(?:an?|more|some|\w+ing) .*\b(?:would|could|might)\b", said)
+    ) and not any(word.tag in ("VBZ", "VBP") for word in clause)
 
 
 def _ends_the_visual_part(before: Word, word: Word) -> bool:

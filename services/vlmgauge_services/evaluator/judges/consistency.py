@@ -1,5 +1,7 @@
 """Whether a decision follows from its rationale. The judges see the rationale alone."""
 
+import asyncio
+import re
 from collections.abc import Mapping
 
 from vlmgauge.errors import InputError
@@ -11,9 +13,11 @@ from vlmgauge_services.evaluator.judges.identity import weights_identity
 from vlmgauge_services.evaluator.judges.sentences import sentences_of
 from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
+from vlmgauge_services.evaluator.judges.vocabulary import ARGUING_WORDS
+from vlmgauge_services.evaluator.judges.word_classes import is_english
 from vlmgauge_services.evaluator.peers import ModelPeer
 
-# Raise this with any change that can move a judgement, in verdicts.py too: caches are keyed on it.
+# Raise this with any change that can move a judgement, even to a word list: caches are keyed on it.
 _VERSION = 1
 # Left uncovered, a model that only says "Yes." would escape the metric.
 _NO_REASONS = Judgement(passed=False, score=0.0, describes_only=True)
@@ -56,6 +60,9 @@ class EntailmentJudge:
             response.entailments[len(self._yes) :],
         )
         yes = max(max(one.windows) for one in of_yes)
+        # The model takes about every other plain description for praise.
+        if await asyncio.to_thread(_is_plain_description, reasons):
+            yes = 0.0
         # Contradicting yes argues for no. The reverse does not hold: the model finds that a plain
         # description contradicts "it fails".
         no = max(*(max(one.windows) for one in of_no), *(max(one.contradictions) for one in of_yes))
@@ -76,6 +83,10 @@ class LlmJudge:
         questions = [fill(question, rationale=quoted(reasons)) for question in self._questions]
         yes, no = await self._vlm.ask(None, questions)
         return _judgement(reasons, decision, yes, no, max(yes, no) < 0.5)
+
+
+def _is_plain_description(text: str) -> bool:
+    return ARGUING_WORDS.isdisjoint(re.findall(r"n't|\w+", text.lower())) and is_english(text)
 
 
 def _judgement(

@@ -16,11 +16,10 @@ def _with_forms(verbs: str) -> frozenset[str]:
 
 EFFECT_VERBS = _with_forms(
     """add appeal associate communicate contradict contribute convey convince create demonstrate
-    detract distract
-    emphasise emphasize encourage enhance evoke express feel give help highlight hint illustrate
-    imply indicate inspire invite lend make mean motivate persuade promise promote reinforce relate
-    remind represent resemble signal signify suggest support symbolise symbolize tell tempt
-    undermine urge"""
+    detract distract emphasise emphasize encourage enhance evoke express feel give help highlight
+    hint illustrate imply indicate inspire invite lend make mean motivate persuade promise promote
+    reinforce relate remind represent resemble signal signify suggest support symbolise symbolize
+    tell tempt undermine urge"""
 )
 """What follows one of these in its clause is an effect or a meaning, and is not in the picture."""
 
@@ -37,17 +36,17 @@ UNSEEN_NOUNS = _words(
     argument aspect atmosphere attitude audience backdrop background balance beauty belief benefit
     bit bottom brand call calm campaign care case cause center centre change charm choice claim
     close-up closeup color colour comfort concept concern content context contrast corner cost cue
-    culture danger day depth design desire detail distance ease edge effect effort element end energy
-    environment evening event everyone everything example eye-catcher fact fear feature feel feeling
-    focus foreground form frame freedom front fun future goal growth habit health hint history home
-    hope horizon hue idea image impact interest issue item joy journey kind layout left level life
-    lifestyle lighting link look lot love luxury manner match meaning message middle moment mood
-    morning nature need nothing number object one order palette part past peace perspective photo
-    photograph picture place pleasure point poster power pride problem purpose reader reason result
-    right risk role scale scene sense setting shape shot side sight size someone something sort
-    space speed spirit sport state story strength stress style subject success support surroundings symbol
-    texture theme thing thought time tone top topic touch travel trip trust type use value vibe view
-    viewer visual warmth way wealth whole work world"""
+    culture danger day depth design desire detail distance ease edge effect effort element end
+    energy environment evening event everyone everything example eye-catcher fact fear feature feel
+    feeling focus foreground form frame freedom front fun future goal growth habit health hint
+    history home hope horizon hue idea image impact interest issue item joy journey kind layout
+    left level life lifestyle lighting link look lot love luxury manner match meaning message
+    middle moment mood morning nature need nothing number object one order palette part past peace
+    perspective photo photograph picture place pleasure point poster power pride problem purpose
+    reader reason result right risk role scale scene sense setting shape shot side sight size
+    someone something sort space speed spirit sport state story strength stress style subject
+    success support surroundings symbol texture theme thing thought time tone top topic touch
+    travel trip trust type use value vibe view viewer visual warmth way wealth whole work world"""
 )
 """Abstractions, and parts of any picture."""
 
@@ -58,18 +57,34 @@ ABSTRACT_ENDINGS = (
 SEEN_DESPITE_ENDING = _words(
     """airship ambulance apartment basement battleship carnation cement city cushion document
     embankment entrance equipment explosion fence garment harness hood instrument intersection
-    lotion mansion monument ornament pavement ship spaceship station television trophy vegetation"""
+    lotion mansion monument ornament pavement ship spaceship station television trophy
+    vegetation"""
 )
 
 AMOUNTS = _words("array bunch cluster couple group line number pair pile row set variety")
 """In "a pile of oranges", the claim is about oranges."""
 
 OPINION_ADJECTIVES = _words(
-    """adorable appealing attractive beautiful boring charming cheerful classic clear cosy cozy cute
-    delicious distinct dramatic dull elegant friendly gentle gorgeous great iconic impressive
+    """adorable appealing attractive beautiful boring charming cheerful classic clear cosy cozy
+    cute delicious distinct dramatic dull elegant friendly gentle gorgeous great iconic impressive
     inviting little lone lovely main majestic mere nice only ordinary other own peaceful perfect
     plain pleasant powerful pretty prominent rich same serene simple single sleek striking stunning
     ugly very vibrant vivid welcoming"""
 )
 
 COLOURS = _words("black blue brown gray green grey orange pink purple red white yellow")
+
+ARGUING_WORDS = (
+    EFFECT_VERBS
+    | NEGATIONS
+    | OPINION_ADJECTIVES
+    | _with_forms("attract draw fit persuade suit want win work")
+    | _words(
+        """although appetising appetizing attention audience beautifully because best better but
+        clearly comfort compelling confident convincing effective effectively emotion emotional
+        engaging excellent exciting fresh fun good happy healthy however idea ideal impact
+        irresistible joy joyful looks made memorable message mood persuasive positive seems sense
+        should so strong strongly successful therefore us viewer viewers well would you"""
+    )
+)
+"""English that has none of these makes no case for an image."""

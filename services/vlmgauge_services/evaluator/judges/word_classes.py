@@ -38,6 +38,11 @@ def tagged(sentence: str) -> list[Word]:
     return words
 
 
+def is_english(text: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", text.lower())
+    return 2 * sum(word in _lexicon() for word in words) >= len(words)
+
+
 @cache
 def _lexicon() -> Mapping[str, str]:
     # Brill's lexicon, as TextBlob ships it. Importing TextBlob would load NLTK and SciPy.
