@@ -1,7 +1,7 @@
 """Gets a run ready: loads its checkpoint and judges, and freezes how its answers are read."""
 
 import asyncio
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from vlmgauge.datasets import dataset_digest
 from vlmgauge.errors import ModelError, StateError
@@ -13,11 +13,13 @@ from vlmgauge_services.evaluator.answer_reading import AnswerReading, find_readi
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.live_run import LiveRun
 from vlmgauge_services.evaluator.loading import load_reporting
+from vlmgauge_services.evaluator.persuasion.instruments import Instruments
+from vlmgauge_services.evaluator.persuasion.sweep import PersuasionSweep
 from vlmgauge_services.evaluator.plan import Plan
 from vlmgauge_services.evaluator.setup import Setup
 from vlmgauge_services.evaluator.sweep import Sweep
 
-AnySweep: TypeAlias = Sweep | Any
+AnySweep: TypeAlias = Sweep | PersuasionSweep
 
 _BACKENDS = ("transformers", "vllm")
 
@@ -59,8 +61,6 @@ async def prepare(context: Context, live: LiveRun, plan: Plan) -> AnySweep:
     provenance = setup.provenance(dataset.name, await asyncio.to_thread(dataset_digest, plan.items))
     instruments = None
     if set(spec.faithfulness) - {"none"}:
-        from vlmgauge_services.evaluator.persuasion.instruments import Instruments
-
         live.update(activity="Loading the judges")
         instruments = await Instruments.open(context, spec)
         notices = (*provenance.notices, *instruments.panel.warnings_for(model.checkpoint.digest))
@@ -75,8 +75,6 @@ async def prepare(context: Context, live: LiveRun, plan: Plan) -> AnySweep:
     live.update(provenance=earlier or provenance)
     await live.save()
     if spec.task == "persuasion":
-        from vlmgauge_services.evaluator.persuasion.sweep import PersuasionSweep
-
         return PersuasionSweep(context, live, plan, setup, instruments)
     return Sweep(context, live, plan, setup)
 
