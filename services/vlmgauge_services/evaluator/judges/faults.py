@@ -4,7 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from vlmgauge.errors import DeadlineError, InputError, ServiceError, StateError
+from vlmgauge.errors import (
+    AccessError,
+    DeadlineError,
+    InputError,
+    ModelError,
+    ServiceError,
+    StateError,
+)
 
 
 class JudgeFault(Exception):
@@ -25,7 +32,8 @@ async def as_faults(seconds: float) -> AsyncIterator[None]:
         raise JudgeFault(f"The judge timed out: after {seconds:g} s", transient=True) from None
     except StateError:
         raise
+    except (AccessError, ModelError, ServiceError) as error:
+        # These say nothing of the rationale: the judge may not have loaded again after an eviction.
+        raise JudgeFault(f"The judge failed: {error}", transient=True) from error
     except InputError as error:
         raise JudgeFault(f"The judge refused its input: {error}") from error
-    except ServiceError as error:
-        raise JudgeFault(f"The judge failed: {error}", transient=True) from error
