@@ -63,7 +63,7 @@ def bucket_copy(settings: Settings, name: str, report: Report) -> Path:
 
 class _Remote:
     def __init__(self, settings: Settings, url: str) -> None:
-        import fsspec
+        import fsspec  # type: ignore[import-untyped]
 
         # Without keys, AWS's client would ask the network for the machine's own role.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")

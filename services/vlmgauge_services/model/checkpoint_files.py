@@ -1,10 +1,13 @@
 """The digest of a checkpoint's files, and what the operator lets those files be."""
 
 import hashlib
+import json
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,14 @@ from vlmgauge._checkpoint_manifest import digest_of
 from vlmgauge.errors import ModelError, StateError
 from vlmgauge.settings import Settings
 
-__all__ = ["Digester", "check_weights_format", "files_to_download", "one_line", "read_json"]
+__all__ = [
+    "Digester",
+    "check_weights_format",
+    "files_to_download",
+    "loaded_bytes",
+    "one_line",
+    "read_json",
+]
 
 # Longer than the coarsest clock of a file system in common use.
 _CLOCK_TICK_NS = 3_000_000_000
@@ -36,6 +46,24 @@ def files_to_download(
     layout = choose_files(name, files, read, with_code=settings.allow_remote_code)
     check_weights_format(settings, name, layout)
     return [*layout.settings, *layout.code, *layout.weights]
+
+
+def loaded_bytes(path: Path, width: int) -> int:
+    """The memory that a weights file takes with `width` bytes for each float."""
+    size = path.stat().st_size
+    # Only loading can tell what a pickle holds, and it reports a broken header better.
+    with path.open("rb") as file, suppress(ValueError, KeyError, TypeError, AttributeError):
+        header_bytes = int.from_bytes(file.read(8), "little")
+        if path.suffix == ".safetensors" and header_bytes <= min(size, 100_000_000):
+            tensors = json.loads(file.read(header_bytes))
+            tensors.pop("__metadata__", None)
+            return sum(
+                math.prod(tensor["shape"]) * width
+                if tensor["dtype"] in ("F64", "F32", "F16", "BF16")
+                else tensor["data_offsets"][1] - tensor["data_offsets"][0]
+                for tensor in tensors.values()
+            )
+    return size
 
 
 def one_line(error: Exception) -> str:

@@ -1,7 +1,5 @@
 """From a checkpoint's name to local folders and a digest, under the operator's policy."""
 
-import json
-import math
 import os
 import threading
 from collections.abc import Callable
@@ -17,7 +15,7 @@ from vlmgauge._checkpoint_manifest import UPLOAD_SCHEME, UPLOADED_BASE, digest_o
 from vlmgauge.errors import ModelError, StateError
 from vlmgauge.settings import Settings
 from vlmgauge_services.model import buckets, hub, progress, source_policy
-from vlmgauge_services.model.checkpoint_files import Digester, check_weights_format
+from vlmgauge_services.model.checkpoint_files import Digester, check_weights_format, loaded_bytes
 from vlmgauge_services.model.uploads import upload_copy
 
 LOADING = threading.Lock()
@@ -96,7 +94,7 @@ class Fetched:
         """What the weights take once they are loaded as `dtype`."""
         width = 4 if dtype == "float32" else 2
         return sum(
-            _loaded_bytes(source.folder / file, width)
+            loaded_bytes(source.folder / file, width)
             for source in filter(None, (self._base, self._adapter))
             for file in source.layout.weights
         )
@@ -252,20 +250,3 @@ def _read(settings: Settings, name: str, folder: Path, commit: str, confined: bo
     digest = _digester.digest(name, folder, layout.files)
     reread = partial(_read, settings, name, folder, commit, confined)
     return _Source(name, folder, layout, digest, commit, reread)
-
-
-def _loaded_bytes(path: Path, width: int) -> int:
-    size = path.stat().st_size
-    # Only loading can tell what a pickle holds, and it reports a broken header better.
-    with path.open("rb") as file, suppress(ValueError, KeyError, TypeError, AttributeError):
-        header_bytes = int.from_bytes(file.read(8), "little")
-        if path.suffix == ".safetensors" and header_bytes <= min(size, 100_000_000):
-            tensors = json.loads(file.read(header_bytes))
-            tensors.pop("__metadata__", None)
-            return sum(
-                math.prod(tensor["shape"]) * width
-                if tensor["dtype"] in ("F64", "F32", "F16", "BF16")
-                else tensor["data_offsets"][1] - tensor["data_offsets"][0]
-                for tensor in tensors.values()
-            )
-    return size
