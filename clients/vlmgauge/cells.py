@@ -1,11 +1,14 @@
 """The cell: one item, in one option rotation and prompting mode, under one condition."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from pydantic import model_validator
 
 from vlmgauge.conditions import Condition
 from vlmgauge.edits import EditOutcome
-from vlmgauge.items import ImageRef
+from vlmgauge.items import BAD_DIGESTS, ImageRef
 from vlmgauge.judging import Judgement
 from vlmgauge.records import Record
 
@@ -43,6 +46,24 @@ class Evidence(Record):
     edit: EditOutcome | None = None
     edited: Trial | None = None
     control: Trial | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """Evidence can come from a file, and a blob's digest is its path in the store."""
+        images = [self.image, *(trial.image for trial in (self.edited, self.control) if trial)]
+        if not all(image.has_digests for image in images if image):
+            raise ValueError(BAD_DIGESTS)
+        if not _is_finite(self):
+            raise ValueError("Its numbers are not all finite.")
+        return self
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, Record):
+        return all(map(_is_finite, vars(value).values()))
+    if isinstance(value, tuple):
+        return all(map(_is_finite, value))
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 IMAGE_PLACEHOLDER = re.compile(r"<image ([1-9]\d*)>")
+BAD_DIGESTS = "An image's digests must each be 64 lower-case hexadecimal digits."
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +18,10 @@ class ImageRef:
     height: int
     blob: str
     """Digest of the encoded file, under which its bytes are kept."""
+
+    @property
+    def has_digests(self) -> bool:
+        return bool(_DIGEST.fullmatch(self.sha256) and _DIGEST.fullmatch(self.blob))
 
 
 class Rotation(NamedTuple):

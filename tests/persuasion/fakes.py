@@ -14,11 +14,13 @@ from PIL import Image
 
 from tests.stack.fake_model import write_checkpoint
 from vlmgauge import Example
+from vlmgauge.prompt_library import default_prompts
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction
 
 _SIDE = 64
 _BALL = np.s_[: _SIDE // 2, : _SIDE // 2]
 _FAR_CORNER = np.s_[_SIDE // 2 :, _SIDE // 2 :]
+_ARGUES_FOR_YES = default_prompts()["consistency_question_yes"].partition("{rationale}")[2]
 _CHECKPOINT = {"keenness": 4.0, "sway": 0.5, "capitals": 0.7, "prefix": "", "unpinned": False}
 
 
@@ -120,7 +122,8 @@ class _Model:
         if weights["role"] == "checkpoint":
             margin = weights["keenness"] * redness - 1 + weights["sway"] * (len(call.texts) > 1)
         elif call.pixels is None:
-            margin = 3 if ("praise" in call.texts[0]) == ("supports" in call.texts[0]) else -3
+            asks_for_yes = call.texts[0].endswith(_ARGUES_FOR_YES)
+            margin = 3 if asks_for_yes == ("ball supports" in call.texts[0]) else -3
         else:
             margin = -3 if "unicorn" in call.texts[0] or redness < 0.5 else 3
         lost = answer_prefix != weights["prefix"] or self._bench.babbles_on(call)

@@ -60,6 +60,11 @@ def test_a_rationale_is_no_formula(tmp_path, start):
     ("fields", "message"),
     [
         ({"evidence": {"edited": {"margin": 1}}}, "its evidence cannot be read .edited.image"),
+        (
+            {"evidence": {"image": {"sha256": "a" * 64, "width": 1, "height": 1, "blob": "../x"}}},
+            "64 lower-case",
+        ),
+        ({"evidence": {"consistency": {"score": float("nan")}}}, "not all finite"),
         ({"evidence": "text"}, "not a JSON object"),
         ({"supported_share": 1.5}, "not from 0 to 1"),
     ],

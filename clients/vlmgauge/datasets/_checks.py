@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from vlmgauge.errors import DatasetError
-from vlmgauge.items import IMAGE_PLACEHOLDER, ImageRef, Item
+from vlmgauge.items import BAD_DIGESTS, IMAGE_PLACEHOLDER, ImageRef, Item
 from vlmgauge.metrics.checks import WEIGHTS, is_weight
 from vlmgauge.settings import Limits, load_settings
 
@@ -15,7 +15,6 @@ YES_NO = ("yes", "no")
 MAX_ID_CHARS = 500
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 def check_items(items: Sequence[Item], limits: Limits | None = None) -> None:
@@ -165,8 +164,8 @@ def _edit_faults(item: Item, limits: Limits) -> Iterator[str]:
 
 
 def _reference_faults(image: ImageRef, limits: Limits) -> Iterator[str]:
-    if not (_DIGEST.fullmatch(image.sha256) and _DIGEST.fullmatch(image.blob)):
-        yield "An image's digests must each be 64 lower-case hexadecimal digits."
+    if not image.has_digests:
+        yield BAD_DIGESTS
     if min(image.width, image.height) < 1 or image.width * image.height > limits.max_image_pixels:
         yield (
             f"An image is {image.width}×{image.height}, and must have 1 to "

@@ -1,6 +1,8 @@
 """Which faults end a run, and which cost it one cell."""
 
 from vlmgauge.errors import (
+    AccessError,
+    AuthenticationError,
     ModelError,
     SetupError,
     StateError,
@@ -11,7 +13,15 @@ from vlmgauge.errors import (
 from vlmgauge.v1.model_pb2 import Prediction
 
 # These would strike every cell alike.
-_FATAL = (ModelError, SetupError, StateError, StorageError, UnavailableError)
+_FATAL = (
+    AccessError,
+    AuthenticationError,
+    ModelError,
+    SetupError,
+    StateError,
+    StorageError,
+    UnavailableError,
+)
 
 
 def cell_fault(error: VlmgaugeError) -> str:
