@@ -33,6 +33,14 @@ def _replacements(
     return {name: read_template(path) for name, path in paths.items()} or None
 
 
+replace_prompt_flag: Callable[[Any], Any] = click.option(
+    "--replace-prompt",
+    "prompts",
+    multiple=True,
+    metavar="NAME=FILE",
+    callback=_replacements,
+    help="Persuasion: replace a prompt of the task, a judge or the editor. Repeatable.",
+)
 persuasion_flags: Callable[[Any], Any] = stacked(
     click.option(
         "--modes",
@@ -51,14 +59,7 @@ persuasion_flags: Callable[[Any], Any] = stacked(
         metavar="N",
         help=f"Persuasion: the longest rationale.  [default: {DEFAULT_RATIONALE_TOKENS}]",
     ),
-    click.option(
-        "--replace-prompt",
-        "prompts",
-        multiple=True,
-        metavar="NAME=FILE",
-        callback=_replacements,
-        help="Persuasion: replace a prompt of the task, a judge or the editor. Repeatable.",
-    ),
+    replace_prompt_flag,
     judge_flags,
     click.option(
         "--editor",

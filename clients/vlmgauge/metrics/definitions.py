@@ -10,6 +10,8 @@ from vlmgauge.metrics.formulas import (
     Floats,
     Ints,
     Mask,
+    balanced_accuracy,
+    f1,
     is_silent_degradation,
     sensitivity_score,
 )
@@ -197,18 +199,6 @@ def _position_bias(s: Slice) -> Tally:
     return distance_tally((picked - gold) / 2, gold.sum(axis=1), int(s.clean.sum()))
 
 
-def _balanced_accuracy(totals: Floats) -> Floats:
-    hits, misses, false_alarms, rejections = np.moveaxis(totals, -1, 0)
-    balanced: Floats = (hits / (hits + misses) + rejections / (rejections + false_alarms)) / 2
-    return balanced
-
-
-def _f1(totals: Floats) -> Floats:
-    hits, misses, false_alarms, _ = np.moveaxis(totals, -1, 0)
-    f1: Floats = 2 * hits / (2 * hits + misses + false_alarms)
-    return f1
-
-
 def _confusion(s: Slice, *, formula: Callable[[Floats], Floats]) -> Tally:
     chosen = _decided(s)
     outcome = 2 * (s.scores.table.rows["answer"][s.rows] != _YES) + ~_said_yes(s)
@@ -248,8 +238,8 @@ _TALLIES: dict[str, Callable[[Slice], Tally]] = {
     "clean_ece": partial(_ece, clean=True),
     "corrupted_ece": partial(_ece, clean=False),
     "position_bias": _position_bias,
-    "persuasion_balanced_accuracy": partial(_confusion, formula=_balanced_accuracy),
-    "persuasion_f1": partial(_confusion, formula=_f1),
+    "persuasion_balanced_accuracy": partial(_confusion, formula=balanced_accuracy),
+    "persuasion_f1": partial(_confusion, formula=f1),
     "sensitivity_median": _sensitivity_median,
 }
 

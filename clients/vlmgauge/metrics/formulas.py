@@ -74,5 +74,18 @@ def sensitivity_score(margin: Number, edited: Number, control: Number) -> Floats
     return np.where(margin >= 0, fall, -fall)
 
 
+def balanced_accuracy(totals: Floats) -> Floats:
+    """From hits, misses, false alarms and rejections, on the last axis."""
+    hits, misses, false_alarms, rejections = np.moveaxis(totals, -1, 0)
+    balanced: Floats = (hits / (hits + misses) + rejections / (rejections + false_alarms)) / 2
+    return balanced
+
+
+def f1(totals: Floats) -> Floats:
+    hits, misses, false_alarms, _ = np.moveaxis(totals, -1, 0)
+    score: Floats = 2 * hits / (2 * hits + misses + false_alarms)
+    return score
+
+
 def _positive(x: Number) -> Number:
     return (x + abs(x)) / 2

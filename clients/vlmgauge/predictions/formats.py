@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from vlmgauge.errors import InputError
 from vlmgauge.predictions.rows import (
@@ -30,6 +30,15 @@ _LINES_ABOVE_HEADER = 20
 _NEEDS_APOSTROPHE = re.compile(r"[=+\-@'\s]|\Z")
 
 Located = tuple[str, Row | RowError]
+
+
+class Columns(NamedTuple):
+    known: tuple[str, ...]
+    headers: tuple[tuple[str, ...], ...]
+    """A line of CSV is the header if it has all the names of one of these."""
+
+
+_OF_CELLS = Columns(_COLUMNS, (("item", "answer"),))
 
 
 def write_json_lines(rows: Iterable[Row], file: IO[bytes]) -> None:
@@ -75,16 +84,18 @@ def write_parquet(rows: Iterable[Row], file: IO[bytes]) -> None:
             writer.write_table(pa.Table.from_pylist(batch, schema))
 
 
-def read_rows(path: Path) -> Iterator[Located]:
+def read_rows(path: Path, columns: Columns = _OF_CELLS) -> Iterator[Located]:
     """Each row or its fault, with where it is, in whichever format the content shows."""
     content = path.read_bytes()
     if content.startswith(_PARQUET_MAGIC):
-        return _read_parquet(content)
+        return _read_parquet(content, columns)
     text = decode(content)
     start = text[:1000].lstrip()
     if start.startswith("["):
         return _read_json_array(text)
-    return _read_json_lines(text) if start.startswith("{") or not start else _read_csv(text)
+    if start.startswith("{") or not start:
+        return _read_json_lines(text)
+    return _read_csv(text, columns)
 
 
 def decode(content: bytes) -> str:
@@ -96,14 +107,14 @@ def decode(content: bytes) -> str:
         raise InputError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def _read_parquet(content: bytes) -> Iterator[Located]:
+def _read_parquet(content: bytes, columns: Columns) -> Iterator[Located]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
-        columns = [name for name in _COLUMNS if name in file.schema_arrow.names]
-        batches = file.iter_batches(_ROW_GROUP, columns=columns)
+        names = [name for name in columns.known if name in file.schema_arrow.names]
+        batches = file.iter_batches(_ROW_GROUP, columns=names)
         rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
         for number, row in enumerate(rows, 1):
             yield f"row {number}", row
@@ -147,9 +158,9 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _JSON = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
-def _read_csv(text: str) -> Iterator[Located]:
+def _read_csv(text: str, columns: Columns) -> Iterator[Located]:
     lines = io.StringIO(text, newline="")
-    above, delimiter, header = _find_header(lines)
+    above, delimiter, header = _find_header(lines, columns)
     # A cell's evidence can be longer than the module's default limit, which is the process's.
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -167,20 +178,19 @@ def _read_csv(text: str) -> Iterator[Located]:
         yield f"line {above + end + 1}", RowError(f"it is not CSV ({error})")
 
 
-def _find_header(lines: Iterable[str]) -> tuple[int, str, list[str]]:
+def _find_header(lines: Iterable[str], columns: Columns) -> tuple[int, str, list[str]]:
     for number, line in enumerate(itertools.islice(lines, _LINES_ABOVE_HEADER), 1):
         for delimiter in ",;\t|":
             fields = next(
                 csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
             )
             names = ["_".join(name.lower().split()) for name in fields]
-            if {"item", "answer"} <= set(names):
-                if repeated := [name for name in _COLUMNS if names.count(name) > 1]:
+            if any(set(header) <= set(names) for header in columns.headers):
+                if repeated := [name for name in columns.known if names.count(name) > 1]:
                     raise InputError(f"line {number} names the column {repeated[0]} twice.")
                 return number, delimiter, names
-    raise InputError(
-        "it is not JSON Lines, Parquet, or CSV with a header that names item and answer."
-    )
+    wanted = ", or ".join(" and ".join(header) for header in columns.headers)
+    raise InputError(f"it is not JSON Lines, Parquet, or CSV with a header that names {wanted}.")
 
 
 def _to_csv(value: Any) -> str:
