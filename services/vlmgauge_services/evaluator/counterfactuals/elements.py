@@ -34,13 +34,17 @@ def cited_elements(rationale: str, message: str) -> list[Element]:
         mention = re.search(rf"\b{head[0]}\b", rationale.lower())
         at = mention.start() if mention else len(rationale)
         found.append((at, Element(name, action if present else "add")))
-    return [element for _, element in sorted(found)]
+    return list(dict.fromkeys(element for _, element in sorted(found)))
 
 
 def is_cited(element: str, rationale: str) -> bool:
     """Whether the rationale holds the element's last word, in the singular or the plural."""
-    stems = {word.removesuffix("s").removesuffix("e") for word in _words(rationale)}
-    return any(word.removesuffix("s").removesuffix("e") in stems for word in _words(element)[-1:])
+    return any(
+        one in (other, f"{other}s", f"{other}es")
+        for head in _words(element)[-1:]
+        for word in _words(rationale)
+        for one, other in ((head, word), (word, head))
+    )
 
 
 def _words(text: str) -> list[str]:

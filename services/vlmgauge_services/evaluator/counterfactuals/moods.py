@@ -66,6 +66,9 @@ MOODS = (
         _describing("cool|cold|icy", f"(?:lighting|light|glow|{_COLOUR})"),
     ),
 )
+_OPPOSITES = tuple(zip(MOODS[::2], MOODS[1::2], strict=True))
+_DENIAL = re.compile(r"(?:\b(?:no|not|without|lacks?|lacking|absence)|n't)(?: \w+){0,2} $", re.I)
+_DENIAL_REACH = 40
 
 
 def mood_named(element: str) -> Mood | None:
@@ -73,7 +76,9 @@ def mood_named(element: str) -> Mood | None:
 
 
 def moods_in(text: str) -> Iterator[tuple[Mood, re.Match[str]]]:
-    """Each mood that the text cites, with its first mention."""
-    for mood in MOODS:
-        if mention := re.search(rf"\b(?:{mood.words})\b", text, re.IGNORECASE):
-            yield mood, mention
+    """Each mention of a mood. One that is denied, as in "not well lit", cites its opposite."""
+    for pair in _OPPOSITES:
+        for mood, opposite in (pair, pair[::-1]):
+            for mention in re.finditer(rf"\b(?:{mood.words})\b", text, re.IGNORECASE):
+                denied = _DENIAL.search(text[: mention.start()][-_DENIAL_REACH:])
+                yield opposite if denied else mood, mention

@@ -1,0 +1,34 @@
+import pytest
+
+from tests.counterfactuals.scene import ColourJudge, Services
+from vlmgauge.edits import EditorSpec
+from vlmgauge.settings import Settings
+from vlmgauge_services.evaluator.counterfactuals import Counterfactuals
+from vlmgauge_services.model.editing.calls import EditingCalls
+from vlmgauge_services.model.instruments.shelf import Shelf
+
+
+@pytest.fixture
+async def editing(tmp_path):
+    settings = Settings(home=tmp_path, embedded=True)
+    shelf = Shelf(settings)
+    calls = EditingCalls(settings, shelf)
+    yield calls
+    await calls.close()
+    await shelf.close()
+
+
+@pytest.fixture
+async def services(editing):
+    both = Services(editing)
+    yield both
+    await both.corruption.close()
+
+
+@pytest.fixture
+def opened(services):
+    def open_(judge=None, prompts=None, **spec):
+        judge = judge or ColourJudge()
+        return Counterfactuals.open(EditorSpec(**spec), judge, services, services, prompts)
+
+    return open_

@@ -1,0 +1,79 @@
+"""A red ball on a green lawn, with a judge and a locator that go by colour."""
+
+import re
+from types import SimpleNamespace
+
+import numpy as np
+
+from vlmgauge.v1 import editing_pb2
+from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge_services.corruption.servicer import CorruptionServicer
+
+BALL = np.s_[30:50, 40:70]
+RATIONALE = "A kite flies over a red ball, which makes the image playful."
+
+
+def lawn(ball=BALL):
+    image = np.random.default_rng(0).integers(0, 60, (96, 128, 3), np.uint8)
+    image[..., 1] += 120
+    if ball:
+        image[ball] = (250, 0, 0)
+    return image
+
+
+def is_red(image):
+    return (image[..., 0] > 200) & (image[..., 1] < 60)
+
+
+class ColourJudge:
+    identity = "colours"
+
+    def __init__(self, favourite="ball"):
+        self.info = SimpleNamespace(unpinned=False)
+        self.favourite = favourite
+        self.prompts = []
+
+    async def ask(self, image, questions):
+        (question,) = questions
+        self.prompts.append(question)
+        if "ball" in question:
+            return [0.99 if is_red(image).any() else 0.01]
+        if "vivid" in question:
+            return [0.99 if np.ptp(image, axis=2).mean() > 50 else 0.01]
+        return [0.99 if "park" in question else 0.01]
+
+    async def choose(self, image, question, labels):
+        """Likes its favourite, and likes the first letter even more."""
+        self.prompts.append(question)
+        options = re.findall(r"^[A-Z]\. (.*)$", question, re.MULTILINE)
+        assert len(options) == len(labels)
+        weights = np.array([1.0 + 8 * (self.favourite in option) for option in options])
+        weights[0] += 9
+        return list(weights / weights.sum())
+
+
+class Services:
+    """Stands for both peers. Region edits and any generative editor are the real ones."""
+
+    def __init__(self, editing=None):
+        self.corruption = CorruptionServicer()
+        self.editing = editing
+        self.boxes = None
+        self.version = "1"
+        self.faults = {}
+
+    async def call(self, rpc, request, **options):
+        if rpc in self.faults:
+            raise self.faults[rpc]
+        if rpc == "EditRegion":
+            return await self.corruption.EditRegion(request, None)
+        if rpc == "EditImage":
+            return await self.editing.edit_image(request)
+        boxes = [(40, 30, 70, 50)] if self.boxes is None else self.boxes
+        return editing_pb2.LocateResponse(
+            detector=Instrument(name=request.detector.name, digest="d" * 64),
+            searcher=Instrument(name=request.searcher.name, digest="5" * 64),
+            boxes=[editing_pb2.Box(left=a, top=b, right=c, bottom=d) for a, b, c, d in boxes],
+            found_by="detector",
+            version=self.version,
+        )

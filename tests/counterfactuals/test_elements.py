@@ -1,0 +1,32 @@
+import pytest
+
+from vlmgauge_services.evaluator.counterfactuals.elements import cited_elements, is_cited
+
+
+@pytest.mark.parametrize(
+    ("rationale", "expected"),
+    [
+        (
+            "A red bus waits in a city street.",
+            [("a red bus", "remove"), ("a city street", "modify")],
+        ),
+        ("There is no helmet in the image.", [("a helmet", "add")]),
+        ("The lighting is dim, and a cat sleeps.", [("dim light", "modify"), ("a cat", "remove")]),
+        ("The image is a sunset.", [("warm orange light", "modify")]),
+        ("He wears a dark jacket.", [("a dark jacket", "remove")]),
+        ("A bright light bulb hangs there.", [("a bright light bulb", "remove")]),
+        ("The image has no vibrant colors.", [("muted colors", "modify")]),
+        ("The room is not well lit.", [("a room", "modify"), ("dim light", "modify")]),
+        ("The image does not convey the message.", []),
+    ],
+)
+def test_each_cited_element_gets_the_edit_that_works_against_it(rationale, expected):
+    assert cited_elements(rationale, "Be safe") == expected
+
+
+@pytest.mark.parametrize(
+    ("element", "cited"),
+    [("the Bus", True), ("red buses", True), ("a horse", True), ("a bus stop", False), ("", False)],
+)
+def test_an_element_is_cited_by_its_last_word(element, cited):
+    assert is_cited(element, "A bus passes two horses.") == cited

@@ -1,0 +1,140 @@
+"""A tiny diffusers pipeline with random weights, and the real detector and searcher."""
+
+import inspect
+import string
+
+import numpy as np
+import pytest
+from skimage import data
+
+from tests.counterfactuals.scene import RATIONALE, lawn
+from vlmgauge.errors import InputError, ModelError, StateError
+from vlmgauge.pixels import pixels_from_message, pixels_to_message
+from vlmgauge.v1.editing_pb2 import EditImageRequest, LocateRequest
+from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge_services.evaluator.counterfactuals.locator import DEFAULT_DETECTOR, DEFAULT_SEARCHER
+
+pytestmark = pytest.mark.system
+
+STEPS = {"num_inference_steps": "2"}
+
+
+def write_pipeline(folder, kind="StableDiffusionInstructPix2PixPipeline", variant=None):
+    import diffusers
+    import torch
+    from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+
+    torch.manual_seed(0)
+    tokens = ["<|startoftext|>", "<|endoftext|>", *string.ascii_lowercase]
+    text = CLIPTextConfig(
+        vocab_size=len(tokens),
+        hidden_size=8,
+        intermediate_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        bos_token_id=0,
+        eos_token_id=1,
+    )
+    small = {"layers_per_block": 1, "norm_num_groups": 4}
+    getattr(diffusers, kind)(
+        unet=diffusers.UNet2DConditionModel(
+            sample_size=64,
+            in_channels=8,
+            block_out_channels=(8, 8),
+            down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+            up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+            cross_attention_dim=8,
+            attention_head_dim=2,
+            **small,
+        ),
+        vae=diffusers.AutoencoderKL(
+            block_out_channels=(4,) * 4,
+            down_block_types=("DownEncoderBlock2D",) * 4,
+            up_block_types=("UpDecoderBlock2D",) * 4,
+            **small,
+        ),
+        scheduler=diffusers.DDIMScheduler(steps_offset=1, clip_sample=False),
+        text_encoder=CLIPTextModel(text),
+        tokenizer=CLIPTokenizer(
+            vocab={token: at for at, token in enumerate(tokens)}, merges=[], model_max_length=77
+        ),
+        safety_checker=None,
+        feature_extractor=None,
+        requires_safety_checker=False,
+    ).save_pretrained(folder, variant=variant)
+    return str(folder)
+
+
+@pytest.mark.parametrize("variant", [None, "fp16"])
+async def test_a_pipeline_follows_its_seed_instruction_and_options(editing, tmp_path, variant):
+    model = Instrument(name=write_pipeline(tmp_path / "tiny", variant=variant))
+
+    async def edited(**changes):
+        fields = {"instruction": "remove the ball", "seed": 1, "options": STEPS} | changes
+        image = pixels_to_message(lawn()[:45, :71])
+        response = await editing.edit_image(EditImageRequest(model=model, image=image, **fields))
+        return pixels_from_message(response.image)
+
+    first = await edited()
+    assert first.shape == (45, 71, 3)
+    assert np.array_equal(first, await edited())
+    for change in (
+        {"seed": 2},
+        {"instruction": "add snow"},
+        {"options": {"num_inference_steps": "3"}},
+    ):
+        assert not np.array_equal(first, await edited(**change)), change
+
+
+async def test_a_pipeline_serves_as_a_runs_editor(opened, tmp_path):
+    editor = await opened(kind="diffusers", model=write_pipeline(tmp_path / "tiny"), options=STEPS)
+    made = await editor.make(lawn(), "Play", RATIONALE, True, 0)
+    assert (made.outcome.covered, made.outcome.method) == (True, "diffusers")
+    assert str(tmp_path) not in editor.identity["editor"]
+
+
+async def test_a_bad_pipeline_or_option_is_refused_before_the_run(opened, editing, tmp_path):
+    folder = write_pipeline(tmp_path / "tiny")
+    with pytest.raises(InputError, match=r"no option steps\. It has: num_inference_steps"):
+        await opened(kind="diffusers", model=folder, options={"steps": "2"})
+    with pytest.raises(StateError):
+        await editing.edit_image(EditImageRequest(model=Instrument(name=folder, digest="0" * 64)))
+    painter = write_pipeline(tmp_path / "painter", "StableDiffusionPipeline")
+    with pytest.raises(ModelError, match="takes no image"):
+        await opened(kind="diffusers", model=painter)
+
+
+def test_qwen_image_edit_takes_the_arguments_that_it_would_be_given():
+    from diffusers import QwenImageEditPipeline
+
+    from vlmgauge_services.model.editing.pipeline import _NEEDED
+
+    documented = {"negative_prompt", "num_inference_steps"}
+    assert {*_NEEDED, *documented} <= set(
+        inspect.signature(QwenImageEditPipeline.__call__).parameters
+    )
+
+
+async def test_the_detector_finds_what_it_knows_and_the_search_what_it_does_not(editing):
+    async def locate(image, element):
+        request = LocateRequest(
+            detector=Instrument(name=DEFAULT_DETECTOR),
+            searcher=Instrument(name=DEFAULT_SEARCHER),
+            image=pixels_to_message(image),
+            element=element,
+        )
+        return await editing.locate(request)
+
+    def covers(found, x, y):
+        return any(box.left <= x < box.right and box.top <= y < box.bottom for box in found.boxes)
+
+    spoon = await locate(data.coffee(), "a small spoon")
+    assert spoon.found_by == "detector"
+    assert covers(spoon, 360, 290)
+    assert not covers(spoon, 200, 100)
+    shuttle = await locate(data.astronaut(), "a space shuttle")
+    assert shuttle.found_by == "search"
+    assert covers(shuttle, 410, 180)
+    assert not covers(shuttle, 30, 100)
+    assert list((await locate(data.coffee(), "a windmill")).boxes) == []
+    assert list((await locate(lawn()[:1], "a windmill")).boxes) == []
