@@ -22,8 +22,12 @@ def baseline_spec(spec: RunSpec) -> RunSpec:
     """The run of a baseline checkpoint: all as for the candidate, but for the checkpoint."""
     assert spec.gate is not None
     prefix = spec.gate.baseline_answer_prefix
+    # A model at an endpoint runs as it was deployed.
+    deployed = spec.gate.baseline.lower().startswith(("http://", "https://"))
     return spec.model_copy(
         update={
+            "dtype": "" if deployed else spec.dtype,
+            "backend": "" if deployed else spec.backend,
             "model": spec.gate.baseline,
             "revision": spec.gate.baseline_revision,
             # The adapter is part of the candidate, and a baseline with it would be the same model.
