@@ -38,6 +38,7 @@ from vlmgauge.errors import (
     UnavailableError,
     VlmgaugeError,
 )
+from vlmgauge.judging import JudgeSpec, Rationale
 from vlmgauge.predictions import (
     Predictions,
     read_predictions,
@@ -74,12 +75,14 @@ __all__ = [
     "ImageError",
     "IncomparableError",
     "InputError",
+    "JudgeSpec",
     "Leaderboard",
     "ModelError",
     "NotFoundError",
     "Policy",
     "Predictions",
     "Provenance",
+    "Rationale",
     "RationaleReport",
     "ReadOptions",
     "Rule",

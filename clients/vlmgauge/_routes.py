@@ -34,6 +34,8 @@ ROUTES: dict[str, Route] = {
     "ImportRun": Route("POST", "/v1/runs:import"),
     "CompareRuns": Route("POST", "/v1/runs:compare"),
     "RankRuns": Route("POST", "/v1/runs:rank"),
+    "JudgeRationales": Route("POST", "/v1/rationales:judge"),
+    "CheckJudges": Route("POST", "/v1/judges:check"),
     "SelectItems": Route("POST", "/v1/datasets:select"),
     "WriteRationales": Route("POST", "/v1/rationales:write"),
     "EmbedTexts": Route("POST", "/v1/texts:embed"),

@@ -74,6 +74,8 @@ class AsyncClient:
     import_run = _in_thread(Client.import_run)
     compare = _in_thread(Client.compare)
     leaderboard = _in_thread(Client.leaderboard)
+    judge = _in_thread(Client.judge)
+    check_judges = _in_thread(Client.check_judges)
     select = _in_thread(Client.select)
     write_rationales = _in_thread(Client.write_rationales)
     promote = _in_thread(Client.promote)

@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 from vlmgauge._messages import from_message, to_message, validate
 from vlmgauge._sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge._sdk.connection import Connection
+from vlmgauge._sdk.judging import JudgeOptions, check_judges, judge
 from vlmgauge._sdk.options import RunOptions, build_spec, checkpoint_name
 from vlmgauge._sdk.reports import fetch_exhibits
 from vlmgauge._sdk.selecting import SelectOptions, select
@@ -24,6 +25,8 @@ from vlmgauge.cells import Cell
 from vlmgauge.comparison import Comparison, Leaderboard, Policy
 from vlmgauge.datasets import Dataset, ReadOptions, Selection, load_dataset, select_items
 from vlmgauge.errors import InputError, StateError, UnavailableError
+from vlmgauge.judging import JudgedRationale, Ratings, Rationale
+from vlmgauge.judging.check import JudgeCheck
 from vlmgauge.predictions import Predictions, read_predictions, write_predictions
 from vlmgauge.report.exhibits import Exhibit, Shot
 from vlmgauge.report.writing import save, stored_result, subject_of
@@ -238,6 +241,18 @@ class Client:
         request = to_message({"runs": run_ids, "seed": seed}, api.RankRunsRequest)
         board = self._transport.call("RankRuns", request, comparison_pb2.Leaderboard)
         return from_message(board, Leaderboard)
+
+    def judge(
+        self, rationales: Iterable[Rationale], **options: Unpack[JudgeOptions]
+    ) -> list[JudgedRationale]:
+        """The consistency and groundedness of each rationale, in order."""
+        return judge(self._connection.transport, rationales, options)
+
+    def check_judges(
+        self, ratings: PathLike | Ratings, *, seed: int = 0, **options: Unpack[JudgeOptions]
+    ) -> JudgeCheck:
+        """Measure the judges against labels or pairwise preferences, or a file of them."""
+        return check_judges(self._connection.transport, ratings, seed, options)
 
     def select(
         self, *datasets: DatasetSource, output: PathLike, **options: Unpack[SelectOptions]

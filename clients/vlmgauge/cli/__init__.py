@@ -19,6 +19,7 @@ _COMMANDS = {
     "compare": "vlmgauge.cli.compare:compare",
     "dataset": "vlmgauge.cli.dataset:dataset",
     "gate": "vlmgauge.cli.gate:gate",
+    "judge": "vlmgauge.cli.judge:judge",
     "leaderboard": "vlmgauge.cli.compare:leaderboard",
     "rationales": "vlmgauge.cli.rationales:rationales",
     "report": "vlmgauge.cli.report:report",

@@ -8,6 +8,7 @@ from vlmgauge.v1 import comparison_pb2 as vlmgauge_dot_v1_dot_comparison__pb2
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
 from vlmgauge.v1 import evaluator_pb2 as vlmgauge_dot_v1_dot_evaluator__pb2
 from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
+from vlmgauge.v1 import judge_check_pb2 as vlmgauge_dot_v1_dot_judge__check__pb2
 from vlmgauge.v1 import report_pb2 as vlmgauge_dot_v1_dot_report__pb2
 from vlmgauge.v1 import run_pb2 as vlmgauge_dot_v1_dot_run__pb2
 from vlmgauge.v1 import selecting_pb2 as vlmgauge_dot_v1_dot_selecting__pb2
@@ -157,6 +158,16 @@ class EvaluatorServiceStub:
                 '/vlmgauge.v1.EvaluatorService/RankRuns',
                 request_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.RankRunsRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_comparison__pb2.Leaderboard.FromString,
+                _registered_method=True)
+        self.JudgeRationales = channel.unary_stream(
+                '/vlmgauge.v1.EvaluatorService/JudgeRationales',
+                request_serializer=vlmgauge_dot_v1_dot_judge__check__pb2.JudgeRationalesRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_judge__check__pb2.JudgeRationalesResponse.FromString,
+                _registered_method=True)
+        self.CheckJudges = channel.unary_stream(
+                '/vlmgauge.v1.EvaluatorService/CheckJudges',
+                request_serializer=vlmgauge_dot_v1_dot_judge__check__pb2.CheckJudgesRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_judge__check__pb2.CheckJudgesResponse.FromString,
                 _registered_method=True)
         self.SelectItems = channel.unary_stream(
                 '/vlmgauge.v1.EvaluatorService/SelectItems',
@@ -362,6 +373,20 @@ class EvaluatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def JudgeRationales(self, request, context):
+        """Judges the consistency and groundedness of rationales, outside any run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckJudges(self, request, context):
+        """Measures the judges against people's labels or preferences.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SelectItems(self, request, context):
         """Selects a benchmark from stored datasets, by how much the selectors' answers vary and by
         diversity. Embeddings are cached, so a repeated request goes on where it stopped.
@@ -526,6 +551,16 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.RankRuns,
                     request_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.RankRunsRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_comparison__pb2.Leaderboard.SerializeToString,
+            ),
+            'JudgeRationales': grpc.unary_stream_rpc_method_handler(
+                    servicer.JudgeRationales,
+                    request_deserializer=vlmgauge_dot_v1_dot_judge__check__pb2.JudgeRationalesRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_judge__check__pb2.JudgeRationalesResponse.SerializeToString,
+            ),
+            'CheckJudges': grpc.unary_stream_rpc_method_handler(
+                    servicer.CheckJudges,
+                    request_deserializer=vlmgauge_dot_v1_dot_judge__check__pb2.CheckJudgesRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_judge__check__pb2.CheckJudgesResponse.SerializeToString,
             ),
             'SelectItems': grpc.unary_stream_rpc_method_handler(
                     servicer.SelectItems,
@@ -1163,6 +1198,60 @@ class EvaluatorService:
             '/vlmgauge.v1.EvaluatorService/RankRuns',
             vlmgauge_dot_v1_dot_evaluator__pb2.RankRunsRequest.SerializeToString,
             vlmgauge_dot_v1_dot_comparison__pb2.Leaderboard.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def JudgeRationales(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/JudgeRationales',
+            vlmgauge_dot_v1_dot_judge__check__pb2.JudgeRationalesRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_judge__check__pb2.JudgeRationalesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckJudges(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/CheckJudges',
+            vlmgauge_dot_v1_dot_judge__check__pb2.CheckJudgesRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_judge__check__pb2.CheckJudgesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -10,6 +10,7 @@ from vlmgauge.v1 import comparison_pb2 as _comparison_pb2
 from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
 from vlmgauge.v1 import evaluator_pb2 as _evaluator_pb2
 from vlmgauge.v1 import instruments_pb2 as _instruments_pb2
+from vlmgauge.v1 import judge_check_pb2 as _judge_check_pb2
 from vlmgauge.v1 import report_pb2 as _report_pb2
 from vlmgauge.v1 import run_pb2 as _run_pb2
 from vlmgauge.v1 import selecting_pb2 as _selecting_pb2
@@ -98,6 +99,10 @@ class EvaluatorServiceStub:
     """Pairs two ended runs cell by cell, and gives a verdict."""
     RankRuns: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.RankRunsRequest, _comparison_pb2.Leaderboard]
     """Ranks several ended runs."""
+    JudgeRationales: _grpc.UnaryStreamMultiCallable[_judge_check_pb2.JudgeRationalesRequest, _judge_check_pb2.JudgeRationalesResponse]
+    """Judges the consistency and groundedness of rationales, outside any run."""
+    CheckJudges: _grpc.UnaryStreamMultiCallable[_judge_check_pb2.CheckJudgesRequest, _judge_check_pb2.CheckJudgesResponse]
+    """Measures the judges against people's labels or preferences."""
     SelectItems: _grpc.UnaryStreamMultiCallable[_selecting_pb2.SelectItemsRequest, _selecting_pb2.SelectItemsResponse]
     """Selects a benchmark from stored datasets, by how much the selectors' answers vary and by
     diversity. Embeddings are cached, so a repeated request goes on where it stopped.
@@ -181,6 +186,10 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Pairs two ended runs cell by cell, and gives a verdict."""
     RankRuns: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.RankRunsRequest, _comparison_pb2.Leaderboard]  # type: ignore[assignment]
     """Ranks several ended runs."""
+    JudgeRationales: _aio.UnaryStreamMultiCallable[_judge_check_pb2.JudgeRationalesRequest, _judge_check_pb2.JudgeRationalesResponse]  # type: ignore[assignment]
+    """Judges the consistency and groundedness of rationales, outside any run."""
+    CheckJudges: _aio.UnaryStreamMultiCallable[_judge_check_pb2.CheckJudgesRequest, _judge_check_pb2.CheckJudgesResponse]  # type: ignore[assignment]
+    """Measures the judges against people's labels or preferences."""
     SelectItems: _aio.UnaryStreamMultiCallable[_selecting_pb2.SelectItemsRequest, _selecting_pb2.SelectItemsResponse]  # type: ignore[assignment]
     """Selects a benchmark from stored datasets, by how much the selectors' answers vary and by
     diversity. Embeddings are cached, so a repeated request goes on where it stopped.
@@ -393,6 +402,22 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_comparison_pb2.Leaderboard, _abc.Awaitable[_comparison_pb2.Leaderboard]]:
         """Ranks several ended runs."""
+
+    @_abc_1.abstractmethod
+    def JudgeRationales(
+        self,
+        request: _judge_check_pb2.JudgeRationalesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_judge_check_pb2.JudgeRationalesResponse], _abc.AsyncIterator[_judge_check_pb2.JudgeRationalesResponse]]:
+        """Judges the consistency and groundedness of rationales, outside any run."""
+
+    @_abc_1.abstractmethod
+    def CheckJudges(
+        self,
+        request: _judge_check_pb2.CheckJudgesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_judge_check_pb2.CheckJudgesResponse], _abc.AsyncIterator[_judge_check_pb2.CheckJudgesResponse]]:
+        """Measures the judges against people's labels or preferences."""
 
     @_abc_1.abstractmethod
     def SelectItems(

@@ -9,7 +9,7 @@ from vlmgauge.comparison import Policy
 from vlmgauge.errors import InputError
 from vlmgauge.report.exhibits import Shot
 from vlmgauge.runs import Run, RunSpec
-from vlmgauge.v1 import comparison_pb2, dataset_pb2, report_pb2, run_pb2
+from vlmgauge.v1 import comparison_pb2, dataset_pb2, judge_check_pb2, report_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.v1.evaluator_pb2_grpc import EvaluatorServiceServicer
 from vlmgauge_services.evaluator import results, uploads
@@ -17,6 +17,7 @@ from vlmgauge_services.evaluator.checkpoint_rpcs import CheckpointRpcs
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.embeddings import embed_texts
 from vlmgauge_services.evaluator.exhibits import find_exhibits
+from vlmgauge_services.evaluator.judges.calls import check_judges, judge_rationales
 from vlmgauge_services.evaluator.lifecycle import Lifecycle
 from vlmgauge_services.evaluator.pages import Site
 from vlmgauge_services.evaluator.runner import Runner
@@ -134,6 +135,16 @@ class EvaluatorServicer(CheckpointRpcs, EvaluatorServiceServicer):
     ) -> comparison_pb2.Leaderboard:
         board = await asyncio.to_thread(results.rank_runs, self._store, request.runs, request.seed)
         return to_message(board, comparison_pb2.Leaderboard)
+
+    def JudgeRationales(
+        self, request: judge_check_pb2.JudgeRationalesRequest, context: Any
+    ) -> AsyncIterator[judge_check_pb2.JudgeRationalesResponse]:
+        return judge_rationales(self._context, request)
+
+    def CheckJudges(
+        self, request: judge_check_pb2.CheckJudgesRequest, context: Any
+    ) -> AsyncIterator[judge_check_pb2.CheckJudgesResponse]:
+        return check_judges(self._context, request)
 
     def SelectItems(self, request: Any, context: Any) -> AsyncIterator[Any]:
         return select_items(self._context, request)
