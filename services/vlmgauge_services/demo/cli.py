@@ -50,7 +50,7 @@ def demo(task: str | None, write_to: Path | None, flags: tuple[str, ...]) -> int
 
     FLAGS are passed on to `vlmgauge run`. With one that names a run's output, such as --json, only
     one task runs: robustness, unless --task says otherwise. The first use downloads the checkpoint
-    and the judges, about 3 GB.
+    and the judges, about 3 GB. Each part writes a report.
     """
     require_server_extra("`vlmgauge demo`")
     if write_to:
@@ -62,17 +62,23 @@ def demo(task: str | None, write_to: Path | None, flags: tuple[str, ...]) -> int
     for name in [task] if task else _PARTS:
         if exit_code := _run(name, flags):
             return exit_code
+    if task is None:
+        note(f"The first part's report: {_report_path('robustness')}")
     return 0
 
 
 def _run(task: str, flags: Sequence[str]) -> int:
-    part, folder = _PARTS[task], load_settings().home / "demo"
-    dataset = _write(part, folder)
-    arguments = [*_MODEL.split(), *part.flags.split(), "--dataset", str(dataset), *flags]
+    part, report = _PARTS[task], _report_path(task)
+    files = ["--dataset", str(_write(part, report.parent)), "--report", str(report)]
+    arguments = [*_MODEL.split(), *part.flags.split(), *files, *flags]
     note(f"The demo's {part.items} are model-labelled, and too few to judge a checkpoint by.")
     note(f"$ vlmgauge run {shlex.join(arguments)}")
     exit_code: int = run.main(arguments, "vlmgauge run", standalone_mode=False)
     return exit_code
+
+
+def _report_path(task: str) -> Path:
+    return load_settings().home / "demo" / f"{task}.html"
 
 
 def _write(part: _Part, folder: Path) -> Path:
