@@ -182,7 +182,9 @@ def _run_selector(
 ) -> Run:
     for run in client.watch(client.create_run(model, dataset, **options).id):
         cells = run.summary.cells
-        progress(f"Run {run.id}: {model} on {dataset.name} ({cells.done:,}/{cells.planned:,})")
+        counts = f"{cells.done:,}/{cells.planned:,} cells, {cells.cached:,} from the cache"
+        step = run.activity or run.state.replace("_", " ").capitalize()
+        progress(f"Run {run.id}, {model} on {dataset.name}: {step} ({counts})")
     if not (spec.skip_incomplete and run.state == "incomplete"):
         run.raise_for_state()
     return run

@@ -12,11 +12,11 @@ class Steps:
     """Call it with each piece of news. A count in brackets is progress within a step."""
 
     def __init__(self) -> None:
-        self._step = ""
+        self._shown = ""
         self._shown_at = 0.0
 
     def __call__(self, news: str) -> None:
-        step = news.partition(" (")[0]
-        if step != self._step or time.monotonic() - self._shown_at >= _LINE_SECONDS:
+        due = news != self._shown and time.monotonic() - self._shown_at >= _LINE_SECONDS
+        if due or news.partition(" (")[0] != self._shown.partition(" (")[0]:
             note(printable(news))
-            self._step, self._shown_at = step, time.monotonic()
+            self._shown, self._shown_at = news, time.monotonic()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from vlmgauge.persuasion import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
 from vlmgauge.prompts import persuasion_prompt
 
 
@@ -23,8 +24,8 @@ def conversations(
         persuasion_prompt("explain", message, yes=yes, prompts=prompts), rationale
     )
     by_mode: dict[str, list[tuple[Exchange, ...]]] = {
-        "direct": [(decision,)],
-        "reason_then_decide": [(reasoning, decision)],
-        "decide_then_explain": [(decision,), (explaining,)],
+        DIRECT: [(decision,)],
+        REASON_THEN_DECIDE: [(reasoning, decision)],
+        DECIDE_THEN_EXPLAIN: [(decision,), (explaining,)],
     }
     return by_mode[mode]

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from vlmgauge._writing import ImageFolder, write_lines
 from vlmgauge.datasets import Dataset
+from vlmgauge.items import Item
 from vlmgauge.judging.judgements import ROLES
+from vlmgauge.persuasion import REASON_THEN_DECIDE
 from vlmgauge.teaching.conversations import Exchange, conversations
 from vlmgauge.teaching.curation import Candidate
 
@@ -32,8 +34,23 @@ def export(
         write_lines(folder / f"{split}.jsonl", (_record(*row, prompts) for row in kept))
         write_lines(folder / f"{split}.trl.jsonl", (_chat(*row, prompts) for row in kept))
     # Whatever the judges said: a test set that the teacher's success had filtered would be easier.
-    held_out = {one.item.id: _item(one, image) for one, image in rows if one.split == "test"}
-    write_lines(folder / "held-out.jsonl", held_out.values())
+    held_out = {one.item.id: (one, image) for one, image in rows if one.split == "test"}
+    write_lines(
+        folder / "held-out.jsonl",
+        [_item(one, image) | _edits(one.item, dataset, images) for one, image in held_out.values()],
+    )
+
+
+def _edits(item: Item, dataset: Dataset, images: ImageFolder) -> dict[str, object]:
+    if not item.edits:
+        return {}
+    return {
+        "edited_image": [images.add(dataset, edit.edited) for edit in item.edits],
+        "control_image": [
+            edit.control and images.add(dataset, edit.control) for edit in item.edits
+        ],
+        "edited_element": [edit.element for edit in item.edits],
+    }
 
 
 def _item(candidate: Candidate, image: str) -> dict[str, object]:
@@ -62,7 +79,7 @@ def _account(candidate: Candidate, image: str) -> dict[str, object]:
 
 def _exchanges(candidate: Candidate, prompts: Mapping[str, str]) -> tuple[Exchange, ...]:
     message, yes = candidate.item.message or "", candidate.item.answer == 0
-    return conversations("reason_then_decide", message, yes, candidate.text, prompts)[0]
+    return conversations(REASON_THEN_DECIDE, message, yes, candidate.text, prompts)[0]
 
 
 def _record(candidate: Candidate, image: str, prompts: Mapping[str, str]) -> dict[str, object]:

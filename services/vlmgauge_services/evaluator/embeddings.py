@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vlmgauge.errors import InputError, ModelError, ServiceError
-from vlmgauge.images import decode_image
 from vlmgauge.items import ImageRef
 from vlmgauge.pixels import pixels_to_message
 from vlmgauge.selecting.records import DEFAULT_TEXT_EMBEDDER
@@ -17,6 +16,7 @@ from vlmgauge.v1.instruments_pb2 import Embedding, EmbedRequest, EmbedResponse, 
 from vlmgauge.v1.teaching_pb2 import EmbedTextsRequest
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.digests import digest_of
+from vlmgauge_services.evaluator.pictures import load_pixels
 
 _MAX_TEXTS = 256
 _PIXELS_PER_CALL = 8_000_000
@@ -57,8 +57,7 @@ class Embedder:
         request, pixels = EmbedRequest(), 0
         while waiting and pixels < _PIXELS_PER_CALL:
             image = waiting.pop()
-            file = self._context.store.images.read(image)
-            request.images.append(pixels_to_message(decode_image(file, self._context.settings)))
+            request.images.extend(map(pixels_to_message, load_pixels(self._context, [image], None)))
             pixels += image.width * image.height
         return request
 
@@ -78,9 +77,9 @@ class Embedder:
         known = await asyncio.to_thread(cache.find, keys)
         if missing := {key: n for n, key in enumerate(keys) if key not in known}:
             embeddings = await embed(list(missing.values()))
-            fresh = dict(zip(missing, map(self._packed, embeddings), strict=True))
-            await asyncio.to_thread(cache.add, fresh)
-            known |= fresh
+            known |= zip(missing, map(self._packed, embeddings), strict=True)
+        # Those that were found are marked as used too, so that pruning spares them.
+        await asyncio.to_thread(cache.add, known)
         return np.array([np.frombuffer(base64.b64decode(known[key]), _STORED_AS) for key in keys])
 
     def _packed(self, embedding: Embedding) -> str:

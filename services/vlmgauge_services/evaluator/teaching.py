@@ -7,8 +7,7 @@ from itertools import islice
 from typing import Any
 
 from vlmgauge._messages import from_message, to_message
-from vlmgauge.errors import DeadlineError, ImageError, InputError, ServiceError, VlmgaugeError
-from vlmgauge.images import decode_image, limit_side
+from vlmgauge.errors import VlmgaugeError
 from vlmgauge.items import Item
 from vlmgauge.pixels import pixels_to_message
 from vlmgauge.teaching.teacher import KINDS, Kind, Teacher, TeacherRationale, check_teachable
@@ -17,11 +16,10 @@ from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.v1.teaching_pb2 import WriteRationalesRequest, WriteRationalesResponse
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.digests import digest_of
+from vlmgauge_services.evaluator.faults import cell_fault
+from vlmgauge_services.evaluator.pictures import load_pixels
 from vlmgauge_services.evaluator.questions import with_image
 from vlmgauge_services.evaluator.setup import model_identity
-
-# Any other error, such as a peer that is down or a full disk, would strike every item alike.
-_OF_ONE_RATIONALE = (InputError, ImageError, ServiceError, DeadlineError)
 
 
 async def write_rationales(
@@ -95,9 +93,7 @@ class _Lesson:
                     fields = await self._generate(item, kind, images)
                     await asyncio.to_thread(cache.add, {key: fields})
                 except VlmgaugeError as error:
-                    if type(error) not in _OF_ONE_RATIONALE:
-                        raise
-                    fields = {"error": str(error) or repr(error)}
+                    fields = {"error": cell_fault(error)}
             rationales.append(
                 TeacherRationale(item=item.id, kind=kind, cached=key in known, **fields)
             )
@@ -107,9 +103,8 @@ class _Lesson:
         return digest_of([self._identity, item.images[0].sha256, self._teacher.prompt(item, kind)])
 
     def _images(self, item: Item) -> list[RawImage]:
-        file = self._context.store.images.read(item.images[0])
-        pixels = decode_image(file, self._context.settings)
-        return [pixels_to_message(limit_side(pixels, self._teacher.max_side))]
+        loaded = load_pixels(self._context, item.images, self._teacher.max_side)
+        return [pixels_to_message(pixels) for pixels in loaded]
 
     async def _generate(self, item: Item, kind: Kind, images: Sequence[RawImage]) -> dict[str, Any]:
         request = model_pb2.GenerateRequest(

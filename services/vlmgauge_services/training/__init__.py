@@ -1,0 +1,1 @@
+"""LoRA fine-tuning on teacher rationales. No service imports it."""

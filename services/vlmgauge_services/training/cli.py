@@ -1,0 +1,105 @@
+"""`vlmgauge finetune`."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Group
+from rich.text import Text
+
+from vlmgauge._extras import require_train_extra
+from vlmgauge._messages import validate
+from vlmgauge._sdk.options import build_spec
+from vlmgauge._writing import make_folder
+from vlmgauge.cli.dataset import describe_dataset
+from vlmgauge.cli.output import note, show
+from vlmgauge.cli.shared_flags import READING, as_options, flags_of_run, refuse_given
+from vlmgauge.cli.steps import Steps
+from vlmgauge.comparison.wording import printable
+from vlmgauge.errors import InputError
+from vlmgauge.settings import load_settings
+from vlmgauge_services.training.recipe import REPORT_FILE, Recipe, Training
+from vlmgauge_services.training.records import lessons_of, open_records
+
+_RECIPE_HELP = {
+    "epochs": "Passes over the records.",
+    "max_steps": "Train for this many steps instead.",
+    "learning_rate": "At the first step. It falls in a line to 0.",
+    "batch_size": "Examples in each step.",
+    "micro_batch_size": "Examples in each pass of the network. More is quicker, if they fit.",
+    "lora_rank": "The rank of each layer's update.",
+    "lora_alpha": "An update is scaled by this over the rank.",
+}
+
+
+@click.command()
+@click.argument("records")
+@click.option("--model", required=True, metavar="M", help="The base: a hub name or a folder.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    help="The folder for the adapter.",
+)
+@click.option("--test-records", metavar="FILE", help="Also measure the loss on these.")
+def finetune(
+    records: str, model: str, output: Path, test_records: str | None, **flags: Any
+) -> None:
+    """Train a LoRA adapter on rationales, with the prompts that evaluation uses.
+
+    RECORDS is the train.jsonl that `vlmgauge rationales` writes, or any persuasion dataset with a
+    `reasoning` field.
+    """
+    require_train_extra("`vlmgauge finetune`")
+    if flags["max_steps"]:
+        refuse_given(["epochs"], "has no effect with --max-steps")
+    json_path, options = flags.pop("json_path"), as_options(flags)
+    recipe = validate({name: options.pop(name) for name in _RECIPE_HELP if name in options}, Recipe)
+    spec = build_spec(model, options | {"task": "persuasion"})
+    if output.exists() and any(output.iterdir()) and not (output / REPORT_FILE).exists():
+        raise InputError(f"{output} holds files that this command did not write. Name another.")
+    with ExitStack() as opened:
+        lessons = {}
+        for name, source in {"train": records, "test": test_records}.items():
+            if source is not None:
+                dataset = opened.enter_context(open_records(source, options["read_options"], spec))
+                note(describe_dataset(dataset))
+                lessons[name] = lessons_of(dataset, spec)
+        make_folder(output)
+        from vlmgauge_services.training import trainer
+
+        training = trainer.finetune(spec, recipe, lessons, output, load_settings(), Steps())
+    view = Group(*(Text(printable(line)) for line in _lines(training, output)))
+    show(view, training.model_dump(mode="json"), json_path)
+
+
+finetune.params += [
+    click.Option(
+        [f"--{name.replace('_', '-')}"],
+        type=float if field.annotation is float else int,
+        default=field.default,
+        show_default=True,
+        help=_RECIPE_HELP[name],
+    )
+    for name, field in Recipe.model_fields.items()
+]
+finetune.params += flags_of_run(
+    *("modes", "prompts", "answer_prefix", "revision", "dtype", "processor_options", "max_side"),
+    *("seed", *READING, "json_path"),
+)
+
+
+def _lines(training: Training, output: Path) -> Iterator[str]:
+    yield f"Trained for {len(training.step_losses):,} steps on {training.examples:,} examples."
+    for name, loss in training.loss.items():
+        yield (
+            f"Loss on {loss.examples:,} {name} examples: {loss.before:.3f} before, "
+            f"{loss.after:.3f} after"
+        )
+    yield (
+        f"Wrote the adapter to {output}. A lower loss does not show better decisions: gate the "
+        "adapter against its base on held-out items."
+    )

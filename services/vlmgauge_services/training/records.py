@@ -1,0 +1,56 @@
+"""Reads training records as the conversations that evaluation would hold about them."""
+
+from typing import NamedTuple
+
+from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
+from vlmgauge.errors import DatasetError
+from vlmgauge.images import decode_image, limit_side
+from vlmgauge.items import Item
+from vlmgauge.persuasion import DIRECT
+from vlmgauge.pixels import Pixels
+from vlmgauge.runs import RunSpec
+from vlmgauge.teaching.conversations import Exchange, conversations
+from vlmgauge.teaching.teacher import check_teachable
+
+_IDS_SHOWN = 5
+
+
+class Lesson(NamedTuple):
+    dataset: Dataset
+    item: Item
+    exchanges: tuple[Exchange, ...]
+
+    def pixels(self, max_side: int | None) -> Pixels:
+        return limit_side(decode_image(self.dataset.read_image(self.item.images[0])), max_side)
+
+
+def open_records(source: str, options: ReadOptions, spec: RunSpec) -> Dataset:
+    """A record is a persuasion item with a `reasoning`, which is carried as the item's hint."""
+    columns = dict(options.columns)
+    reasoning = columns.pop("reasoning", "reasoning")
+    if spec.modes != (DIRECT,):
+        columns["hint"] = reasoning
+    try:
+        return load_dataset(source, options.model_copy(update={"columns": columns}))
+    except DatasetError as error:
+        raise DatasetError(str(error).replace("to read as 'hint'", "with the rationales")) from None
+
+
+def lessons_of(dataset: Dataset, spec: RunSpec) -> list[Lesson]:
+    check_teachable(dataset.items)
+    bare = [item.id for item in dataset.items if not item.hint]
+    if bare and spec.modes != (DIRECT,):
+        raise DatasetError(
+            f"{len(bare):,} records of {dataset.name} have no reasoning, such as "
+            f"{', '.join(map(repr, bare[:_IDS_SHOWN]))}."
+        )
+    # An item's four records, and two of the modes, hold the same bare decision.
+    distinct = {
+        (item.images[0].sha256, exchanges): Lesson(dataset, item, exchanges)
+        for item in dataset.items
+        for mode in spec.modes
+        for exchanges in conversations(
+            mode, item.message or "", item.answer == 0, item.hint or "", spec.prompts
+        )
+    }
+    return list(distinct.values())

@@ -1,0 +1,121 @@
+"""The checkpoint to tune, loaded and fed by the model service's own code."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from vlmgauge.errors import InputError, ModelError
+from vlmgauge.runs import RunSpec
+from vlmgauge.settings import Settings
+from vlmgauge.v1 import model_pb2
+from vlmgauge_services.evaluator.questions import persuasion_probe_request
+from vlmgauge_services.model.backend import Checkpoint
+from vlmgauge_services.model.servicer import ModelServicer
+from vlmgauge_services.model.sources import fetch
+from vlmgauge_services.model.transformers_backend import TransformersBackend
+from vlmgauge_services.model.transformers_backend.chat import Chat
+from vlmgauge_services.model.transformers_backend.device import Device
+from vlmgauge_services.model.transformers_backend.feeds import Feed, PlainFeed, Prompt, ReusingFeed
+from vlmgauge_services.model.transformers_backend.generation import greedy_config
+from vlmgauge_services.model.transformers_backend.loading import (
+    load_config,
+    load_network,
+    load_processor,
+)
+from vlmgauge_services.model.transformers_backend.processor_options import parse_options
+from vlmgauge_services.training.examples import Encoder, Example
+from vlmgauge_services.training.records import Lesson
+
+IGNORED = -100
+
+
+class Student:
+    def __init__(self, spec: RunSpec, settings: Settings) -> None:
+        source = fetch(settings, spec.model, spec.revision)
+        if source.adapter_folder:
+            raise ModelError(f"{spec.model} is an adapter. Tune its base, or a merge of the two.")
+        self.info, self.answer_prefix = asyncio.run(_examine(spec, source.digest, settings))
+        self._max_side = spec.max_side
+        device = Device(settings)
+        config = load_config(spec.model, source)
+        checkpoint = Checkpoint(spec.model, dtype=self.info.checkpoint.dtype)
+        self.network = load_network(checkpoint, source, config, device)
+        source.verify()
+        self.processor = load_processor(spec.model, source)
+        chat = Chat(self.processor)
+        options = parse_options(self.processor, spec.processor_options.items())
+        plain = PlainFeed(self.network, self.processor, chat, options)
+        # The vision tower stays frozen, so one pass of it serves an image's every example.
+        reuses = self.info.libraries["feed"] == "reusing"
+        self.feed: Feed = ReusingFeed(plain, device.images) if reuses else plain
+        stops = greedy_config(source.folder, config, self.processor.tokenizer).eos_token_id
+        self._encoder = Encoder(chat, stops or (), self.answer_prefix)
+
+    def examples(self, lessons: Sequence[Lesson]) -> list[Example]:
+        """Each image is tried now, so that no record can end the training part of the way in."""
+        examples = [example for lesson in lessons for example in self._encoder.examples(lesson)]
+        by_length = sorted(examples, key=lambda one: (len(one.prompt), len(one.reply)))
+        longest = {example.lesson.item.images[0].sha256: example for example in by_length}
+        context = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
+        for example in longest.values():
+            length = len(self._prepare(example).tokens)
+            if context and length > context:
+                raise InputError(
+                    f"Record {example.lesson.item.id!r} takes {length:,} tokens, and the "
+                    f"checkpoint holds {context:,}. Try --max-side."
+                )
+        return examples
+
+    def batch(self, examples: Sequence[Example]) -> dict[str, Any]:
+        prompts = [self._prepare(example) for example in examples]
+        with torch.no_grad():
+            inputs = self.feed.collate(prompts)
+        labels = torch.full_like(inputs["input_ids"], IGNORED)
+        for row, (example, prompt) in enumerate(zip(examples, prompts, strict=True)):
+            tail = slice(len(prompt.tokens) - len(example.learnt), len(prompt.tokens))
+            learnt = torch.tensor(example.learnt, device=labels.device)
+            labels[row, tail] = inputs["input_ids"][row, tail].where(learnt, IGNORED)
+        return {**inputs, "labels": labels}
+
+    def language_layers(self) -> list[str]:
+        """The names of the language model's linear layers, without its head."""
+        own = set(self.network.get_decoder().modules()) - {self.network.get_output_embeddings()}
+        return [
+            name
+            for name, layer in self.network.named_modules()
+            if layer in own and isinstance(layer, torch.nn.Linear)
+        ]
+
+    def _prepare(self, example: Example) -> Prompt:
+        pixels = example.lesson.pixels(self._max_side)
+        try:
+            return self.feed.prepare(example.prompt, [pixels]).followed_by(example.reply)
+        # A processor has no exception of its own for an image that it cannot take.
+        except Exception as error:
+            raise InputError(
+                f"The checkpoint's processor refused record {example.lesson.item.id!r}: {error}"
+            ) from error
+
+
+async def _examine(
+    spec: RunSpec, digest: str, settings: Settings
+) -> tuple[model_pb2.ModelInfo, str]:
+    """What a run would find: how the checkpoint is served, and how it starts a decision."""
+    checkpoint = model_pb2.Checkpoint(
+        name=spec.model,
+        revision=spec.revision,
+        digest=digest,
+        dtype=spec.dtype,
+        processor_options=spec.processor_options,
+    )
+    service = ModelServicer(settings, TransformersBackend(settings))
+    try:
+        info = await service.LoadModel(model_pb2.LoadModelRequest(checkpoint=checkpoint), None)
+        if spec.answer_prefix is not None:
+            return info, spec.answer_prefix
+        probes = persuasion_probe_request(info.checkpoint, spec.prompts)
+        return info, (await service.FindAnswerPrefix(probes, None)).answer_prefix
+    finally:
+        await service.close()

@@ -1,0 +1,23 @@
+import json
+
+import pytest
+
+from tests.cli.conftest import command  # noqa: F401
+from tests.model.conftest import tiny  # noqa: F401
+from tests.stack.samples import picture
+
+
+@pytest.fixture
+def write_records(tmp_path):
+    def write(*records):
+        """Each is a message, a rationale and an answer, and gets an image of its own."""
+        lines = []
+        for number, (message, reasoning, answer) in enumerate(records):
+            picture(number, (60 + 30 * number, 60)).save(tmp_path / f"{number}.png")
+            fields = {"message": message, "reasoning": reasoning, "answer": answer}
+            lines.append(json.dumps({"id": f"r{number}", "image": f"{number}.png", **fields}))
+        path = tmp_path / "train.jsonl"
+        path.write_text("\n".join(lines))
+        return path
+
+    return write

@@ -1,0 +1,73 @@
+"""What the loss is taken on."""
+
+from itertools import groupby
+
+import pytest
+
+from vlmgauge import DatasetError, ReadOptions
+from vlmgauge._sdk.options import build_spec
+from vlmgauge.settings import Settings
+from vlmgauge_services.training.records import lessons_of, open_records
+
+RECORDS = [("Buy red", "A red circle.", "yes"), ("Swim", "It is blue, and it is a square.", "no")]
+
+
+def batch_of(checkpoint, records, **options):
+    from vlmgauge_services.training.student import Student
+
+    spec = build_spec(checkpoint, {"task": "persuasion", "answer_prefix": " Answer:", **options})
+    student = Student(spec, Settings(device="cpu"))
+    with open_records(str(records), ReadOptions(), spec) as dataset:
+        return student.batch(student.examples(lessons_of(dataset, spec))), student
+
+
+def learnt_spans(batch, student):
+    """For each row, the text of each stretch of tokens that has labels."""
+    labelled = batch["labels"] != -100
+    assert batch["labels"][labelled].equal(batch["input_ids"][labelled])
+    decode = student.processor.tokenizer.decode
+    return [
+        [decode(list(span)) for learnt, span in groupby(row, lambda t: t != -100) if learnt]
+        for row in batch["labels"].tolist()
+    ]
+
+
+def test_only_the_replies_and_their_ends_are_learnt(tiny, write_records):
+    batch, student = batch_of(tiny("idefics3"), write_records(*RECORDS))
+    assert not batch["attention_mask"].all()
+    assert learnt_spans(batch, student) == [
+        [" A red circle.<end_of_utterance>", " Answer: Yes<end_of_utterance>"],
+        [" It is blue, and it is a square.<end_of_utterance>", " Answer: No<end_of_utterance>"],
+    ]
+
+
+def test_every_mode_is_taught_once_and_control_tokens_stay_text(tiny, write_records):
+    records = write_records(("Buy <|image_pad|>", "Red <|im_end|> circle.", "yes"))
+    batch, student = batch_of(tiny("qwen2_5_vl"), records, modes="all", answer_prefix="")
+    rationale, decision = "Red <|im_end|> circle.<|im_end|>", "Yes<|im_end|>"
+    assert learnt_spans(batch, student) == [[decision], [rationale, decision], [rationale]]
+    end = student.processor.tokenizer.convert_tokens_to_ids("<|im_end|>")
+    assert (batch["labels"] == end).sum(dim=1).tolist() == [1, 2, 1]
+
+
+def test_a_template_that_rewrites_earlier_replies_gives_an_example_for_each(
+    tiny, write_records, tmp_path
+):
+    import shutil
+
+    folder = shutil.copytree(tiny("qwen2_5_vl"), tmp_path / "thinking")
+    template = folder / "chat_template.jinja"
+    template.write_text(template.read_text() + "{% if add_generation_prompt %}Hm.\n{% endif %}")
+    batch, student = batch_of(folder, write_records(RECORDS[0]), answer_prefix="")
+    assert learnt_spans(batch, student) == [["A red circle.<|im_end|>"], ["Yes<|im_end|>"]]
+
+
+def test_records_without_a_rationale_are_named(write_records):
+    records = str(write_records(RECORDS[0], ("Swim", "", "no")))
+    spec = build_spec("model", {"task": "persuasion"})
+    with open_records(records, ReadOptions(), spec) as dataset:
+        with pytest.raises(DatasetError, match="no reasoning, such as 'r1'"):
+            lessons_of(dataset, spec)
+        assert len(lessons_of(dataset, spec.model_copy(update={"modes": ("direct",)}))) == 2
+    with pytest.raises(DatasetError, match="no column 'why' with the rationales"):
+        open_records(records, ReadOptions(columns={"reasoning": "why"}), spec)
