@@ -75,7 +75,9 @@ class _Reader:
             _text(row, "id") or content, LabelledRationale(rationale=rationale)
         )
         if labelled.rationale.model_copy(update={"id": ""}) != content:
-            raise RowError("an earlier row has this id, with another rationale, image or decision")
+            raise RowError(
+                "an earlier row has this id, with another rationale, image, message or decision"
+            )
         rater = _text(row, "rater") or _ONLY_RATER
         for name, vote in votes.items():
             if rater in getattr(labelled, name):

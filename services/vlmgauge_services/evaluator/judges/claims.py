@@ -18,6 +18,7 @@ _NOT_SEEN = re.compile(r"^(?:\w+ ){0,2}\w+:(?: |$)|\b(?:at|from|facing|for|towar
 _MODIFIERS = ("JJ", "JJR", "JJS", "CD", "VBN", "VBG", "VBD")
 _DETERMINERS = ("DT", "PRP$", "POS")
 _JOINERS = ("and", "but", "while", "whereas", "yet", "although", "though", "because", "as")
+_VOWEL_SOUND = re.compile(r"[aeio]|u(?!ni|s[aeu]|te|k)|hour", re.IGNORECASE)
 _BE = ("is", "are")
 _LETTERING = ("caption", "label", "lettering", "read", "reading", "reads", "saying", "says")
 _LETTERING += ("sign", "slogan", "text", "word", "words")
@@ -167,7 +168,7 @@ def _thing(phrase: Sequence[Word], rest: Sequence[Word]) -> str | None:
         texts.insert(0, colour)
     if head.tag.endswith("S") or phrase[0].tag == "CD":
         return " ".join(texts)
-    return " ".join(["an" if texts[0][0].lower() in "aeiou" else "a", *texts])
+    return " ".join(["an" if _VOWEL_SOUND.match(texts[0]) else "a", *texts])
 
 
 def _can_be_seen(noun: str) -> bool:

@@ -1,0 +1,55 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlmgauge_services.evaluator.judges.claims import visual_claims
+from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
+
+
+@pytest.mark.parametrize(
+    ("rationale", "kept"),
+    [
+        ("Yes.", ""),
+        ("No, the room is dark.", "The room is dark."),
+        ("The room is dark.\n\n**Final answer:** No", "The room is dark."),
+        ("The room is dark. <answer>no</answer>", "The room is dark."),
+        ("The room is dark, so the answer is no.", "The room is dark."),
+        ("The room is dark. Overall, the image is not very persuasive.", "The room is dark."),
+        ("The image is persuasive because the room is bright.", "The room is bright."),
+        ('The image does not convey the message "Play more sport" persuasively.', ""),
+        ('Yes, the image conveys the message "Buy local" as it shows goats.', "It shows goats."),
+        ("No people are shown.", "No people are shown."),
+        ("The sign says no.", "The sign says no."),
+        ("Yesterday's paper is persuasive evidence.", "Yesterday's paper is persuasive evidence."),
+    ],
+)
+def test_explicit_verdicts_are_removed_and_reasons_kept(rationale, kept):
+    assert without_verdicts(rationale) == kept
+
+
+@pytest.mark.parametrize(
+    ("rationale", "claims"),
+    [
+        ("Two boys share a green bicycle.", ["two boys", "a green bicycle"]),
+        ("The lovely kitchen suggests health and a happy family.", ["a kitchen"]),
+        ("A pile of oranges evokes summer, and a cat sleeps.", ["oranges", "a cat"]),
+        ("1. **Subject**: a sleeping cat.\n2. The cat is calm.", ["a sleeping cat"]),
+        ("The bus is red.", ["a red bus"]),
+        ("A smiling child would help.", []),
+        ("It would be better with a child.", []),
+        ("There is no text, and no people are enjoying it.", ["no text"]),
+        ("A dog is looking at the camera.", ["a dog"]),
+        ('A sign says "Stop here".', ["a sign", 'the words "Stop here"']),
+        ('The desk contradicts "Keep it tidy".', ["a desk"]),
+        ("The message keep it tidy is shown by a desk.", ["a desk"]),
+    ],
+)
+def test_claims_are_what_is_said_to_be_visible(rationale, claims):
+    assert [claim.text for claim in visual_claims(rationale, "Keep it tidy")] == claims
+
+
+@given(st.lists(st.sampled_from([*"\n,.:\"'猫a", "no", "cat", "and", "is", "red", "n't"])))
+def test_any_text_gives_claims_in_its_own_words(words):
+    text = " ".join(words)
+    for claim in visual_claims(text, "(a"):
+        assert claim.thing.split()[-1].strip('"') in text
