@@ -39,6 +39,7 @@ from vlmgauge.errors import (
     VlmgaugeError,
 )
 from vlmgauge.judging import JudgeSpec, Rationale
+from vlmgauge.monitors import Monitor
 from vlmgauge.predictions import (
     Predictions,
     read_predictions,
@@ -78,6 +79,7 @@ __all__ = [
     "JudgeSpec",
     "Leaderboard",
     "ModelError",
+    "Monitor",
     "NotFoundError",
     "Policy",
     "Predictions",

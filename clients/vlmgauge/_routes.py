@@ -42,6 +42,10 @@ ROUTES: dict[str, Route] = {
     "PromoteRun": Route("POST", "/v1/runs/{id}:promote"),
     "ListBaselines": Route("GET", "/v1/baselines"),
     "DeleteBaseline": Route("DELETE", "/v1/baselines/{name}"),
+    "PinRun": Route("POST", "/v1/runs/{id}:pin"),
+    "SetMonitor": Route("POST", "/v1/monitors"),
+    "ListMonitors": Route("GET", "/v1/monitors"),
+    "DeleteMonitor": Route("DELETE", "/v1/monitors/{name}"),
     "PruneCache": Route("POST", "/v1/cache:prune"),
     # The model service.
     "ResolveModel": Route("POST", "/v1/models:resolve"),

@@ -16,6 +16,11 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
+def is_endpoint(name: str) -> bool:
+    """Whether a model's name is that of a model at an OpenAI-compatible endpoint."""
+    return name.lower().startswith(("http://", "https://"))
+
+
 def _refuse_keys(name: str) -> str:
     if _URL_WITH_KEY.match(name):
         raise InputError(

@@ -26,7 +26,7 @@ from vlmgauge.records import ModelName, Record
 from vlmgauge.summary import Summary
 
 MAX_SEED = 2**32 - 1
-_BASELINE_NAME = re.compile(r"(?!run-)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_NAME = re.compile(r"(?!run-)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 RunState: TypeAlias = Literal[
     "preparing",
@@ -146,6 +146,7 @@ class Run(Record):
     comparison: Comparison | None = None
     created_at: datetime
     finished_at: datetime | None = None
+    line: str = ""
 
     @property
     def ended(self) -> bool:
@@ -184,8 +185,12 @@ class Baseline(Record):
 
 
 def check_baseline_name(name: str) -> None:
-    if not _BASELINE_NAME.fullmatch(name):
+    check_name(name, "baseline")
+
+
+def check_name(name: str, kind: str) -> None:
+    if not _NAME.fullmatch(name):
         raise InputError(
-            f"{name!r} cannot name a baseline. Use up to 100 letters, digits, dots, dashes and "
+            f"{name!r} cannot name a {kind}. Use up to 100 letters, digits, dots, dashes and "
             "underscores, and do not start with 'run-'."
         )

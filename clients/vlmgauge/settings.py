@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from platformdirs import user_data_path
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     FilePath,
@@ -34,6 +35,12 @@ _T = TypeVar("_T")
 
 def _split_at_commas(value: object) -> object:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _check_url(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("http://", "https://")):
+        raise ValueError("it must start with http:// or https://")
+    return url
 
 
 CommaList: TypeAlias = Annotated[tuple[_T, ...], NoDecode, BeforeValidator(_split_at_commas)]
@@ -98,6 +105,8 @@ class Settings(Limits):
     call_deadline_seconds: PositiveFloat = 1800.0
     cells_in_flight: PositiveInt = 32
     max_active_runs: PositiveInt = 32
+    max_series: PositiveInt = 200
+    webhook_url: Annotated[SecretStr, AfterValidator(_check_url)] | None = None
 
     device: str = "auto"
     max_loaded_models: PositiveInt = 4

@@ -81,6 +81,11 @@ class AsyncClient:
     promote = _in_thread(Client.promote)
     list_baselines = _in_thread(Client.list_baselines)
     delete_baseline = _in_thread(Client.delete_baseline)
+    publish_run = _in_thread(Client.publish_run)
+    pin = _in_thread(Client.pin)
+    set_monitor = _in_thread(Client.set_monitor)
+    list_monitors = _in_thread(Client.list_monitors)
+    delete_monitor = _in_thread(Client.delete_monitor)
     prune_cache = _in_thread(Client.prune_cache)
 
     async def watch(self, run_id: str) -> AsyncGenerator[Run]:

@@ -15,6 +15,7 @@ from vlmgauge._messages import from_message, to_message, validate
 from vlmgauge._sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge._sdk.connection import Connection
 from vlmgauge._sdk.judging import JudgeOptions, check_judges, judge
+from vlmgauge._sdk.monitoring import publish_run, set_monitor
 from vlmgauge._sdk.options import RunOptions, build_spec, checkpoint_name
 from vlmgauge._sdk.reports import fetch_exhibits
 from vlmgauge._sdk.selecting import SelectOptions, select
@@ -27,13 +28,14 @@ from vlmgauge.datasets import Dataset, ReadOptions, Selection, load_dataset, sel
 from vlmgauge.errors import InputError, StateError, UnavailableError
 from vlmgauge.judging import JudgedRationale, Ratings, Rationale
 from vlmgauge.judging.check import JudgeCheck
+from vlmgauge.monitors import Monitor
 from vlmgauge.predictions import Predictions, read_predictions, write_predictions
 from vlmgauge.report.exhibits import Exhibit, Shot
 from vlmgauge.report.writing import save, stored_result, subject_of
 from vlmgauge.runs import Baseline, Gate, Run, RunSpec, StoredDataset
 from vlmgauge.selecting.records import Benchmark
 from vlmgauge.teaching.report import RationaleReport
-from vlmgauge.v1 import comparison_pb2, dataset_pb2, run_pb2
+from vlmgauge.v1 import comparison_pb2, dataset_pb2, monitoring_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -285,6 +287,42 @@ class Client:
         request = api.DeleteBaselineRequest(name=name)
         self._transport.call("DeleteBaseline", request, api.DeleteBaselineResponse)
 
+    def publish_run(self, run_id: str, address: str) -> Run:
+        """Copy a run to the evaluator at `address`, where it joins its model line."""
+        with Client(address) as target:
+            return publish_run(self, run_id, target._transport)
+
+    def pin(self, run_id: str) -> Run:
+        """Measure the drift of a run's line, dataset and grid from that run."""
+        return self._run_call("PinRun", monitoring_pb2.PinRunRequest(id=run_id))
+
+    def set_monitor(
+        self,
+        name: str,
+        model: PathLike,
+        dataset: DatasetSource | StoredDataset,
+        *,
+        interval_seconds: float,
+        policy: Policy | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Monitor:
+        """Have the server repeat a run. `model` is read there each time, and is not uploaded."""
+        if options.keys() & {"request_id", "resume"}:
+            raise InputError("request_id and resume are for one run, and not for a monitor.")
+        fields = {"name": name, "interval_seconds": interval_seconds, "policy": policy}
+        monitor = validate(fields | {"spec": build_spec(model, options)}, Monitor)
+        spec = self._with_dataset(monitor.spec, dataset, options)
+        return set_monitor(self._transport, monitor.model_copy(update={"spec": spec}))
+
+    def list_monitors(self) -> Mapping[str, Monitor]:
+        request = monitoring_pb2.ListMonitorsRequest()
+        pages = self._pages("ListMonitors", request, monitoring_pb2.ListMonitorsResponse)
+        return {one.name: from_message(one, Monitor) for page in pages for one in page.monitors}
+
+    def delete_monitor(self, name: str) -> None:
+        request = monitoring_pb2.DeleteMonitorRequest(name=name)
+        self._transport.call("DeleteMonitor", request, monitoring_pb2.DeleteMonitorResponse)
+
     def prune_cache(self, unused_days: float) -> int:
         """Remove cached results that no run has used for that long, and say how many."""
         request = api.PruneCacheRequest(unused_days=unused_days)
@@ -297,15 +335,20 @@ class Client:
     def _create(
         self, spec: RunSpec, dataset: DatasetSource | StoredDataset, options: RunOptions
     ) -> Run:
-        if not isinstance(dataset, StoredDataset):
-            dataset = self._upload(dataset, options.get("read_options"), spec.selection, spec.seed)
-        spec = with_uploads(self._transport, spec)
+        spec = self._with_dataset(spec, dataset, options)
         request = {
-            "spec": spec.model_copy(update={"dataset": dataset.id}),
+            "spec": with_uploads(self._transport, spec),
             "request_id": options.get("request_id") or uuid.uuid4().hex,
             "resume": options.get("resume", False),
         }
         return self._run_call("CreateRun", to_message(request, api.CreateRunRequest))
+
+    def _with_dataset(
+        self, spec: RunSpec, dataset: DatasetSource | StoredDataset, options: RunOptions
+    ) -> RunSpec:
+        if not isinstance(dataset, StoredDataset):
+            dataset = self._upload(dataset, options.get("read_options"), spec.selection, spec.seed)
+        return spec.model_copy(update={"dataset": dataset.id})
 
     def _exhibits(self, run_id: str, shots: Sequence[Shot], shot_bytes: int) -> list[Exhibit]:
         return fetch_exhibits(self._transport, run_id, shots, shot_bytes)

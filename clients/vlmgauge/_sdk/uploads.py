@@ -9,6 +9,7 @@ from vlmgauge._messages import from_message, to_message
 from vlmgauge._sdk.transport import Transport
 from vlmgauge.datasets import Dataset
 from vlmgauge.items import Item
+from vlmgauge.monitors import Publication
 from vlmgauge.predictions import Predictions
 from vlmgauge.runs import Run, StoredDataset
 from vlmgauge.v1 import dataset_pb2, evaluator_pb2, results_pb2, run_pb2
@@ -49,10 +50,12 @@ def send_dataset(transport: Transport, dataset: Dataset, items: Sequence[Item]) 
     return from_message(stored, StoredDataset)
 
 
-def send_run(transport: Transport, predictions: Predictions) -> Run:
+def send_run(
+    transport: Transport, predictions: Predictions, publication: Publication | None = None
+) -> Run:
     def requests() -> Iterator[Message]:
         head = {"provenance": predictions.provenance, "counts": predictions.counts}
-        yield to_message(head, evaluator_pb2.ImportRunRequest)
+        yield to_message(head | {"publication": publication}, evaluator_pb2.ImportRunRequest)
         cells = (to_message(cell, results_pb2.Cell) for cell in predictions.cells)
         for batch in _batches(cells, _size):
             yield evaluator_pb2.ImportRunRequest(cells=batch)

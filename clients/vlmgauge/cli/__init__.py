@@ -21,6 +21,7 @@ _COMMANDS = {
     "gate": "vlmgauge.cli.gate:gate",
     "judge": "vlmgauge.cli.judge:judge",
     "leaderboard": "vlmgauge.cli.compare:leaderboard",
+    "monitors": "vlmgauge.cli.monitors:monitors",
     "rationales": "vlmgauge.cli.rationales:rationales",
     "report": "vlmgauge.cli.report:report",
     "run": "vlmgauge.cli.run:run",

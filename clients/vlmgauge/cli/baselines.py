@@ -8,12 +8,13 @@ from rich.text import Text
 from vlmgauge._sdk.client import Client
 from vlmgauge.cli import run
 from vlmgauge.cli.flags import StoreClient, json_flag, server_flag
-from vlmgauge.cli.output import show
+from vlmgauge.cli.output import note, show
+from vlmgauge.monitors import line_of
 
 
 @click.group()
 def baselines() -> None:
-    """Name the runs that gates compare with."""
+    """Name the runs that gates compare with, and pin those that drift is measured from."""
 
 
 @baselines.command("list")
@@ -44,6 +45,16 @@ def promote(run_id: str, name: str, server: str | None) -> int:
         promoted = run.promote(client, run_id, name, server)
     promoted.raise_for_state()
     return promoted.comparison.exit_code if promoted.comparison else 0
+
+
+@baselines.command()
+@click.argument("run_id", metavar="RUN")
+@server_flag
+def pin(run_id: str, server: str | None) -> None:
+    """Measure the drift of a run's line, dataset and grid from that run."""
+    with StoreClient(server) as client:
+        pinned = client.pin(run_id)
+    note(f"The drift of {line_of(pinned)!r} on this grid is now measured from {pinned.id}.")
 
 
 @baselines.command()

@@ -6,7 +6,7 @@ import click
 
 from vlmgauge._sdk.client import Client
 from vlmgauge.cli.report import report_run
-from vlmgauge.cli.run import run_fields, see_through
+from vlmgauge.cli.run import publish, run_fields, see_through
 from vlmgauge.cli.run_flags import RunRequest, run_flags
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
 from vlmgauge.comparison import Comparison
@@ -50,10 +50,12 @@ def gate(
         )
         ended = see_through(client, started, request)
         try:
-            return report_gate(ended, verdict, request.json_path)
+            exit_code = report_gate(ended, verdict, request.json_path)
         finally:
             # Also for a gate that broke, whose report says why.
             report_run(client, ended.id, request.report_path)
+        publish(client, ended, request.publish_to)
+    return exit_code
 
 
 def report_gate(ended: Run, verdict: VerdictRequest, json_path: Path | None) -> int:

@@ -23,6 +23,7 @@ def run(request: RunRequest) -> int:
         ended = see_through(client, started, request)
         show_run(ended, request.json_path)
         report_run(client, ended.id, request.report_path)
+        publish(client, ended, request.publish_to)
     ended.raise_for_state()
     return 0
 
@@ -48,6 +49,12 @@ def promote(client: Client, run_id: str, name: str, server: str | None) -> Run:
     done = baseline is not None and baseline.run_id == promoted.id
     note(f"Run {promoted.id} is {'now' if done else 'not'} the baseline {name!r}.")
     return promoted
+
+
+def publish(client: Client, ended: Run, address: str | None) -> None:
+    """Comes last, so that a server which is down costs none of the run's own output."""
+    if address and ended.state in ("succeeded", "stopped_early"):
+        note(f"Published to {address} as {client.publish_run(ended.id, address).id}.")
 
 
 def show_run(ended: Run, json_path: Path | None) -> None:

@@ -37,6 +37,7 @@ class RunRequest:
     predictions_path: Path | None
     report_path: Path | None
     promote_as: str | None
+    publish_to: str | None
 
     def open_dataset(self) -> Dataset:
         dataset = load_dataset(self.dataset, self.read_options)
@@ -123,6 +124,12 @@ _FLAGS: Callable[[Any], Any] = stacked(
         help="If all goes well, complete the grid and make the run this named baseline.",
     ),
     click.option(
+        "--publish",
+        "publish_to",
+        metavar="ADDRESS",
+        help="Send the finished run to this evaluator, for its Prometheus figures.",
+    ),
+    click.option(
         "--predictions",
         "predictions_path",
         type=OutputPath(),
@@ -149,6 +156,8 @@ def run_flags(command: Callable[..., int]) -> Callable[..., int]:
         request = RunRequest(**own)
         # Reading a large dataset takes a while, so a mistake in the flags is refused first.
         build_spec(request.model, options)
+        if request.publish_to and request.publish_to == request.server:
+            raise click.UsageError("--publish names the server that makes the run. Leave it out.")
         if request.promote_as is not None:
             check_baseline_name(request.promote_as)
         return command(request, **flags)

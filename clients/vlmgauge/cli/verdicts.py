@@ -69,9 +69,9 @@ def verdict_flags(command: Callable[..., int]) -> Callable[..., int]:
         *args: Any,
         max_drops: tuple[str, ...],
         policy_path: Path | None,
-        early_stop: bool,
-        junit_path: Path | None,
-        markdown_path: Path | None,
+        early_stop: bool = False,
+        junit_path: Path | None = None,
+        markdown_path: Path | None = None,
         **flags: Any,
     ) -> int:
         rules = (

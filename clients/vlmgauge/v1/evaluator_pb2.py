@@ -27,6 +27,7 @@ from vlmgauge.v1 import comparison_pb2 as vlmgauge_dot_v1_dot_comparison__pb2
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
 from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
 from vlmgauge.v1 import judge_check_pb2 as vlmgauge_dot_v1_dot_judge__check__pb2
+from vlmgauge.v1 import monitoring_pb2 as vlmgauge_dot_v1_dot_monitoring__pb2
 from vlmgauge.v1 import report_pb2 as vlmgauge_dot_v1_dot_report__pb2
 from vlmgauge.v1 import results_pb2 as vlmgauge_dot_v1_dot_results__pb2
 from vlmgauge.v1 import run_pb2 as vlmgauge_dot_v1_dot_run__pb2
@@ -34,71 +35,71 @@ from vlmgauge.v1 import selecting_pb2 as vlmgauge_dot_v1_dot_selecting__pb2
 from vlmgauge.v1 import teaching_pb2 as vlmgauge_dot_v1_dot_teaching__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bvlmgauge/v1/evaluator.proto\x12\x0bvlmgauge.v1\x1a\x1cvlmgauge/v1/checkpoint.proto\x1a\x1cvlmgauge/v1/comparison.proto\x1a\x19vlmgauge/v1/dataset.proto\x1a\x1dvlmgauge/v1/instruments.proto\x1a\x1dvlmgauge/v1/judge_check.proto\x1a\x18vlmgauge/v1/report.proto\x1a\x19vlmgauge/v1/results.proto\x1a\x15vlmgauge/v1/run.proto\x1a\x1bvlmgauge/v1/selecting.proto\x1a\x1avlmgauge/v1/teaching.proto\"]\n\x14UploadDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x07options\x18\x02 \x01(\x0b\x32\x18.vlmgauge.v1.ReadOptions\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\")\n\x18\x46indMissingImagesRequest\x12\r\n\x05\x62lobs\x18\x01 \x03(\t\"*\n\x19\x46indMissingImagesResponse\x12\r\n\x05\x62lobs\x18\x01 \x03(\t\"$\n\x13UploadImagesRequest\x12\r\n\x05\x66iles\x18\x01 \x03(\x0c\"=\n\x14UploadImagesResponse\x12%\n\x06images\x18\x01 \x03(\x0b\x32\x15.vlmgauge.v1.ImageRef\"o\n\x14\x43reateDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x06report\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.ReadReport\x12 \n\x05items\x18\x03 \x03(\x0b\x32\x11.vlmgauge.v1.Item\"\x1f\n\x11GetDatasetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"Z\n\x10\x43reateRunRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.vlmgauge.v1.RunSpec\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0e\n\x06resume\x18\x03 \x01(\x08\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1d\n\x0fWatchRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"?\n\x10WatchRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.vlmgauge.v1.Run\x12\x0c\n\x04last\x18\x02 \x01(\x08\"8\n\x0fListRunsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"K\n\x10ListRunsResponse\x12\x1e\n\x04runs\x18\x01 \x03(\x0b\x32\x10.vlmgauge.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x10\x43\x61ncelRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10ResumeRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10\x44\x65leteRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x13\n\x11\x44\x65leteRunResponse\"E\n\x10ListCellsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"N\n\x11ListCellsResponse\x12 \n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Cell\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8a\x01\n\x10ImportRunRequest\x12 \n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Cell\x12+\n\nprovenance\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.Provenance\x12\'\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x17.vlmgauge.v1.CellCounts\"\x80\x01\n\x12\x43ompareRunsRequest\x12\x10\n\x08\x62\x61seline\x18\x01 \x01(\t\x12\x11\n\tcandidate\x18\x02 \x01(\t\x12#\n\x06policy\x18\x03 \x01(\x0b\x32\x13.vlmgauge.v1.Policy\x12\x12\n\nearly_stop\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\r\"-\n\x0fRankRunsRequest\x12\x0c\n\x04runs\x18\x01 \x03(\t\x12\x0c\n\x04seed\x18\x02 \x01(\r\"-\n\x11PromoteRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"=\n\x14ListBaselinesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"Z\n\x15ListBaselinesResponse\x12(\n\tbaselines\x18\x01 \x03(\x0b\x32\x15.vlmgauge.v1.Baseline\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x15\x44\x65leteBaselineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16\x44\x65leteBaselineResponse\"(\n\x11PruneCacheRequest\x12\x13\n\x0bunused_days\x18\x01 \x01(\x01\"%\n\x12PruneCacheResponse\x12\x0f\n\x07removed\x18\x01 \x01(\r2\xda\x13\n\x10\x45valuatorService\x12J\n\rUploadDataset\x12!.vlmgauge.v1.UploadDatasetRequest\x1a\x14.vlmgauge.v1.Dataset(\x01\x12\x62\n\x11\x46indMissingImages\x12%.vlmgauge.v1.FindMissingImagesRequest\x1a&.vlmgauge.v1.FindMissingImagesResponse\x12S\n\x0cUploadImages\x12 .vlmgauge.v1.UploadImagesRequest\x1a!.vlmgauge.v1.UploadImagesResponse\x12J\n\rCreateDataset\x12!.vlmgauge.v1.CreateDatasetRequest\x1a\x14.vlmgauge.v1.Dataset(\x01\x12\x42\n\nGetDataset\x12\x1e.vlmgauge.v1.GetDatasetRequest\x1a\x14.vlmgauge.v1.Dataset\x12\\\n\x0fGetUploadAdvice\x12#.vlmgauge.v1.GetUploadAdviceRequest\x1a$.vlmgauge.v1.GetUploadAdviceResponse\x12_\n\x10\x43reateCheckpoint\x12$.vlmgauge.v1.CreateCheckpointRequest\x1a%.vlmgauge.v1.CreateCheckpointResponse\x12k\n\x14UploadCheckpointFile\x12(.vlmgauge.v1.UploadCheckpointFileRequest\x1a).vlmgauge.v1.UploadCheckpointFileResponse\x12s\n\x16\x44ownloadCheckpointFile\x12*.vlmgauge.v1.DownloadCheckpointFileRequest\x1a+.vlmgauge.v1.DownloadCheckpointFileResponse0\x01\x12_\n\x10PruneCheckpoints\x12$.vlmgauge.v1.PruneCheckpointsRequest\x1a%.vlmgauge.v1.PruneCheckpointsResponse\x12<\n\tCreateRun\x12\x1d.vlmgauge.v1.CreateRunRequest\x1a\x10.vlmgauge.v1.Run\x12\x36\n\x06GetRun\x12\x1a.vlmgauge.v1.GetRunRequest\x1a\x10.vlmgauge.v1.Run\x12I\n\x08WatchRun\x12\x1c.vlmgauge.v1.WatchRunRequest\x1a\x1d.vlmgauge.v1.WatchRunResponse0\x01\x12G\n\x08ListRuns\x12\x1c.vlmgauge.v1.ListRunsRequest\x1a\x1d.vlmgauge.v1.ListRunsResponse\x12<\n\tCancelRun\x12\x1d.vlmgauge.v1.CancelRunRequest\x1a\x10.vlmgauge.v1.Run\x12<\n\tResumeRun\x12\x1d.vlmgauge.v1.ResumeRunRequest\x1a\x10.vlmgauge.v1.Run\x12J\n\tDeleteRun\x12\x1d.vlmgauge.v1.DeleteRunRequest\x1a\x1e.vlmgauge.v1.DeleteRunResponse\x12J\n\tListCells\x12\x1d.vlmgauge.v1.ListCellsRequest\x1a\x1e.vlmgauge.v1.ListCellsResponse\x12P\n\x0bGetExhibits\x12\x1f.vlmgauge.v1.GetExhibitsRequest\x1a .vlmgauge.v1.GetExhibitsResponse\x12>\n\tImportRun\x12\x1d.vlmgauge.v1.ImportRunRequest\x1a\x10.vlmgauge.v1.Run(\x01\x12G\n\x0b\x43ompareRuns\x12\x1f.vlmgauge.v1.CompareRunsRequest\x1a\x17.vlmgauge.v1.Comparison\x12\x42\n\x08RankRuns\x12\x1c.vlmgauge.v1.RankRunsRequest\x1a\x18.vlmgauge.v1.Leaderboard\x12^\n\x0fJudgeRationales\x12#.vlmgauge.v1.JudgeRationalesRequest\x1a$.vlmgauge.v1.JudgeRationalesResponse0\x01\x12R\n\x0b\x43heckJudges\x12\x1f.vlmgauge.v1.CheckJudgesRequest\x1a .vlmgauge.v1.CheckJudgesResponse0\x01\x12R\n\x0bSelectItems\x12\x1f.vlmgauge.v1.SelectItemsRequest\x1a .vlmgauge.v1.SelectItemsResponse0\x01\x12^\n\x0fWriteRationales\x12#.vlmgauge.v1.WriteRationalesRequest\x1a$.vlmgauge.v1.WriteRationalesResponse0\x01\x12H\n\nEmbedTexts\x12\x1e.vlmgauge.v1.EmbedTextsRequest\x1a\x1a.vlmgauge.v1.EmbedResponse\x12>\n\nPromoteRun\x12\x1e.vlmgauge.v1.PromoteRunRequest\x1a\x10.vlmgauge.v1.Run\x12V\n\rListBaselines\x12!.vlmgauge.v1.ListBaselinesRequest\x1a\".vlmgauge.v1.ListBaselinesResponse\x12Y\n\x0e\x44\x65leteBaseline\x12\".vlmgauge.v1.DeleteBaselineRequest\x1a#.vlmgauge.v1.DeleteBaselineResponse\x12M\n\nPruneCache\x12\x1e.vlmgauge.v1.PruneCacheRequest\x1a\x1f.vlmgauge.v1.PruneCacheResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bvlmgauge/v1/evaluator.proto\x12\x0bvlmgauge.v1\x1a\x1cvlmgauge/v1/checkpoint.proto\x1a\x1cvlmgauge/v1/comparison.proto\x1a\x19vlmgauge/v1/dataset.proto\x1a\x1dvlmgauge/v1/instruments.proto\x1a\x1dvlmgauge/v1/judge_check.proto\x1a\x1cvlmgauge/v1/monitoring.proto\x1a\x18vlmgauge/v1/report.proto\x1a\x19vlmgauge/v1/results.proto\x1a\x15vlmgauge/v1/run.proto\x1a\x1bvlmgauge/v1/selecting.proto\x1a\x1avlmgauge/v1/teaching.proto\"]\n\x14UploadDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x07options\x18\x02 \x01(\x0b\x32\x18.vlmgauge.v1.ReadOptions\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\")\n\x18\x46indMissingImagesRequest\x12\r\n\x05\x62lobs\x18\x01 \x03(\t\"*\n\x19\x46indMissingImagesResponse\x12\r\n\x05\x62lobs\x18\x01 \x03(\t\"$\n\x13UploadImagesRequest\x12\r\n\x05\x66iles\x18\x01 \x03(\x0c\"=\n\x14UploadImagesResponse\x12%\n\x06images\x18\x01 \x03(\x0b\x32\x15.vlmgauge.v1.ImageRef\"o\n\x14\x43reateDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x06report\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.ReadReport\x12 \n\x05items\x18\x03 \x03(\x0b\x32\x11.vlmgauge.v1.Item\"\x1f\n\x11GetDatasetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"Z\n\x10\x43reateRunRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.vlmgauge.v1.RunSpec\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0e\n\x06resume\x18\x03 \x01(\x08\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1d\n\x0fWatchRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"?\n\x10WatchRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.vlmgauge.v1.Run\x12\x0c\n\x04last\x18\x02 \x01(\x08\"8\n\x0fListRunsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"K\n\x10ListRunsResponse\x12\x1e\n\x04runs\x18\x01 \x03(\x0b\x32\x10.vlmgauge.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x10\x43\x61ncelRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10ResumeRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10\x44\x65leteRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x13\n\x11\x44\x65leteRunResponse\"E\n\x10ListCellsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"N\n\x11ListCellsResponse\x12 \n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Cell\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb9\x01\n\x10ImportRunRequest\x12 \n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Cell\x12+\n\nprovenance\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.Provenance\x12\'\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x17.vlmgauge.v1.CellCounts\x12-\n\x0bpublication\x18\x04 \x01(\x0b\x32\x18.vlmgauge.v1.Publication\"\x80\x01\n\x12\x43ompareRunsRequest\x12\x10\n\x08\x62\x61seline\x18\x01 \x01(\t\x12\x11\n\tcandidate\x18\x02 \x01(\t\x12#\n\x06policy\x18\x03 \x01(\x0b\x32\x13.vlmgauge.v1.Policy\x12\x12\n\nearly_stop\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\r\"-\n\x0fRankRunsRequest\x12\x0c\n\x04runs\x18\x01 \x03(\t\x12\x0c\n\x04seed\x18\x02 \x01(\r\"-\n\x11PromoteRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"=\n\x14ListBaselinesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"Z\n\x15ListBaselinesResponse\x12(\n\tbaselines\x18\x01 \x03(\x0b\x32\x15.vlmgauge.v1.Baseline\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x15\x44\x65leteBaselineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16\x44\x65leteBaselineResponse\"(\n\x11PruneCacheRequest\x12\x13\n\x0bunused_days\x18\x01 \x01(\x01\"%\n\x12PruneCacheResponse\x12\x0f\n\x07removed\x18\x01 \x01(\r2\x83\x16\n\x10\x45valuatorService\x12J\n\rUploadDataset\x12!.vlmgauge.v1.UploadDatasetRequest\x1a\x14.vlmgauge.v1.Dataset(\x01\x12\x62\n\x11\x46indMissingImages\x12%.vlmgauge.v1.FindMissingImagesRequest\x1a&.vlmgauge.v1.FindMissingImagesResponse\x12S\n\x0cUploadImages\x12 .vlmgauge.v1.UploadImagesRequest\x1a!.vlmgauge.v1.UploadImagesResponse\x12J\n\rCreateDataset\x12!.vlmgauge.v1.CreateDatasetRequest\x1a\x14.vlmgauge.v1.Dataset(\x01\x12\x42\n\nGetDataset\x12\x1e.vlmgauge.v1.GetDatasetRequest\x1a\x14.vlmgauge.v1.Dataset\x12\\\n\x0fGetUploadAdvice\x12#.vlmgauge.v1.GetUploadAdviceRequest\x1a$.vlmgauge.v1.GetUploadAdviceResponse\x12_\n\x10\x43reateCheckpoint\x12$.vlmgauge.v1.CreateCheckpointRequest\x1a%.vlmgauge.v1.CreateCheckpointResponse\x12k\n\x14UploadCheckpointFile\x12(.vlmgauge.v1.UploadCheckpointFileRequest\x1a).vlmgauge.v1.UploadCheckpointFileResponse\x12s\n\x16\x44ownloadCheckpointFile\x12*.vlmgauge.v1.DownloadCheckpointFileRequest\x1a+.vlmgauge.v1.DownloadCheckpointFileResponse0\x01\x12_\n\x10PruneCheckpoints\x12$.vlmgauge.v1.PruneCheckpointsRequest\x1a%.vlmgauge.v1.PruneCheckpointsResponse\x12<\n\tCreateRun\x12\x1d.vlmgauge.v1.CreateRunRequest\x1a\x10.vlmgauge.v1.Run\x12\x36\n\x06GetRun\x12\x1a.vlmgauge.v1.GetRunRequest\x1a\x10.vlmgauge.v1.Run\x12I\n\x08WatchRun\x12\x1c.vlmgauge.v1.WatchRunRequest\x1a\x1d.vlmgauge.v1.WatchRunResponse0\x01\x12G\n\x08ListRuns\x12\x1c.vlmgauge.v1.ListRunsRequest\x1a\x1d.vlmgauge.v1.ListRunsResponse\x12<\n\tCancelRun\x12\x1d.vlmgauge.v1.CancelRunRequest\x1a\x10.vlmgauge.v1.Run\x12<\n\tResumeRun\x12\x1d.vlmgauge.v1.ResumeRunRequest\x1a\x10.vlmgauge.v1.Run\x12J\n\tDeleteRun\x12\x1d.vlmgauge.v1.DeleteRunRequest\x1a\x1e.vlmgauge.v1.DeleteRunResponse\x12J\n\tListCells\x12\x1d.vlmgauge.v1.ListCellsRequest\x1a\x1e.vlmgauge.v1.ListCellsResponse\x12P\n\x0bGetExhibits\x12\x1f.vlmgauge.v1.GetExhibitsRequest\x1a .vlmgauge.v1.GetExhibitsResponse\x12>\n\tImportRun\x12\x1d.vlmgauge.v1.ImportRunRequest\x1a\x10.vlmgauge.v1.Run(\x01\x12G\n\x0b\x43ompareRuns\x12\x1f.vlmgauge.v1.CompareRunsRequest\x1a\x17.vlmgauge.v1.Comparison\x12\x42\n\x08RankRuns\x12\x1c.vlmgauge.v1.RankRunsRequest\x1a\x18.vlmgauge.v1.Leaderboard\x12^\n\x0fJudgeRationales\x12#.vlmgauge.v1.JudgeRationalesRequest\x1a$.vlmgauge.v1.JudgeRationalesResponse0\x01\x12R\n\x0b\x43heckJudges\x12\x1f.vlmgauge.v1.CheckJudgesRequest\x1a .vlmgauge.v1.CheckJudgesResponse0\x01\x12R\n\x0bSelectItems\x12\x1f.vlmgauge.v1.SelectItemsRequest\x1a .vlmgauge.v1.SelectItemsResponse0\x01\x12^\n\x0fWriteRationales\x12#.vlmgauge.v1.WriteRationalesRequest\x1a$.vlmgauge.v1.WriteRationalesResponse0\x01\x12H\n\nEmbedTexts\x12\x1e.vlmgauge.v1.EmbedTextsRequest\x1a\x1a.vlmgauge.v1.EmbedResponse\x12>\n\nPromoteRun\x12\x1e.vlmgauge.v1.PromoteRunRequest\x1a\x10.vlmgauge.v1.Run\x12V\n\rListBaselines\x12!.vlmgauge.v1.ListBaselinesRequest\x1a\".vlmgauge.v1.ListBaselinesResponse\x12Y\n\x0e\x44\x65leteBaseline\x12\".vlmgauge.v1.DeleteBaselineRequest\x1a#.vlmgauge.v1.DeleteBaselineResponse\x12\x36\n\x06PinRun\x12\x1a.vlmgauge.v1.PinRunRequest\x1a\x10.vlmgauge.v1.Run\x12\x42\n\nSetMonitor\x12\x1e.vlmgauge.v1.SetMonitorRequest\x1a\x14.vlmgauge.v1.Monitor\x12S\n\x0cListMonitors\x12 .vlmgauge.v1.ListMonitorsRequest\x1a!.vlmgauge.v1.ListMonitorsResponse\x12V\n\rDeleteMonitor\x12!.vlmgauge.v1.DeleteMonitorRequest\x1a\".vlmgauge.v1.DeleteMonitorResponse\x12M\n\nPruneCache\x12\x1e.vlmgauge.v1.PruneCacheRequest\x1a\x1f.vlmgauge.v1.PruneCacheResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'vlmgauge.v1.evaluator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_UPLOADDATASETREQUEST']._serialized_start=326
-  _globals['_UPLOADDATASETREQUEST']._serialized_end=419
-  _globals['_FINDMISSINGIMAGESREQUEST']._serialized_start=421
-  _globals['_FINDMISSINGIMAGESREQUEST']._serialized_end=462
-  _globals['_FINDMISSINGIMAGESRESPONSE']._serialized_start=464
-  _globals['_FINDMISSINGIMAGESRESPONSE']._serialized_end=506
-  _globals['_UPLOADIMAGESREQUEST']._serialized_start=508
-  _globals['_UPLOADIMAGESREQUEST']._serialized_end=544
-  _globals['_UPLOADIMAGESRESPONSE']._serialized_start=546
-  _globals['_UPLOADIMAGESRESPONSE']._serialized_end=607
-  _globals['_CREATEDATASETREQUEST']._serialized_start=609
-  _globals['_CREATEDATASETREQUEST']._serialized_end=720
-  _globals['_GETDATASETREQUEST']._serialized_start=722
-  _globals['_GETDATASETREQUEST']._serialized_end=753
-  _globals['_CREATERUNREQUEST']._serialized_start=755
-  _globals['_CREATERUNREQUEST']._serialized_end=845
-  _globals['_GETRUNREQUEST']._serialized_start=847
-  _globals['_GETRUNREQUEST']._serialized_end=874
-  _globals['_WATCHRUNREQUEST']._serialized_start=876
-  _globals['_WATCHRUNREQUEST']._serialized_end=905
-  _globals['_WATCHRUNRESPONSE']._serialized_start=907
-  _globals['_WATCHRUNRESPONSE']._serialized_end=970
-  _globals['_LISTRUNSREQUEST']._serialized_start=972
-  _globals['_LISTRUNSREQUEST']._serialized_end=1028
-  _globals['_LISTRUNSRESPONSE']._serialized_start=1030
-  _globals['_LISTRUNSRESPONSE']._serialized_end=1105
-  _globals['_CANCELRUNREQUEST']._serialized_start=1107
-  _globals['_CANCELRUNREQUEST']._serialized_end=1137
-  _globals['_RESUMERUNREQUEST']._serialized_start=1139
-  _globals['_RESUMERUNREQUEST']._serialized_end=1169
-  _globals['_DELETERUNREQUEST']._serialized_start=1171
-  _globals['_DELETERUNREQUEST']._serialized_end=1201
-  _globals['_DELETERUNRESPONSE']._serialized_start=1203
-  _globals['_DELETERUNRESPONSE']._serialized_end=1222
-  _globals['_LISTCELLSREQUEST']._serialized_start=1224
-  _globals['_LISTCELLSREQUEST']._serialized_end=1293
-  _globals['_LISTCELLSRESPONSE']._serialized_start=1295
-  _globals['_LISTCELLSRESPONSE']._serialized_end=1373
-  _globals['_IMPORTRUNREQUEST']._serialized_start=1376
-  _globals['_IMPORTRUNREQUEST']._serialized_end=1514
-  _globals['_COMPARERUNSREQUEST']._serialized_start=1517
-  _globals['_COMPARERUNSREQUEST']._serialized_end=1645
-  _globals['_RANKRUNSREQUEST']._serialized_start=1647
-  _globals['_RANKRUNSREQUEST']._serialized_end=1692
-  _globals['_PROMOTERUNREQUEST']._serialized_start=1694
-  _globals['_PROMOTERUNREQUEST']._serialized_end=1739
-  _globals['_LISTBASELINESREQUEST']._serialized_start=1741
-  _globals['_LISTBASELINESREQUEST']._serialized_end=1802
-  _globals['_LISTBASELINESRESPONSE']._serialized_start=1804
-  _globals['_LISTBASELINESRESPONSE']._serialized_end=1894
-  _globals['_DELETEBASELINEREQUEST']._serialized_start=1896
-  _globals['_DELETEBASELINEREQUEST']._serialized_end=1933
-  _globals['_DELETEBASELINERESPONSE']._serialized_start=1935
-  _globals['_DELETEBASELINERESPONSE']._serialized_end=1959
-  _globals['_PRUNECACHEREQUEST']._serialized_start=1961
-  _globals['_PRUNECACHEREQUEST']._serialized_end=2001
-  _globals['_PRUNECACHERESPONSE']._serialized_start=2003
-  _globals['_PRUNECACHERESPONSE']._serialized_end=2040
-  _globals['_EVALUATORSERVICE']._serialized_start=2043
-  _globals['_EVALUATORSERVICE']._serialized_end=4565
+  _globals['_UPLOADDATASETREQUEST']._serialized_start=356
+  _globals['_UPLOADDATASETREQUEST']._serialized_end=449
+  _globals['_FINDMISSINGIMAGESREQUEST']._serialized_start=451
+  _globals['_FINDMISSINGIMAGESREQUEST']._serialized_end=492
+  _globals['_FINDMISSINGIMAGESRESPONSE']._serialized_start=494
+  _globals['_FINDMISSINGIMAGESRESPONSE']._serialized_end=536
+  _globals['_UPLOADIMAGESREQUEST']._serialized_start=538
+  _globals['_UPLOADIMAGESREQUEST']._serialized_end=574
+  _globals['_UPLOADIMAGESRESPONSE']._serialized_start=576
+  _globals['_UPLOADIMAGESRESPONSE']._serialized_end=637
+  _globals['_CREATEDATASETREQUEST']._serialized_start=639
+  _globals['_CREATEDATASETREQUEST']._serialized_end=750
+  _globals['_GETDATASETREQUEST']._serialized_start=752
+  _globals['_GETDATASETREQUEST']._serialized_end=783
+  _globals['_CREATERUNREQUEST']._serialized_start=785
+  _globals['_CREATERUNREQUEST']._serialized_end=875
+  _globals['_GETRUNREQUEST']._serialized_start=877
+  _globals['_GETRUNREQUEST']._serialized_end=904
+  _globals['_WATCHRUNREQUEST']._serialized_start=906
+  _globals['_WATCHRUNREQUEST']._serialized_end=935
+  _globals['_WATCHRUNRESPONSE']._serialized_start=937
+  _globals['_WATCHRUNRESPONSE']._serialized_end=1000
+  _globals['_LISTRUNSREQUEST']._serialized_start=1002
+  _globals['_LISTRUNSREQUEST']._serialized_end=1058
+  _globals['_LISTRUNSRESPONSE']._serialized_start=1060
+  _globals['_LISTRUNSRESPONSE']._serialized_end=1135
+  _globals['_CANCELRUNREQUEST']._serialized_start=1137
+  _globals['_CANCELRUNREQUEST']._serialized_end=1167
+  _globals['_RESUMERUNREQUEST']._serialized_start=1169
+  _globals['_RESUMERUNREQUEST']._serialized_end=1199
+  _globals['_DELETERUNREQUEST']._serialized_start=1201
+  _globals['_DELETERUNREQUEST']._serialized_end=1231
+  _globals['_DELETERUNRESPONSE']._serialized_start=1233
+  _globals['_DELETERUNRESPONSE']._serialized_end=1252
+  _globals['_LISTCELLSREQUEST']._serialized_start=1254
+  _globals['_LISTCELLSREQUEST']._serialized_end=1323
+  _globals['_LISTCELLSRESPONSE']._serialized_start=1325
+  _globals['_LISTCELLSRESPONSE']._serialized_end=1403
+  _globals['_IMPORTRUNREQUEST']._serialized_start=1406
+  _globals['_IMPORTRUNREQUEST']._serialized_end=1591
+  _globals['_COMPARERUNSREQUEST']._serialized_start=1594
+  _globals['_COMPARERUNSREQUEST']._serialized_end=1722
+  _globals['_RANKRUNSREQUEST']._serialized_start=1724
+  _globals['_RANKRUNSREQUEST']._serialized_end=1769
+  _globals['_PROMOTERUNREQUEST']._serialized_start=1771
+  _globals['_PROMOTERUNREQUEST']._serialized_end=1816
+  _globals['_LISTBASELINESREQUEST']._serialized_start=1818
+  _globals['_LISTBASELINESREQUEST']._serialized_end=1879
+  _globals['_LISTBASELINESRESPONSE']._serialized_start=1881
+  _globals['_LISTBASELINESRESPONSE']._serialized_end=1971
+  _globals['_DELETEBASELINEREQUEST']._serialized_start=1973
+  _globals['_DELETEBASELINEREQUEST']._serialized_end=2010
+  _globals['_DELETEBASELINERESPONSE']._serialized_start=2012
+  _globals['_DELETEBASELINERESPONSE']._serialized_end=2036
+  _globals['_PRUNECACHEREQUEST']._serialized_start=2038
+  _globals['_PRUNECACHEREQUEST']._serialized_end=2078
+  _globals['_PRUNECACHERESPONSE']._serialized_start=2080
+  _globals['_PRUNECACHERESPONSE']._serialized_end=2117
+  _globals['_EVALUATORSERVICE']._serialized_start=2120
+  _globals['_EVALUATORSERVICE']._serialized_end=4939
 # @@protoc_insertion_point(module_scope)

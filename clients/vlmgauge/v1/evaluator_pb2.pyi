@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from vlmgauge.v1 import comparison_pb2 as _comparison_pb2
 from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
+from vlmgauge.v1 import monitoring_pb2 as _monitoring_pb2
 from vlmgauge.v1 import results_pb2 as _results_pb2
 from vlmgauge.v1 import run_pb2 as _run_pb2
 import builtins as _builtins
@@ -489,6 +490,7 @@ class ImportRunRequest(_message.Message):
     CELLS_FIELD_NUMBER: _builtins.int
     PROVENANCE_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
+    PUBLICATION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[_results_pb2.Cell]: ...
     @_builtins.property
@@ -497,16 +499,21 @@ class ImportRunRequest(_message.Message):
     def counts(self) -> _results_pb2.CellCounts:
         """If fewer cells arrive than were planned, the run is incomplete."""
 
+    @_builtins.property
+    def publication(self) -> _monitoring_pb2.Publication:
+        """Without it, the run belongs to no model line and Prometheus does not see it."""
+
     def __init__(
         self,
         *,
         cells: _abc.Iterable[_results_pb2.Cell] | None = ...,
         provenance: _results_pb2.Provenance | None = ...,
         counts: _results_pb2.CellCounts | None = ...,
+        publication: _monitoring_pb2.Publication | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "provenance", b"provenance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "provenance", b"provenance", "publication", b"publication"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "counts", b"counts", "provenance", b"provenance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "counts", b"counts", "provenance", b"provenance", "publication", b"publication"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

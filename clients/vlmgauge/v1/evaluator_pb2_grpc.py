@@ -9,6 +9,7 @@ from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
 from vlmgauge.v1 import evaluator_pb2 as vlmgauge_dot_v1_dot_evaluator__pb2
 from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
 from vlmgauge.v1 import judge_check_pb2 as vlmgauge_dot_v1_dot_judge__check__pb2
+from vlmgauge.v1 import monitoring_pb2 as vlmgauge_dot_v1_dot_monitoring__pb2
 from vlmgauge.v1 import report_pb2 as vlmgauge_dot_v1_dot_report__pb2
 from vlmgauge.v1 import run_pb2 as vlmgauge_dot_v1_dot_run__pb2
 from vlmgauge.v1 import selecting_pb2 as vlmgauge_dot_v1_dot_selecting__pb2
@@ -198,6 +199,26 @@ class EvaluatorServiceStub:
                 '/vlmgauge.v1.EvaluatorService/DeleteBaseline',
                 request_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.DeleteBaselineRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.DeleteBaselineResponse.FromString,
+                _registered_method=True)
+        self.PinRun = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/PinRun',
+                request_serializer=vlmgauge_dot_v1_dot_monitoring__pb2.PinRunRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_run__pb2.Run.FromString,
+                _registered_method=True)
+        self.SetMonitor = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/SetMonitor',
+                request_serializer=vlmgauge_dot_v1_dot_monitoring__pb2.SetMonitorRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_monitoring__pb2.Monitor.FromString,
+                _registered_method=True)
+        self.ListMonitors = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/ListMonitors',
+                request_serializer=vlmgauge_dot_v1_dot_monitoring__pb2.ListMonitorsRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_monitoring__pb2.ListMonitorsResponse.FromString,
+                _registered_method=True)
+        self.DeleteMonitor = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/DeleteMonitor',
+                request_serializer=vlmgauge_dot_v1_dot_monitoring__pb2.DeleteMonitorRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_monitoring__pb2.DeleteMonitorResponse.FromString,
                 _registered_method=True)
         self.PruneCache = channel.unary_unary(
                 '/vlmgauge.v1.EvaluatorService/PruneCache',
@@ -432,6 +453,34 @@ class EvaluatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PinRun(self, request, context):
+        """Makes a whole run the one from which the drift of its line, dataset and grid is measured.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetMonitor(self, request, context):
+        """Creates a monitor, or replaces the one of that name. Its next run is due at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMonitors(self, request, context):
+        """Lists the monitors, by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteMonitor(self, request, context):
+        """Removes a monitor. Its runs stay, and one in progress goes on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PruneCache(self, request, context):
         """Removes cached results. Runs keep their own cells.
         """
@@ -591,6 +640,26 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.DeleteBaseline,
                     request_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.DeleteBaselineRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.DeleteBaselineResponse.SerializeToString,
+            ),
+            'PinRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.PinRun,
+                    request_deserializer=vlmgauge_dot_v1_dot_monitoring__pb2.PinRunRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_run__pb2.Run.SerializeToString,
+            ),
+            'SetMonitor': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetMonitor,
+                    request_deserializer=vlmgauge_dot_v1_dot_monitoring__pb2.SetMonitorRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_monitoring__pb2.Monitor.SerializeToString,
+            ),
+            'ListMonitors': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMonitors,
+                    request_deserializer=vlmgauge_dot_v1_dot_monitoring__pb2.ListMonitorsRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_monitoring__pb2.ListMonitorsResponse.SerializeToString,
+            ),
+            'DeleteMonitor': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteMonitor,
+                    request_deserializer=vlmgauge_dot_v1_dot_monitoring__pb2.DeleteMonitorRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_monitoring__pb2.DeleteMonitorResponse.SerializeToString,
             ),
             'PruneCache': grpc.unary_unary_rpc_method_handler(
                     servicer.PruneCache,
@@ -1414,6 +1483,114 @@ class EvaluatorService:
             '/vlmgauge.v1.EvaluatorService/DeleteBaseline',
             vlmgauge_dot_v1_dot_evaluator__pb2.DeleteBaselineRequest.SerializeToString,
             vlmgauge_dot_v1_dot_evaluator__pb2.DeleteBaselineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PinRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/PinRun',
+            vlmgauge_dot_v1_dot_monitoring__pb2.PinRunRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_run__pb2.Run.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetMonitor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/SetMonitor',
+            vlmgauge_dot_v1_dot_monitoring__pb2.SetMonitorRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_monitoring__pb2.Monitor.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMonitors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/ListMonitors',
+            vlmgauge_dot_v1_dot_monitoring__pb2.ListMonitorsRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_monitoring__pb2.ListMonitorsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteMonitor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/DeleteMonitor',
+            vlmgauge_dot_v1_dot_monitoring__pb2.DeleteMonitorRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_monitoring__pb2.DeleteMonitorResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -11,6 +11,7 @@ from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
 from vlmgauge.v1 import evaluator_pb2 as _evaluator_pb2
 from vlmgauge.v1 import instruments_pb2 as _instruments_pb2
 from vlmgauge.v1 import judge_check_pb2 as _judge_check_pb2
+from vlmgauge.v1 import monitoring_pb2 as _monitoring_pb2
 from vlmgauge.v1 import report_pb2 as _report_pb2
 from vlmgauge.v1 import run_pb2 as _run_pb2
 from vlmgauge.v1 import selecting_pb2 as _selecting_pb2
@@ -121,6 +122,14 @@ class EvaluatorServiceStub:
     """Lists the named baselines, by name."""
     DeleteBaseline: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.DeleteBaselineRequest, _evaluator_pb2.DeleteBaselineResponse]
     """Removes a baseline's name. Its run stays."""
+    PinRun: _grpc.UnaryUnaryMultiCallable[_monitoring_pb2.PinRunRequest, _run_pb2.Run]
+    """Makes a whole run the one from which the drift of its line, dataset and grid is measured."""
+    SetMonitor: _grpc.UnaryUnaryMultiCallable[_monitoring_pb2.SetMonitorRequest, _monitoring_pb2.Monitor]
+    """Creates a monitor, or replaces the one of that name. Its next run is due at once."""
+    ListMonitors: _grpc.UnaryUnaryMultiCallable[_monitoring_pb2.ListMonitorsRequest, _monitoring_pb2.ListMonitorsResponse]
+    """Lists the monitors, by name."""
+    DeleteMonitor: _grpc.UnaryUnaryMultiCallable[_monitoring_pb2.DeleteMonitorRequest, _monitoring_pb2.DeleteMonitorResponse]
+    """Removes a monitor. Its runs stay, and one in progress goes on."""
     PruneCache: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.PruneCacheRequest, _evaluator_pb2.PruneCacheResponse]
     """Removes cached results. Runs keep their own cells."""
 
@@ -208,6 +217,14 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Lists the named baselines, by name."""
     DeleteBaseline: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.DeleteBaselineRequest, _evaluator_pb2.DeleteBaselineResponse]  # type: ignore[assignment]
     """Removes a baseline's name. Its run stays."""
+    PinRun: _aio.UnaryUnaryMultiCallable[_monitoring_pb2.PinRunRequest, _run_pb2.Run]  # type: ignore[assignment]
+    """Makes a whole run the one from which the drift of its line, dataset and grid is measured."""
+    SetMonitor: _aio.UnaryUnaryMultiCallable[_monitoring_pb2.SetMonitorRequest, _monitoring_pb2.Monitor]  # type: ignore[assignment]
+    """Creates a monitor, or replaces the one of that name. Its next run is due at once."""
+    ListMonitors: _aio.UnaryUnaryMultiCallable[_monitoring_pb2.ListMonitorsRequest, _monitoring_pb2.ListMonitorsResponse]  # type: ignore[assignment]
+    """Lists the monitors, by name."""
+    DeleteMonitor: _aio.UnaryUnaryMultiCallable[_monitoring_pb2.DeleteMonitorRequest, _monitoring_pb2.DeleteMonitorResponse]  # type: ignore[assignment]
+    """Removes a monitor. Its runs stay, and one in progress goes on."""
     PruneCache: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.PruneCacheRequest, _evaluator_pb2.PruneCacheResponse]  # type: ignore[assignment]
     """Removes cached results. Runs keep their own cells."""
 
@@ -472,6 +489,38 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_evaluator_pb2.DeleteBaselineResponse, _abc.Awaitable[_evaluator_pb2.DeleteBaselineResponse]]:
         """Removes a baseline's name. Its run stays."""
+
+    @_abc_1.abstractmethod
+    def PinRun(
+        self,
+        request: _monitoring_pb2.PinRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]:
+        """Makes a whole run the one from which the drift of its line, dataset and grid is measured."""
+
+    @_abc_1.abstractmethod
+    def SetMonitor(
+        self,
+        request: _monitoring_pb2.SetMonitorRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitoring_pb2.Monitor, _abc.Awaitable[_monitoring_pb2.Monitor]]:
+        """Creates a monitor, or replaces the one of that name. Its next run is due at once."""
+
+    @_abc_1.abstractmethod
+    def ListMonitors(
+        self,
+        request: _monitoring_pb2.ListMonitorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitoring_pb2.ListMonitorsResponse, _abc.Awaitable[_monitoring_pb2.ListMonitorsResponse]]:
+        """Lists the monitors, by name."""
+
+    @_abc_1.abstractmethod
+    def DeleteMonitor(
+        self,
+        request: _monitoring_pb2.DeleteMonitorRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitoring_pb2.DeleteMonitorResponse, _abc.Awaitable[_monitoring_pb2.DeleteMonitorResponse]]:
+        """Removes a monitor. Its runs stay, and one in progress goes on."""
 
     @_abc_1.abstractmethod
     def PruneCache(

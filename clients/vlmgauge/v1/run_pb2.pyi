@@ -358,6 +358,7 @@ class Run(_message.Message):
     COMPARISON_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     FINISHED_AT_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: Global___Run.State.ValueType
     activity: _builtins.str
@@ -366,6 +367,8 @@ class Run(_message.Message):
     """At the present pace, for the whole grid."""
     baseline_run: _builtins.str
     """For a gate: the run that it is compared with."""
+    line: _builtins.str
+    """For a published run, which has no spec: its model line."""
     @_builtins.property
     def spec(self) -> Global___RunSpec:
         """With the defaults filled in. Absent for an imported run."""
@@ -403,10 +406,11 @@ class Run(_message.Message):
         comparison: _comparison_pb2.Comparison | None = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
         finished_at: _timestamp_pb2.Timestamp | None = ...,
+        line: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left", "comparison", b"comparison", "created_at", b"created_at", "failure", b"failure", "finished_at", b"finished_at", "provenance", b"provenance", "seconds_left", b"seconds_left", "spec", b"spec", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left", "activity", b"activity", "baseline_run", b"baseline_run", "comparison", b"comparison", "created_at", b"created_at", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "provenance", b"provenance", "seconds_left", b"seconds_left", "spec", b"spec", "state", b"state", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left", "activity", b"activity", "baseline_run", b"baseline_run", "comparison", b"comparison", "created_at", b"created_at", "failure", b"failure", "finished_at", b"finished_at", "id", b"id", "line", b"line", "provenance", b"provenance", "seconds_left", b"seconds_left", "spec", b"spec", "state", b"state", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seconds_left: _TypeAlias = _typing.Literal["seconds_left"]  # noqa: Y015
     _WhichOneofArgType__seconds_left: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left"]  # noqa: Y015

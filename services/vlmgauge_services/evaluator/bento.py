@@ -7,7 +7,6 @@ from prometheus_client import CollectorRegistry
 from vlmgauge.settings import Settings
 from vlmgauge.v1 import evaluator_pb2
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.gauges import LatestFigures
 from vlmgauge_services.evaluator.pages import PAGES
 from vlmgauge_services.evaluator.peers import CorruptionPeer, ModelPeer
 from vlmgauge_services.evaluator.servicer import EvaluatorServicer
@@ -17,10 +16,11 @@ from vlmgauge_services.hosting.bento import HostedService
 
 async def _open(settings: Settings, registry: CollectorRegistry) -> EvaluatorServicer:
     store = await asyncio.to_thread(Store, settings)
-    registry.register(LatestFigures(store))
-    return EvaluatorServicer(
+    servicer = EvaluatorServicer(
         Context(settings, store, ModelPeer(settings), CorruptionPeer(settings))
     )
+    servicer.export_gauges(registry)
+    return servicer
 
 
 hosted = HostedService(

@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from vlmgauge.comparison import check_policy
+from vlmgauge.comparison import Policy, check_policy
 from vlmgauge.errors import InputError, ModelError, StateError
 from vlmgauge.runs import Run, RunSpec, check_baseline_name
 from vlmgauge.summary import CellCounts, Summary
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
 from vlmgauge_services.evaluator.plan import Plan
 from vlmgauge_services.evaluator.preparation import checkpoint_of
 from vlmgauge_services.evaluator.results import summary_of
@@ -22,14 +23,15 @@ _PASSING_FAULTS = ("BusyError", "StorageError", "UnavailableError")
 
 
 class Lifecycle:
-    def __init__(self, context: Context, runner: Runner) -> None:
+    def __init__(self, context: Context, runner: Runner, series: SeriesIndex) -> None:
         self._context = context
         self._store = context.store
         self._runner = runner
+        self._series = series
 
     async def create(self, spec: RunSpec, request_id: str, resume: bool) -> Run:
         await self._runner.save_ends()
-        key = request_id and f"create {request_id}"
+        key = request_id and _creation_key(request_id)
         if key and (earlier := await asyncio.to_thread(self._store.runs.find_request, key)):
             return await self._repeat(earlier, spec, resume)
         # Planning reads the whole dataset, so a full evaluator refuses before it.
@@ -42,6 +44,10 @@ class Lifecycle:
                 return self._runner.start(StoredRun(run), lease)
         # The same request arrived twice at once, and the other one won.
         return await self.create(spec, request_id, resume=False)
+
+    async def find_created(self, request_id: str) -> Run | None:
+        stored = await asyncio.to_thread(self._store.runs.find_request, _creation_key(request_id))
+        return stored.run if stored else None
 
     async def cancel(self, run_id: str) -> Run:
         stored = await self._read(run_id)
@@ -76,11 +82,26 @@ class Lifecycle:
         if run.state == "succeeded":
             await asyncio.to_thread(self._store.baselines.set, name, run.id)
             return run
+        if run.spec is None:
+            raise StateError(f"Run {run.id} was imported, so its grid cannot be completed here.")
         completing = await self._go_on(stored, full_grid=True, promote_as=name)
         return completing or await self.promote(run.id, name)
 
     async def delete(self, run_id: str) -> None:
-        await asyncio.to_thread(self._store.runs.delete, await self._read(run_id))
+        stored = await self._read(run_id)
+        await asyncio.to_thread(self._series.check_dispensable, stored.run)
+        await asyncio.to_thread(self._store.runs.delete, stored)
+
+    def checked_plan(self, spec: RunSpec, policy: Policy | None) -> Plan:
+        """Refuses all that can be refused without the model service. It blocks."""
+        dataset = self._store.datasets.get(spec.dataset)
+        plan = Plan(spec, self._store.datasets.items(dataset.id))
+        if policy:
+            categories = {item.category for item in plan.items}
+            check_policy(
+                policy, conditions=plan.conditions, categories=categories, modes=plan.modes
+            )
+        return plan
 
     async def _read(self, run_id: str) -> StoredRun:
         await self._runner.save_ends()
@@ -102,17 +123,7 @@ class Lifecycle:
         return continued or await self._runner.get(run.id)
 
     def _new_run(self, spec: RunSpec) -> Run:
-        """Refuses all that can be refused without the model service."""
-        dataset = self._store.datasets.get(spec.dataset)
-        plan = Plan(spec, self._store.datasets.items(dataset.id))
-        if spec.gate and spec.gate.policy:
-            categories = {item.category for item in plan.items}
-            check_policy(
-                spec.gate.policy,
-                conditions=plan.conditions,
-                categories=categories,
-                modes=plan.modes,
-            )
+        plan = self.checked_plan(spec, spec.gate.policy if spec.gate else None)
         # A name is looked up now, so that a promotion in mid-run does not move the baseline.
         baseline = self._store.runs.find(spec.gate.baseline) if spec.gate else None
         if baseline and baseline.run.state != "succeeded":
@@ -183,6 +194,10 @@ class Lifecycle:
     def _end_as_cancelled(self, run_id: str) -> None:
         for run in self._store.runs.cancel(run_id):
             self._store.runs.amend(run.model_copy(update={"summary": summary_of(self._store, run)}))
+
+
+def _creation_key(request_id: str) -> str:
+    return f"create {request_id}"
 
 
 def _was_cut_off(stored: StoredRun) -> bool:

@@ -33,7 +33,7 @@ class Runner:
 
     @property
     def active_runs(self) -> int:
-        return sum(not one.held[0].run.ended for one in self._executions)
+        return sum(not one.held[0].run.ended for one in list(self._executions))
 
     @contextmanager
     def room(self) -> Iterator[None]:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
+from prometheus_client import CollectorRegistry
+
 from vlmgauge._messages import from_message, to_message
 from vlmgauge.comparison import Policy
 from vlmgauge.errors import InputError
@@ -17,8 +19,14 @@ from vlmgauge_services.evaluator.checkpoint_rpcs import CheckpointRpcs
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.embeddings import embed_texts
 from vlmgauge_services.evaluator.exhibits import find_exhibits
+from vlmgauge_services.evaluator.importing import import_run
 from vlmgauge_services.evaluator.judges.calls import check_judges, judge_rationales
 from vlmgauge_services.evaluator.lifecycle import Lifecycle
+from vlmgauge_services.evaluator.monitoring.gauges import QualityGauges
+from vlmgauge_services.evaluator.monitoring.operation import OperationGauges
+from vlmgauge_services.evaluator.monitoring.rpcs import MonitoringRpcs
+from vlmgauge_services.evaluator.monitoring.scheduler import Scheduler
+from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
 from vlmgauge_services.evaluator.pages import Site
 from vlmgauge_services.evaluator.runner import Runner
 from vlmgauge_services.evaluator.selecting import select_items
@@ -27,15 +35,29 @@ from vlmgauge_services.evaluator.teaching import write_rationales
 _SECONDS_PER_DAY = 86_400
 
 
-class EvaluatorServicer(CheckpointRpcs, EvaluatorServiceServicer):
+class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store
         self._runner = Runner(context)
-        self._lifecycle = Lifecycle(context, self._runner)
+        self._series = SeriesIndex(self._store)
+        self._lifecycle = Lifecycle(context, self._runner, self._series)
+        # An embedded stack ends with its command, and would cut a monitor's run short.
+        scheduler = Scheduler(context, self._lifecycle, self._series)
+        self._monitoring = (
+            [] if context.settings.embedded else [asyncio.create_task(scheduler.run())]
+        )
         self.site = Site(context, self._runner)
 
+    def export_gauges(self, registry: CollectorRegistry) -> None:
+        max_series = self._context.settings.max_series
+        registry.register(QualityGauges(self._store, self._series, max_series))
+        registry.register(OperationGauges(self._store, lambda: self._runner.active_runs))
+
     async def close(self) -> None:
+        for task in self._monitoring:
+            task.cancel()
+        await asyncio.gather(*self._monitoring, return_exceptions=True)
         await self._runner.close()
         await self._context.close()
 
@@ -113,8 +135,8 @@ class EvaluatorServicer(CheckpointRpcs, EvaluatorServiceServicer):
         return to_message({"exhibits": exhibits}, report_pb2.GetExhibitsResponse)
 
     async def ImportRun(self, request_iterator: Any, context: Any) -> run_pb2.Run:
-        predictions = await uploads.receive_predictions(self._context, aiter(request_iterator))
-        return _run(await asyncio.to_thread(results.import_run, self._store, predictions))
+        received = await uploads.receive_predictions(self._context, aiter(request_iterator))
+        return _run(await asyncio.to_thread(import_run, self._store, *received))
 
     async def CompareRuns(
         self, request: api.CompareRunsRequest, context: Any

@@ -13,6 +13,7 @@ from vlmgauge.cells import Cell
 from vlmgauge.datasets import ReadOptions, ReadReport, check_items, load_dataset
 from vlmgauge.errors import DatasetError, InputError, StorageError
 from vlmgauge.items import Item
+from vlmgauge.monitors import Publication
 from vlmgauge.predictions import Predictions
 from vlmgauge.provenance import Provenance
 from vlmgauge.runs import StoredDataset
@@ -66,7 +67,7 @@ async def receive_items(
 
 async def receive_predictions(
     context: Context, requests: AsyncIterator[api.ImportRunRequest]
-) -> Predictions:
+) -> tuple[Predictions, Publication | None]:
     first: api.ImportRunRequest | None = None
     cells: list[Cell] = []
     async for request in _bounded(requests, context.settings.max_upload_bytes):
@@ -74,13 +75,15 @@ async def receive_predictions(
         cells += await asyncio.to_thread(list, (from_message(one, Cell) for one in request.cells))
     if first is None or not cells:
         raise InputError("There are no cells to import.")
-    return Predictions(
+    predictions = Predictions(
         cells=cells,
         provenance=from_message(first.provenance, Provenance)
         if first.HasField("provenance")
         else None,
         counts=from_message(first.counts, CellCounts) if first.HasField("counts") else None,
     )
+    published = first.HasField("publication")
+    return predictions, from_message(first.publication, Publication) if published else None
 
 
 def _store_file(context: Context, path: Path, options: ReadOptions) -> StoredDataset:

@@ -10,6 +10,7 @@ from vlmgauge_services.evaluator.store.cells import CellStore
 from vlmgauge_services.evaluator.store.database import Database
 from vlmgauge_services.evaluator.store.datasets import DatasetStore
 from vlmgauge_services.evaluator.store.images import ImageStore
+from vlmgauge_services.evaluator.store.monitors import MonitorStore
 from vlmgauge_services.evaluator.store.runs import RunStore
 
 
@@ -22,6 +23,7 @@ class Store:
         self.cells = CellStore(self.database)
         self.cache = ResultCache(self.database)
         self.baselines = BaselineStore(self.database)
+        self.monitors = MonitorStore(self.database)
 
     def close(self) -> None:
         self.database.close()

@@ -1,4 +1,4 @@
-"""Names for the runs that gates compare with."""
+"""The runs that others are compared with: named ones for gates, and pinned ones for drift."""
 
 import time
 
@@ -30,6 +30,16 @@ class BaselineStore:
             statement = sa.delete(_baselines).where(_baselines.c.name == name)
             if connection.execute(statement).rowcount == 0:
                 raise NotFoundError(f"There is no baseline named {name!r}.")
+
+    def pin(self, series: str, run_id: str) -> None:
+        insert = self._database.insert(tables.pins).values(series=series, run_id=run_id)
+        upsert = insert.on_conflict_do_update(index_elements=["series"], set_={"run_id": run_id})
+        with self._database.writing() as connection:
+            connection.execute(upsert)
+
+    def pins(self) -> dict[str, str]:
+        with self._database.reading() as connection:
+            return {row.series: row.run_id for row in connection.execute(sa.select(tables.pins))}
 
 
 def name_baseline(database: Database, connection: sa.Connection, name: str, run_id: str) -> None:

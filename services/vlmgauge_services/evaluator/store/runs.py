@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -21,6 +21,16 @@ from vlmgauge_services.evaluator.store.run_rows import StoredRun, read_row, resu
 
 _runs = tables.runs
 _WITHOUT_SLICES = [column for column in _runs.c if not column.name.endswith("_slices")]
+
+
+class Stamp(NamedTuple):
+    """Enough of a run to order it, and to tell that it has changed."""
+
+    id: str
+    state: str
+    at: float
+    """When it finished or, until then, when it was created."""
+    has_verdict: bool
 
 
 def new_run(**fields: Any) -> Run:
@@ -80,16 +90,23 @@ class RunStore:
         runs = [stored.run for stored in self._select(query)]
         return runs, f"{runs[-1].created_at.timestamp()}_{runs[-1].id}" if len(runs) == size else ""
 
-    def succeeded(self) -> Iterator[Run]:
-        """Those that were computed here, and without slices. The latest to finish comes first."""
+    def stamps(self) -> list[Stamp]:
+        """Of every run that has figures or is getting them, oldest first."""
+        at = sa.func.coalesce(_runs.c.finished_at, _runs.c.created_at)
+        being_worked_on = (_runs.c.state == "running") & (_runs.c.lease_expires_at > time.time())
         query = (
-            sa.select(*_WITHOUT_SLICES)
-            .where(_runs.c.state == "succeeded", _runs.c.spec.is_not(None))
-            .order_by(_runs.c.finished_at.desc())
+            sa.select(_runs.c.id, _runs.c.state, at, _runs.c.comparison.is_not(None))
+            .where(_runs.c.state.in_(("succeeded", "stopped_early")) | being_worked_on)
+            .order_by(at, _runs.c.id)
         )
         with self._database.reading() as connection:
-            for row in connection.execute(query):
-                yield read_row(row, self._stack_id).run
+            return [Stamp(*row) for row in connection.execute(query)]
+
+    def briefs(self, run_ids: Sequence[str]) -> Iterator[Run]:
+        """Those of the runs that exist, without their slices."""
+        for chunk in in_chunks(run_ids):
+            for stored in self._select(sa.select(*_WITHOUT_SLICES).where(_runs.c.id.in_(chunk))):
+                yield stored.run
 
     def abandoned_here(self) -> list[StoredRun]:
         """The runs of this stack that no one is working on. A gate brings its baseline's along."""
@@ -187,6 +204,7 @@ class RunStore:
             spec_digest=spec and digest_of(spec),
             stack_id=self._stack_id,
             full_grid=False,
+            line=run.line,
             created_at=run.created_at.timestamp(),
             **result_columns(run),
             **notes,

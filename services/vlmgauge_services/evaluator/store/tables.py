@@ -77,6 +77,8 @@ runs = Table(
     Column("lease_expires_at", Double),
     Column("created_at", Double, nullable=False, index=True),
     Column("finished_at", Double),
+    # For a published run, which has no spec to name its model line.
+    Column("line", Text, nullable=False, server_default=""),
 )
 
 cells = Table(
@@ -106,4 +108,27 @@ baselines = Table(
     Column("name", Text, primary_key=True),
     Column("run_id", ForeignKey("runs.id"), nullable=False),
     Column("promoted_at", Double, nullable=False),
+)
+
+pins = Table(
+    "pins",
+    metadata,
+    # A digest of the model line, dataset and grid.
+    Column("series", Text, primary_key=True),
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
+)
+
+monitors = Table(
+    "monitors",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("spec", _JSON, nullable=False),
+    Column("interval_seconds", Double, nullable=False),
+    Column("policy", _JSON),
+    Column("next_run_at", Double, nullable=False),
+    Column("last_run", Text, nullable=False),
+    Column("settled", Boolean, nullable=False),
+    Column("trouble", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("succeeded_at", Double),
 )

@@ -1,0 +1,1 @@
+"""Follows model lines over time: their series for Prometheus, and the monitors that feed them."""

@@ -1,0 +1,140 @@
+"""Quality figures for Prometheus. They are read from the store, so they survive a restart."""
+
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from vlmgauge.comparison.results import Verdict
+from vlmgauge.metrics import METRICS
+from vlmgauge.persuasion import FAITHFULNESS
+from vlmgauge.runs import Run
+from vlmgauge.summary import Estimate
+from vlmgauge_services.evaluator.monitoring.series import Series, SeriesIndex
+from vlmgauge_services.evaluator.store import Store
+from vlmgauge_services.evaluator.store.runs import Stamp
+
+_BY_CONDITION = ("ras", "corrupted_accuracy", "persuasion_accuracy", *FAITHFULNESS)
+_SHOWN = (
+    *_BY_CONDITION,
+    *("ras_destructive", "ras_corrective", "clean_accuracy", "accuracy_shift"),
+    *("clean_ece", "corrupted_ece", "silent_degradation_rate", "option_mass"),
+    *(f"{name}_coverage" for name in FAITHFULNESS),
+)
+_SLICE_LABELS = {
+    "corruption": ("corruption",),
+    "severity": ("severity",),
+    "condition": ("corruption", "severity"),
+}
+
+
+class Gauges(dict[str, GaugeMetricFamily]):
+    def set(self, name: str, words: str, labels: Mapping[str, str], value: float | None) -> None:
+        """A figure that does not exist has no sample, and is never 0."""
+        if value is not None:
+            if name not in self:
+                self[name] = GaugeMetricFamily(f"vlmgauge_{name}", words, labels=list(labels))
+            self[name].add_metric(list(labels.values()), value)
+
+
+class QualityGauges(Collector):
+    def __init__(self, store: Store, index: SeriesIndex, max_series: int) -> None:
+        self._store = store
+        self._index = index
+        self._max_series = max_series
+        self._ended: dict[Stamp, Run] = {}
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        every = self._index.all()
+        shown = every[: self._max_series]
+        runs = self._read(shown)
+        gauges = Gauges()
+        words = "Series beyond VLMGAUGE_MAX_SERIES, which have no figures here."
+        gauges.set("series_left_out", words, {}, len(every) - len(shown))
+        for line in {series.labels.line for series in shown if series.named}:
+            gauges.set("named_line", "1 for a line that was given a name.", {"line": line}, 1)
+        for series in shown:
+            labels = series.labels._asdict()
+            if latest := runs.get(series.latest):
+                _set_finished(gauges, labels, latest, runs.get(series.baseline))
+                _set_slices(gauges, labels, latest)
+            if estimate := runs.get(series.estimate):
+                _set_estimates(gauges, labels, estimate)
+            if (gate := runs.get(series.gate)) and gate.comparison:
+                for verdict in get_args(Verdict):
+                    given = gate.comparison.verdict == verdict
+                    words = "1 for the verdict of the latest gate or monitor run."
+                    gauges.set("verdict", words, labels | {"verdict": verdict}, given)
+        yield from gauges.values()
+
+    def _read(self, shown: list[Series]) -> dict[Stamp | None, Run]:
+        """Reads a run again only if it has changed since the last scrape."""
+        wanted = {s for one in shown for s in (one.latest, one.baseline, one.estimate, one.gate)}
+        runs: dict[Stamp | None, Run] = {}
+        for stamp in filter(None, wanted):
+            if run := self._ended.get(stamp):
+                runs[stamp] = run
+            elif (stored := self._store.runs.find(stamp.id)) and stored.run.state == stamp.state:
+                runs[stamp] = _exported_part(stored.run)
+        self._ended = {stamp: run for stamp, run in runs.items() if stamp and run.ended}
+        return runs
+
+
+def _exported_part(run: Run) -> Run:
+    """All the slices of a full grid take megabytes."""
+    slices = {
+        dimension: {
+            value: {name: figures[name] for name in _BY_CONDITION if name in figures}
+            for value, figures in run.summary.slices.get(dimension, {}).items()
+        }
+        for dimension in _SLICE_LABELS
+    }
+    comparison = run.comparison and run.comparison.model_copy(update={"slices": {}})
+    summary = run.summary.model_copy(update={"slices": slices})
+    return run.model_copy(update={"summary": summary, "comparison": comparison})
+
+
+def _set_finished(gauges: Gauges, labels: dict[str, str], run: Run, baseline: Run | None) -> None:
+    for name in _SHOWN:
+        title, now = METRICS[name].label, _figure(run, name)
+        then = _figure(baseline, name).value if baseline else None
+        drift = None if now.value is None or then is None else now.value - then
+        for suffix, words, value in (
+            ("", "in the latest run that scored its whole grid", now.value),
+            ("_low", "the low end of its 95% interval", now.low),
+            ("_high", "the high end of its 95% interval", now.high),
+            ("_baseline", "in the pinned baseline", then),
+            ("_drift", "the latest whole run minus the pinned baseline", drift),
+        ):
+            gauges.set(name + suffix, f"{title}: {words}.", labels, value)
+    assert run.finished_at is not None
+    words = "When the latest whole run finished."
+    gauges.set("last_run_timestamp_seconds", words, labels, run.finished_at.timestamp())
+    if _figure(run, "ras").value is not None:
+        words = "Conditions under which accuracy rose while RAS is negative."
+        gauges.set("illusory_gains", words, labels, len(run.summary.illusory_gains))
+
+
+def _set_slices(gauges: Gauges, labels: dict[str, str], run: Run) -> None:
+    for dimension, names in _SLICE_LABELS.items():
+        for value, figures in run.summary.slices[dimension].items():
+            # The clean condition has no severity in its name.
+            parts = dict(zip(names, (*value.split(":"), "0"), strict=False))
+            for name, figure in figures.items():
+                words = f"{METRICS[name].label}: by {dimension}, in the latest whole run."
+                gauges.set(f"{name}_by_{dimension}", words, labels | parts, figure.value)
+
+
+def _set_estimates(gauges: Gauges, labels: dict[str, str], run: Run) -> None:
+    labels = labels | {"state": run.state}
+    for name in _SHOWN:
+        words = f"{METRICS[name].label}: estimated from part of the grid."
+        gauges.set(f"{name}_estimate", words, labels, _figure(run, name).value)
+    cells = run.summary.cells
+    words = "The share of the grid that the estimates rest on."
+    gauges.set("estimate_progress_ratio", words, labels, cells.done / max(cells.planned, 1))
+
+
+def _figure(run: Run, name: str) -> Estimate:
+    return run.summary.metrics.get(name, Estimate())
