@@ -11,7 +11,7 @@ from vlmgauge.errors import AccessError, AuthenticationError, SetupError
 from vlmgauge.settings import Settings
 
 _SHORTEST_TOKEN = 16
-# These take a body, and so cannot be a GET, but store nothing and put no model to work.
+# These take a body, and so cannot be a GET, but store nothing and put no checkpoint to work.
 _READ_ONLY_POSTS = frozenset({"FindMissingImages", "CompareRuns", "RankRuns", "GetExhibits"})
 
 

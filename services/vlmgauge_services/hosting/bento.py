@@ -109,8 +109,9 @@ class HostedService:
         configure_logging(self.name, settings)
         drain = Drain(settings.drain_seconds)
         await self._resources.enter_async_context(self.surroundings(drain))
-        # The surroundings may have told it where its peers are.
+        # The surroundings may have added peers, and a token that must stay out of the log.
         settings = load_settings()
+        configure_logging(self.name, settings)
         registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         servicer = await self.open_servicer(settings, registry)

@@ -15,9 +15,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from vlmgauge.errors import VlmgaugeError
+from vlmgauge.errors import SetupError, VlmgaugeError
 from vlmgauge.settings import load_settings
-from vlmgauge_services.hosting import service_modules
+from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
 from vlmgauge_services.hosting.bento import HostedService
 from vlmgauge_services.hosting.drain import Drain
 from vlmgauge_services.hosting.supervisor import Supervisor
@@ -25,9 +25,11 @@ from vlmgauge_services.hosting.wiring import PEERS
 
 logger = logging.getLogger(__name__)
 
+_SERVICE_VARIABLE = "VLMGAUGE_BENTO_SERVICE"
+
 
 class BentoArguments(BaseModel):
-    """What `bentoml build` and `bentoml serve` take as `--arg NAME=VALUE`."""
+    """What `bentoml build` takes as `--arg NAME=VALUE`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -37,12 +39,16 @@ class BentoArguments(BaseModel):
 
 
 def packaged_service(arguments: BentoArguments, image: Any) -> Any:
-    front = "evaluator" if arguments.service == "all" else arguments.service
+    # BentoML replaces the arguments given to `serve` with those that the Bento was built with.
+    chosen = os.environ.get(_SERVICE_VARIABLE) or arguments.service
+    if chosen not in ("all", *SERVICE_NAMES):
+        raise SetupError(f"{_SERVICE_VARIABLE} is all, or one of {', '.join(SERVICE_NAMES)}.")
+    front = "evaluator" if chosen == "all" else chosen
     options: dict[str, Any] = {"name": "vlmgauge", "image": image}
-    if arguments.gpus and arguments.service in ("all", "model"):
+    if arguments.gpus and chosen in ("all", "model"):
         options["resources"] = {"gpu": arguments.gpus}
     hosted: HostedService = import_module(service_modules([front])[front]).hosted
-    if arguments.service == "all":
+    if chosen == "all":
         hosted = replace(hosted, surroundings=_with_peers)
     return replace(hosted, bento_options=options).service
 
