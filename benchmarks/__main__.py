@@ -41,6 +41,18 @@ BARS: dict[str, list[Bar]] = {
         Bar("  time a byte against a quarter", lambda r: r["time_per_byte_ratio"], at_most=1.5),
     ],
     "replicas": [Bar("Four replicas against one", lambda r: r["speedup"], at_least=3.4)],
+    "judges": [
+        Bar(
+            "Planted verdicts: entailment judge",
+            lambda r: r["entailment"]["balanced_accuracy"]["value"],
+            at_least=0.85,
+        ),
+        Bar(
+            "Planted objects: atomic judge",
+            lambda r: r["atomic"]["balanced_accuracy"]["value"],
+            at_least=0.85,
+        ),
+    ],
     "model_cuda": [],
 }
 
