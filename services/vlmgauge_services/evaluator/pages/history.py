@@ -7,6 +7,7 @@ from itertools import islice
 from vlmgauge.comparison import check_comparable
 from vlmgauge.errors import IncomparableError, NotFoundError
 from vlmgauge.metrics import METRICS
+from vlmgauge.monitors import line_of
 from vlmgauge.persuasion import FAITHFULNESS
 from vlmgauge.provenance import Provenance
 from vlmgauge.report import plotting
@@ -45,10 +46,6 @@ class History:
     unprepared: list[Run]
     """Those that never got as far as having a grid."""
     cut_at: int | None
-
-
-def line_of(run: Run) -> str:
-    return (run.spec.line or run.spec.model) if run.spec else ""
 
 
 def history_of(store: Store, line: str) -> History:

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from vlmgauge.errors import InputError, NotFoundError, StateError
+from vlmgauge.monitors import line_of
 from vlmgauge.predictions import Predictions
 from vlmgauge.report.exhibits import Exhibit, Shot
 from vlmgauge.report.pages import SERVED_POLICY, render_page, scripts
@@ -105,7 +106,7 @@ class _StoredRuns:
 
 async def _page(template: str, **context: Any) -> Response:
     page = await asyncio.to_thread(
-        render_page, template, served=True, package=__package__, line_of=history.line_of, **context
+        render_page, template, served=True, package=__package__, line_of=line_of, **context
     )
     return HTMLResponse(page, headers=_HEADERS)
 
