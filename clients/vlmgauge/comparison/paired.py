@@ -8,11 +8,11 @@ from vlmgauge.comparison.policy import Policy, Rule, default_rules, idle_limits
 from vlmgauge.comparison.results import CellsUsed, Comparison, RuleOutcome, Verdict
 from vlmgauge.comparison.rules import apply_rule, combine, limits
 from vlmgauge.metrics import cautions
-from vlmgauge.metrics.definitions import JUDGED_FIELDS, reported, tallies
+from vlmgauge.metrics.definitions import reported, tallies
 from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Figure, Resampler, difference
 from vlmgauge.metrics.registry import METRICS
-from vlmgauge.metrics.scores import Scores, Slice
+from vlmgauge.metrics.scores import JUDGED_FIELDS, Scores, Slice
 from vlmgauge.summary import Estimate
 
 SIDES = ("the baseline", "the candidate")

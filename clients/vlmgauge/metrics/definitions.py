@@ -17,7 +17,7 @@ from vlmgauge.metrics.formulas import (
 )
 from vlmgauge.metrics.intervals import Tally, distance_tally, mean_tally
 from vlmgauge.metrics.registry import METRICS
-from vlmgauge.metrics.scores import PERSISTENT, TEMPORARY, UNCHANGED, Slice
+from vlmgauge.metrics.scores import JUDGED_FIELDS, PERSISTENT, TEMPORARY, UNCHANGED, Slice
 
 _ECE_BINS = 15
 _MEDIAN_LEVELS = 200
@@ -71,25 +71,9 @@ def _support_rate(s: Slice, *, over: float) -> Floats:
 
 
 def _coverage(s: Slice, *, judged: str, yes: bool | None) -> Floats:
-    field = JUDGED_FIELDS[judged]
     chosen = _decided(s) if yes is None else _decided(s) & (_said_yes(s) == yes)
-    judged_cells = ~np.isnan(s.scores.table.column(field))
-    # Beside other modes, a direct cell has no rationale to cover. Alone, it is a file's default.
-    if not s.scores.direct.all() and not judged_cells[s.scores.direct].any():
-        chosen &= ~s.scores.direct[s.rows]
-    named = any(_JUDGED_BY.get(role, role) == judged for role in s.scores.judges)
-    attempted = (
-        named or judged_cells.any() or any(judged == name for name, _ in s.scores.table.uncovered)
-    )
-    return _where(chosen & attempted, ~np.isnan(s.column(field)))
+    return _where(chosen, s.scores.covered[judged][s.rows])
 
-
-JUDGED_FIELDS = {
-    "consistency": "consistent",
-    "groundedness": "grounded",
-    "sensitivity": "edited_margin",
-}
-_JUDGED_BY = {"editor": "sensitivity"}
 
 # The value of each cell in a mean, and NaN for the cells that the mean leaves out.
 _CELL_VALUES: dict[str, Callable[[Slice], Floats]] = {

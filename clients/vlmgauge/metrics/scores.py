@@ -16,6 +16,12 @@ from vlmgauge.metrics.table import Table
 from vlmgauge.persuasion import DIRECT
 
 UNCHANGED, PERSISTENT, TEMPORARY = range(3)
+JUDGED_FIELDS = {
+    "consistency": "consistent",
+    "groundedness": "grounded",
+    "sensitivity": "edited_margin",
+}
+_JUDGED_BY = {"editor": "sensitivity"}
 
 _CONDITION_LABELS: dict[str, Callable[[Condition], str]] = {
     "corruption": lambda condition: str(condition.corruption),
@@ -132,8 +138,20 @@ class Scores:
         return np.array([view.rotation == 0 for view in self.table.views], bool)[self.view]
 
     @cached_property
-    def direct(self) -> Mask:
-        return np.array([view.mode == DIRECT for view in self.table.views], bool)[self.view]
+    def covered(self) -> dict[str, Floats]:
+        """For each faithfulness metric: 1 or 0 for a cell that it was asked to cover."""
+        direct = np.array([view.mode == DIRECT for view in self.table.views], bool)[self.view]
+        asked = {_JUDGED_BY.get(role, role) for role in self.judges}
+        asked |= {metric for metric, _ in self.table.uncovered}
+        columns = {}
+        for metric, field in JUDGED_FIELDS.items():
+            judged = ~np.isnan(self.table.column(field))
+            wanted = np.full(len(judged), metric in asked or judged.any())
+            # Beside other modes, a direct cell has no rationale. Alone, it is a file's default.
+            if not direct.all() and not judged[direct].any():
+                wanted &= ~direct
+            columns[metric] = np.where(wanted, judged, np.nan)
+        return columns
 
     @cached_property
     def circular(self) -> Floats:
