@@ -8,6 +8,7 @@ from vlmgauge.comparison import Comparison, GridItem, SequentialGate, check_comp
 from vlmgauge.comparison.paired import SIDES
 from vlmgauge.comparison.pairing import attributed
 from vlmgauge.errors import ModelError, StateError
+from vlmgauge.records import is_endpoint
 from vlmgauge.runs import Run, RunSpec
 from vlmgauge.summary import CellCounts, Summary
 from vlmgauge_services.evaluator.context import Context
@@ -23,7 +24,7 @@ def baseline_spec(spec: RunSpec) -> RunSpec:
     assert spec.gate is not None
     prefix = spec.gate.baseline_answer_prefix
     # A model at an endpoint runs as it was deployed.
-    deployed = spec.gate.baseline.lower().startswith(("http://", "https://"))
+    deployed = is_endpoint(spec.gate.baseline)
     return spec.model_copy(
         update={
             "dtype": "" if deployed else spec.dtype,

@@ -12,6 +12,7 @@ from vlmgauge.errors import StorageError, VlmgaugeError
 from vlmgauge.metrics import RunningMetrics
 from vlmgauge.runs import Failure, Run, RunSpec, RunState
 from vlmgauge.summary import CellCounts, Summary
+from vlmgauge_services.evaluator.monitoring.operation import CELLS
 from vlmgauge_services.evaluator.results import summary_of
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.cells import Result
@@ -69,7 +70,9 @@ class LiveRun:
             await asyncio.to_thread(self._store.cells.add, self.lease, batch)
         for cell, _, cached, _ in batch:
             self._metrics.add(cell)
-            self._counts["failed" if cell.error else "cached" if cached else "computed"] += 1
+            outcome = "failed" if cell.error else "cached" if cached else "computed"
+            self._counts[outcome] += 1
+            CELLS.labels(outcome).inc()
             if not cached and self._pace_start is None:
                 self._pace_start = time.monotonic(), self._counts["computed"]
         self._unshown = True

@@ -1,19 +1,15 @@
-"""What follows from stored cells: summaries, comparisons and rankings. And importing cells."""
+"""What follows from stored cells: summaries, comparisons and rankings."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from vlmgauge.comparison import Comparison, Leaderboard, Policy, compare, leaderboard
 from vlmgauge.errors import InputError, StateError
 from vlmgauge.metrics import summarize
-from vlmgauge.predictions import Predictions, score_predictions
+from vlmgauge.predictions import Predictions
 from vlmgauge.provenance import Provenance
 from vlmgauge.runs import Run
 from vlmgauge.summary import Summary
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
-from vlmgauge_services.evaluator.store.cells import cell_row
-from vlmgauge_services.evaluator.store.runs import new_run
 
 
 def predictions_of(store: Store, run: Run, *, light: bool = False) -> Predictions:
@@ -50,28 +46,6 @@ def rank_runs(store: Store, references: Sequence[str], seed: int) -> Leaderboard
         raise InputError("A run is listed twice.")
     runs = {reference: ended_predictions(store, reference) for reference in references}
     return leaderboard(runs, seed=seed)
-
-
-def import_run(store: Store, predictions: Predictions) -> Run:
-    provenance = predictions.provenance
-    summary = score_predictions(predictions, seed=provenance.seed if provenance else 0)
-    # By content, so that a CI job which imports its baseline every time stores it once.
-    request_id = "import " + digest_of(
-        [
-            provenance and provenance.model_dump(mode="json"),
-            summary.cells.planned,
-            sorted(digest_of(cell_row("", cell, cached=False)) for cell in predictions.cells),
-        ]
-    )
-    run = new_run(
-        state="succeeded" if summary.cells.complete else "incomplete",
-        provenance=provenance,
-        summary=summary,
-        finished_at=datetime.now(UTC),
-    )
-    store.runs.create_ended(run, predictions.cells, request_id)
-    stored = store.runs.find_request(request_id)
-    return stored.run if stored else run
 
 
 def ended_predictions(store: Store, reference: str) -> Predictions:
