@@ -4,7 +4,7 @@ UV_VERSION := 0.13.15
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo test test-system test-vllm lint format stubs snapshot bench
+.PHONY: setup demo test test-system test-vllm lint format stubs dashboards snapshot bench
 
 setup: .venv/.ready
 
@@ -38,6 +38,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate_stubs.py --check
+	$(BIN)/python scripts/generate_dashboards.py --check
 
 format: setup
 	$(BIN)/ruff check --fix .
@@ -45,6 +46,9 @@ format: setup
 
 stubs: setup
 	$(BIN)/python scripts/generate_stubs.py
+
+dashboards: setup
+	$(BIN)/python scripts/generate_dashboards.py
 
 # The contract that CI's `buf breaking` holds later ones to. Renew it with each release.
 snapshot:

@@ -53,6 +53,10 @@ BARS: dict[str, list[Bar]] = {
             at_least=0.85,
         ),
     ],
+    "evidence": [
+        Bar("Figures with evidence against without: time", lambda r: r["time_ratio"], at_most=1.5),
+        Bar("  memory", lambda r: r["memory_ratio"], at_most=1.1),
+    ],
     "model_cuda": [],
 }
 

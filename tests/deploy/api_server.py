@@ -1,28 +1,19 @@
 """A real kube-apiserver and etcd on loopback, with no nodes and no controllers."""
 
 import secrets
-import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
 
 import trustme
 
-from tests.deploy.tools import program, run
+from tests.deploy.tools import free_ports, program, run
 from tests.stack.background import eventually
-
-
-def _free_ports(count):
-    with ExitStack() as sockets:
-        opened = [
-            sockets.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [one.getsockname()[1] for one in opened]
 
 
 @contextmanager
 def api_server(folder):
     """Gives a function that runs kubectl against it."""
-    client, peer, port = _free_ports(3)
+    client, peer, port = free_ports(3)
     token, authority = secrets.token_hex(16), trustme.CA(key_type=trustme.KeyType.RSA)
     certificate = authority.issue_cert("127.0.0.1", key_type=trustme.KeyType.RSA)
     authority.cert_pem.write_to_path(folder / "ca.pem")

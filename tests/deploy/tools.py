@@ -1,6 +1,8 @@
 import os
 import shutil
+import socket
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -26,3 +28,11 @@ def output(name, *arguments, **options):
     result = run(name, *arguments, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def free_ports(count):
+    with ExitStack() as sockets:
+        opened = [
+            sockets.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [one.getsockname()[1] for one in opened]

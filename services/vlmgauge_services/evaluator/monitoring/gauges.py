@@ -20,6 +20,7 @@ _SHOWN = (
     *_BY_CONDITION,
     *("ras_destructive", "ras_corrective", "clean_accuracy", "accuracy_shift"),
     *("clean_ece", "corrupted_ece", "silent_degradation_rate", "option_mass"),
+    *("sensitivity_flip_rate", "correct_support_rate"),
     *(f"{name}_coverage" for name in FAITHFULNESS),
 )
 _SLICE_LABELS = {

@@ -1,0 +1,72 @@
+rule_files: [../../deploy/helm/vlmgauge/files/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'vlmgauge_last_run_timestamp_seconds{line="a",dataset="d"}', values: 0x5}
+      - {series: 'vlmgauge_ras_drift{line="a",dataset="d"}', values: 0 -0.015 -0.05}
+      - {series: 'vlmgauge_corrupted_accuracy_drift{line="a",dataset="d"}', values: 0.05 0.05 -0.1}
+      - {series: 'vlmgauge_consistency_drift{line="a",dataset="d"}', values: 0 -0.04 -0.2}
+      - {series: 'vlmgauge_groundedness_drift{line="a",dataset="d"}', values: 0 0 -0.1}
+      # No one has run this line for a month.
+      - {series: 'vlmgauge_last_run_timestamp_seconds{line="old",dataset="d"}', values: -2592000x5}
+      - {series: 'vlmgauge_ras_drift{line="old",dataset="d"}', values: -0.5x5}
+      - {series: 'vlmgauge_last_run_timestamp_seconds{line="unnamed",dataset="d"}', values: -2592000x5}
+      - {series: 'vlmgauge_named_line{line="a"}', values: 1x5}
+      - {series: 'vlmgauge_named_line{line="old"}', values: 1x5}
+      - {series: 'vlmgauge_monitor_interval_seconds{monitor="m"}', values: 3600x5}
+      - {series: 'vlmgauge_monitor_last_success_timestamp_seconds{monitor="m"}', values: -10740x5}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: VlmgaugeRasDrift, exp_alerts: []}
+      - eval_time: 2m
+        alertname: VlmgaugeRasDrift
+        exp_alerts:
+          - exp_labels: {line: a, dataset: d, severity: warning}
+            exp_annotations: {summary: RAS of a on d is -0.050 from its baseline.}
+      - {eval_time: 1m, alertname: VlmgaugeAccuracyDrop, exp_alerts: []}
+      - eval_time: 2m
+        alertname: VlmgaugeAccuracyDrop
+        exp_alerts:
+          - exp_labels: {line: a, dataset: d, figure: corrupted_accuracy, severity: warning}
+            exp_annotations: {summary: corrupted_accuracy of a on d is -0.100 from its baseline.}
+      - {eval_time: 1m, alertname: VlmgaugeFaithfulnessDrop, exp_alerts: []}
+      - eval_time: 2m
+        alertname: VlmgaugeFaithfulnessDrop
+        exp_alerts:
+          - exp_labels: {line: a, dataset: d, figure: consistency, severity: warning}
+            exp_annotations: {summary: consistency of a on d is -0.200 from its baseline.}
+          - exp_labels: {line: a, dataset: d, figure: groundedness, severity: warning}
+            exp_annotations: {summary: groundedness of a on d is -0.100 from its baseline.}
+      - {eval_time: 0m, alertname: VlmgaugeAccuracyRisesWhileRasFalls, exp_alerts: []}
+      - eval_time: 1m
+        alertname: VlmgaugeAccuracyRisesWhileRasFalls
+        exp_alerts:
+          - exp_labels: {line: a, dataset: d, severity: warning}
+            exp_annotations: {summary: "a is more accurate on d than its baseline, yet less reliable."}
+      - {eval_time: 2m, alertname: VlmgaugeAccuracyRisesWhileRasFalls, exp_alerts: []}
+      - eval_time: 0m
+        alertname: VlmgaugeEvaluationStale
+        exp_alerts:
+          - exp_labels: {line: old, severity: warning}
+            exp_annotations: {summary: old has had no whole run for 30d 0h 0m 0s.}
+      - {eval_time: 1m, alertname: VlmgaugeMonitorStale, exp_alerts: []}
+      - eval_time: 2m
+        alertname: VlmgaugeMonitorStale
+        exp_alerts:
+          - exp_labels: {monitor: m, severity: warning}
+            exp_annotations: {summary: The monitor m has had no whole run for 3h 1m 0s.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="vlmgauge-evaluator"}', values: 1x10}
+      - {series: 'up{job="vlmgauge-model"}', values: 1 0x9}
+      - {series: 'up{job="other"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: VlmgaugeServiceDown, exp_alerts: []}
+      - eval_time: 7m
+        alertname: VlmgaugeServiceDown
+        exp_alerts:
+          - exp_labels: {job: vlmgauge-model, severity: critical}
+            exp_annotations: {summary: vlmgauge-model does not answer.}
+          - exp_labels: {job: vlmgauge-corruption, severity: critical}
+            exp_annotations: {summary: vlmgauge-corruption does not answer.}
