@@ -104,9 +104,16 @@ async def test_none_is_allowed_by_default_except_on_the_embedded_stack(serve, en
     assert {request.authorization for request in endpoint.requests} == {None}
 
 
-def test_a_bad_address_in_the_settings_is_named_without_its_password():
-    with pytest.raises(SetupError, match="VLMGAUGE_ENDPOINTS") as caught:
-        Endpoints(Settings(endpoints=[f"http://me:{KEY}@localhost/v1"]))
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"endpoints": [f"http://me:{KEY}@localhost/v1"]},
+        {"endpoint_keys": {"http://localhost/v1": f"{KEY}\nmore"}},
+    ],
+)
+def test_a_bad_setting_is_reported_without_its_key(settings):
+    with pytest.raises(SetupError) as caught:
+        Endpoints(Settings(**settings))
     assert KEY not in str(caught.value)
 
 

@@ -1,24 +1,50 @@
 """vLLM's engine and its server against transformers, with SmolVLM-256M's real weights."""
 
+import asyncio
 import hashlib
-import json
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from tests.model.calls import checkpoint, load, question, score, worded
 from tests.model.real_vllm import engine_settings, vllm_python, vllm_server
 from vlmgauge.settings import Settings
 from vlmgauge_services.corruption import corrupt
-from vlmgauge_services.demo.questions import write_questions
+from vlmgauge_services.model.servicer import ModelServicer
 from vlmgauge_services.model.sources import fetch
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(3600)]
 either_cache = pytest.mark.parametrize("prefix_cache", [True, False], ids=["cache", "no_cache"])
 
 NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
-CORRUPTIONS = ("gaussian_noise", "jpeg_compression", "contrast", "pixelate", "brightness")
+# By scikit-image's name for the photograph: its corruption, and two questions.
+PHOTOS = {
+    "astronaut": (
+        "gaussian_noise",
+        ("What is this person's job?", "chef|astronaut|farmer|judge"),
+        ("What stands behind her?", "a flag|a tree|a horse|a lamp"),
+    ),
+    "chelsea": (
+        "jpeg_compression",
+        ("Which animal is this?", "rabbit|dog|fox|cat"),
+        ("What colour are its eyes?", "blue|green|brown|black"),
+    ),
+    "coffee": (
+        "contrast",
+        ("What lies on the saucer?", "a spoon|a biscuit|a fork|a pen"),
+        ("What is the table made of?", "glass|steel|wood|stone"),
+    ),
+    "rocket": (
+        "pixelate",
+        ("What stands between the towers?", "a tree|a rocket|a statue|a windmill"),
+        ("How many towers are there?", "one|two|three|four"),
+    ),
+    "hubble_deep_field": (
+        "brightness",
+        ("What does this picture show?", "snow|a city|galaxies|fireflies"),
+        ("What took it?", "a phone|a microscope|a drone|a telescope"),
+    ),
+}
 
 
 def smolvlm(backend):
@@ -26,16 +52,17 @@ def smolvlm(backend):
 
 
 @pytest.fixture(scope="module")
-def cases(tmp_path_factory):
+def cases():
     """Ten questions, each on its clean image and then, in the same words, on a corrupted one."""
+    from skimage import data
+
     vllm_python()
-    dataset = write_questions(tmp_path_factory.mktemp("demo"))
     cases = []
-    for index, item in enumerate(map(json.loads, dataset.read_text().splitlines()[:10])):
-        with Image.open(dataset.parent / item["image"]) as file:
-            clean = np.asarray(file.convert("RGB"))
-        text = worded(item["question"], item["options"])
-        cases += [(clean, text), (corrupt(clean, CORRUPTIONS[index % 5], 5, index), text)]
+    for name, (corruption, *questions) in PHOTOS.items():
+        clean = getattr(data, name)()
+        images = clean, corrupt(clean, corruption, 5, 0)
+        for text, options in questions:
+            cases += [(image, worded(text, options.split("|"))) for image in images]
     return cases
 
 
@@ -50,21 +77,24 @@ async def probabilities(servicer, wanted, cases):
     return rows
 
 
-@pytest.fixture
-async def expected(serve, cases, pytestconfig):
-    servicer = serve()
-    info = await load(servicer, smolvlm("transformers"))
-    inputs = [
-        info.SerializeToString(deterministic=True),
-        *(i.tobytes() + t.encode() for i, t in cases),
-    ]
-    key = f"vllm_parity/{hashlib.sha256(b''.join(inputs)).hexdigest()}"
-    if (rows := pytestconfig.cache.get(key, None)) is None:
-        rows = await probabilities(servicer, info.checkpoint, cases)
-        pytestconfig.cache.set(key, rows)
-    await servicer.close()
-    rows = np.array(rows)
-    assert np.median(rows[:, -1]) > 0.99
+async def from_transformers(cases, cache):
+    servicer = ModelServicer(Settings(device="cpu"))
+    try:
+        info = await load(servicer, smolvlm("transformers"))
+        inputs = [info.SerializeToString(deterministic=True)]
+        inputs += [image.tobytes() + text.encode() for image, text in cases]
+        key = f"vllm_parity/{hashlib.sha256(b''.join(inputs)).hexdigest()}"
+        if (rows := cache.get(key, None)) is None:
+            cache.set(key, rows := await probabilities(servicer, info.checkpoint, cases))
+        return rows
+    finally:
+        await servicer.close()
+
+
+@pytest.fixture(scope="module")
+def expected(cases, pytestconfig):
+    rows = np.array(asyncio.run(from_transformers(cases, pytestconfig.cache)))
+    assert np.median(rows[:, -1]) > 0.9
     # Otherwise a cache that confused a clean image with its corrupted one would pass.
     assert np.median(np.abs(rows[:20:2] - rows[1:20:2]).max(axis=1)) > 0.01
     return rows
@@ -79,7 +109,7 @@ def assert_close(rows, expected):
 @either_cache
 async def test_the_engine_matches_transformers(serve, cases, expected, prefix_cache):
     with engine_settings(enable_prefix_caching=prefix_cache, max_model_len=2048) as settings:
-        servicer = serve(device="auto", **settings)
+        servicer = serve(device="auto", max_images_per_item=2, **settings)
         assert (await load(servicer, smolvlm("vllm"))).backend == "vllm"
         assert_close(await probabilities(servicer, smolvlm("vllm"), cases), expected)
 

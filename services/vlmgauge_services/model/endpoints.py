@@ -42,11 +42,19 @@ class Endpoints:
         self._settings = settings
         try:
             self._allowed = set(map(_base_url, settings.endpoints))
-            self._keys = {_base_url(url): key for url, key in settings.endpoint_keys.items()}
+            self._keys = {
+                # A key that was read from a file often ends with a line break.
+                _base_url(url): key.get_secret_value().strip()
+                for url, key in settings.endpoint_keys.items()
+            }
         except ValueError as error:
             raise SetupError(
                 f"An address in VLMGAUGE_ENDPOINTS or VLMGAUGE_ENDPOINT_KEYS {error}."
             ) from None
+        for url, key in self._keys.items():
+            # httpx would quote it in its complaint.
+            if not (key.isascii() and key.isprintable()):
+                raise SetupError(f"The key of {url} has a character that no header can hold.")
         self._clients: dict[str, EndpointClient] = {}
 
     def find(self, name: str, revision: str = "") -> RemoteModel:
@@ -74,10 +82,9 @@ class Endpoints:
 
     def _client(self, url: str) -> EndpointClient:
         if url not in self._clients:
-            key = self._keys.get(url)
             self._clients[url] = EndpointClient(
                 url,
-                key.get_secret_value() if key else "",
+                self._keys.get(url, ""),
                 concurrency=self._settings.endpoint_concurrency,
                 timeout=self._settings.endpoint_timeout_seconds,
                 use_proxy=not is_loopback(httpx.URL(url).host),

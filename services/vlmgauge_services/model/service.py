@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vlmgauge.errors import BusyError, InputError
 from vlmgauge.pixels import Pixels
+from vlmgauge.records import is_endpoint
 from vlmgauge.settings import Settings
 from vlmgauge_services.model.answer_prefix import AnswerPrefix, find_answer_prefix
 from vlmgauge_services.model.backend import (
@@ -21,7 +22,6 @@ from vlmgauge_services.model.backend import (
     Turn,
 )
 from vlmgauge_services.model.endpoint_backend import EndpointBackend
-from vlmgauge_services.model.endpoints import is_endpoint
 from vlmgauge_services.model.gauges import QUEUE_DEPTH
 from vlmgauge_services.model.registry import Registry
 
@@ -119,7 +119,7 @@ class ModelService:
     async def _admitted(self, checkpoint: Checkpoint) -> AsyncIterator[LoadedModel]:
         """Each call holds its images while it waits, so their number is bounded."""
         if self._calls >= self._settings.max_queued_calls:
-            raise BusyError(f"The model service has {self._calls} calls in its queue, its most.")
+            raise BusyError(f"The model service's queue is full, with {self._calls} calls.")
         self._calls += 1
         try:
             with QUEUE_DEPTH.track_inprogress():

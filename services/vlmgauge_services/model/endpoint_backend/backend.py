@@ -19,7 +19,7 @@ class EndpointBackend:
             "dtype": checkpoint.dtype,
             "processor options": checkpoint.processor_options,
             "adapter": checkpoint.adapter,
-            "back end": checkpoint.backend,
+            "back end": checkpoint.backend not in ("", "auto"),
         }
         if chosen := [name for name, value in choices.items() if value]:
             raise ModelError(

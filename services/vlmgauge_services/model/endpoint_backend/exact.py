@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from vlmgauge.errors import InputError
 from vlmgauge_services.model.backend import Prediction
 from vlmgauge_services.model.endpoint_backend.chat_route import ChatRoute, Messages
+from vlmgauge_services.model.endpoint_backend.plain_text import check_plain
 from vlmgauge_services.model.endpoint_backend.reading import within_bounds
 from vlmgauge_services.model.endpoint_backend.tokenizer import RemoteTokenizer, opened_with
 from vlmgauge_services.model.labels import LabelTokens, Step, Tokens
@@ -91,6 +92,7 @@ class ExactReader:
 
     async def _make_plan(self, prefix: str, labels: Sequence[str]) -> _Plan:
         tokenizer = self._tokenizer
+        await check_plain([prefix, *labels], tokenizer)
         bare = await tokenizer.encode_chat(GREETING)
         start = await tokenizer.decode(bare)
         prompt = start + prefix

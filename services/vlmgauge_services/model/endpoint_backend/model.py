@@ -48,7 +48,6 @@ class EndpointModel:
 
         async def predict(question: Question) -> Prediction:
             try:
-                await check_plain([answer_prefix, *question.labels], self._tokenizer)
                 messages = await self._messages(question.turns, urls)
                 return await reader.read(messages, question.labels, answer_prefix)
             except InputError as error:
