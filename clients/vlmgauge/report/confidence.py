@@ -18,6 +18,7 @@ from vlmgauge.summary import Estimate
 # Past this many cells the plane shows their density, so the page's size does not follow the run's.
 _MOST_POINTS = 1500
 _DENSITY_BINS = 48
+_MOST_MARKED = 6
 _MOST_BARS = 6
 _HEIGHT = 340
 _QUADRANTS = {
@@ -45,22 +46,14 @@ def plane(subject: Subject, side: Side, marked: Mapping[int, int]) -> Json:
         dots = {"size": 6, "color": plotting.translucent(plotting.INK, 0.35)}
         cells = plotting.points(x[rows].round(4).tolist(), y[rows].round(4).tolist(), hints)
         cells["marker"] = dots
-    shown = [row for row in reversed(list(marked)) if not np.isnan(x[row])]
-    cases = plotting.points(
-        x[shown].tolist(),
-        y[shown].tolist(),
-        [f"Case {marked[row]}<br>{_cell_hint(side, row)}" for row in shown],
-        mode="markers+text",
-        text=[str(marked[row]) for row in shown],
-        textfont={"color": "#fff", "size": 10},
-        customdata=[f"#case-{marked[row]}" for row in shown],
-        marker={"size": 18, "color": plotting.WORSE, "line": {"color": "#fff", "width": 1}},
-    )
+    shown = [row for row in marked if not np.isnan(x[row])][:_MOST_MARKED]
+    # A trace each, so that one dot covers another's number and does not mix with it.
+    cases = [_case_dot(side, row, marked[row]) for row in reversed(shown)]
     lines = {"showgrid": False, "zerolinecolor": plotting.MUTED}
     return plotting.chart(
-        [cells, cases],
-        plotting.axis("← surer        ΔS        less sure →", range=[-across, across], **lines),
-        plotting.axis("← better        ΔC        worse →", range=[-up, up], **lines),
+        [cells, *cases],
+        plotting.axis("Change in uncertainty (ΔS)", range=[-across, across], **lines),
+        plotting.axis("Change in calibration error (ΔC)", range=[-up, up], **lines),
         _HEIGHT,
         annotations=list(_quadrant_names(side.metrics)),
         shapes=[
@@ -69,6 +62,19 @@ def plane(subject: Subject, side: Side, marked: Mapping[int, int]) -> Json:
             | {"fillcolor": plotting.translucent(colour, 0.05)}
             for end, colour in ((up, plotting.WORSE), (-up, plotting.BETTER))
         ],
+    )
+
+
+def _case_dot(side: Side, row: int, number: int) -> Json:
+    return plotting.points(
+        [float(side.scores.entropy_shift[row])],
+        [float(side.scores.calibration_shift[row])],
+        [f"Case {number}<br>{_cell_hint(side, row)}"],
+        mode="markers+text",
+        text=[str(number)],
+        textfont={"color": "#fff", "size": 11},
+        customdata=[f"#case-{number}"],
+        marker={"size": 19, "color": plotting.WORSE, "line": {"color": "#fff", "width": 1}},
     )
 
 
@@ -210,7 +216,7 @@ def reliability(subject: Subject, side: Side) -> Json:
                 hints,
                 marker={"size": sizes, "symbol": symbol, "color": colour, "opacity": 0.9}
                 | {"line": edge},
-                error_y=plotting.whiskers(accuracies, plotting.translucent(colour, 0.3)),
+                error_y=plotting.whiskers(accuracies, plotting.translucent(colour, 0.22)),
                 cliponaxis=False,
             )
         )

@@ -1,6 +1,6 @@
 """The main findings in plain words. None claims more than its interval allows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vlmgauge.comparison import Comparison
@@ -17,7 +17,7 @@ from vlmgauge.report.phrasing import (
     slice_words,
     spelt,
 )
-from vlmgauge.report.subject import Figures, Subject, figure_of
+from vlmgauge.report.subject import Figures, Subject, clearest_first, figure_of
 
 _LISTED = 3
 _UNCLEAR = " The interval includes no change."
@@ -77,14 +77,18 @@ def _lowest(parts: Mapping[str, Figures], metric: str) -> str | None:
     return name if name is not None and values[name] < 0 else None
 
 
+def _some(slices: Sequence[str]) -> str:
+    more = f" and {len(slices) - _LISTED} more" * (len(slices) > _LISTED)
+    return ", ".join(map(slice_words, slices[:_LISTED])) + more
+
+
 def _illusory_gains(subject: Subject) -> Iterator[Finding]:
     if gains := subject.main.summary.illusory_gains:
-        named = ", ".join(slice_words(f"condition={name}") for name in gains[:_LISTED])
-        more = f" and {len(gains) - _LISTED} more" * (len(gains) > _LISTED)
+        named = _some([f"condition={name}" for name in gains])
         whose = " in the candidate" * (subject.comparison is not None)
         yield Finding(
             f"{counted(len(gains), 'illusory gain')}{whose}.",
-            f"Accuracy rose while RAS is negative under {named}{more}.",
+            f"Accuracy rose while RAS is negative under {named}.",
             "severity",
         )
 
@@ -116,14 +120,15 @@ def _of_comparison(comparison: Comparison) -> Iterator[Finding]:
     order = ("fail", "inconclusive", "pass")
     worst = min((order.index(outcome.verdict) for outcome in comparison.rules), default=0)
     telling = [outcome for outcome in comparison.rules if outcome.verdict == order[worst]]
-    yield from map(_of_rule, telling[:_LISTED])
+    yield from map(_of_rule, clearest_first(telling)[:_LISTED])
     if worse := [mover for mover in comparison.movers if mover.worse]:
-        moves = "; ".join(
-            f"{slice_words(mover.slice)}, {_brief(mover.metric)} "
-            f"{in_full(mover.metric, mover.difference, change=True)}"
-            for mover in worse[:_LISTED]
+        most = worse[0]
+        yield Finding(
+            f"Worse beyond chance: {_some(list(dict.fromkeys(mover.slice for mover in worse)))}.",
+            f"For {slice_words(most.slice)}, {_brief(most.metric)} changes by "
+            f"{in_full(most.metric, most.difference, change=True)}.",
+            "slices",
         )
-        yield Finding("Worse beyond chance:", f"{moves}.", "slices")
     elif any(len(comparison.slices.get(name, {})) > 1 for name in ("corruption", "category")):
         yield Finding("No single corruption or category is worse beyond chance.", "", "slices")
     flips = comparison.flips

@@ -55,7 +55,8 @@ def _verdict(comparison: Comparison) -> Headline:
     broken = sum(outcome.verdict == "fail" for outcome in comparison.rules)
     suffix = " · incomplete" * comparison.incomplete
     if comparison.verdict == "fail":
-        which = f"{broken} of {rules} rules" if rules > 1 else "the rule"
+        every = "every rule" if rules > 1 else "the rule"
+        which = every if broken == rules else f"{broken} of {rules} rules"
         return Headline("fail", f"Fail{suffix}", f"The candidate breaks {which}")
     if comparison.verdict == "pass":
         return Headline("pass", f"Pass{suffix}", "The candidate meets every rule")
@@ -77,7 +78,10 @@ def _gist(subject: Subject) -> str:
         return f"Corruption costs {size('accuracy_shift', shift.value)} of accuracy"
     if is_clear(ras) and ras.value < 0:
         return "Corruption makes the model’s confidence less reliable"
-    return "The data cannot show that corruption does harm"
+    if is_clear(shift):
+        return f"Accuracy is {size('accuracy_shift', shift.value)} higher under corruption"
+    items = counted(len(subject.main.scores.table.items), "item")
+    return f"Corruption does no clear harm overall, on {items}"
 
 
 def caveats(subject: Subject) -> Iterator[Caveat]:
@@ -97,10 +101,9 @@ def caveats(subject: Subject) -> Iterator[Caveat]:
     for blocker in comparison.blockers:
         yield Caveat("No pass is possible.", blocker)
     if not subject.paired:
-        yield Caveat(
-            "The charts show the candidate alone.",
-            "The baseline’s run has been deleted, or is running again.",
-        )
+        gone = "has been deleted, or is running again"
+        why = gone if run and run.baseline_run else "was not published with it"
+        yield Caveat("The charts and cases are the candidate’s alone.", f"Its baseline {why}.")
     elif (shown := len(subject.main.scores.table)) != used:
         yield Caveat(
             f"The verdict and the differences rest on {counted(used, 'cell')}.",

@@ -40,7 +40,8 @@ def size(name: str, change: float) -> str:
 def span(name: str, figure: Estimate, change: bool = False) -> str:
     if figure.low is None:
         return "no interval"
-    return f"{bare(name, figure.low, change)} to {bare(name, figure.high, change)}"
+    ends = (bare(name, end, change) for end in (figure.low, figure.high))
+    return "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(ends)
 
 
 def in_full(name: str, figure: Estimate, change: bool = False) -> str:

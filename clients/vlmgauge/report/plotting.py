@@ -14,7 +14,7 @@ Json: TypeAlias = dict[str, Any]
 # the same ones. Whatever a colour says, a shape, a place or a word says too.
 WORSE, BETTER, AMBER = "#d55e00", "#0072b2", "#e69f00"
 INK, MUTED, FAINT, RULE = "#1c2230", "#5b6475", "#c3c9d4", "#eceef2"
-SIDE_COLOURS = {"alone": INK, "candidate": INK, "baseline": "#8a93a5"}
+SIDE_COLOURS = {"alone": "#4f35a8", "candidate": "#4f35a8", "baseline": "#8a93a5"}
 _FONT = "Inter, system-ui, -apple-system, 'Segoe UI', Roboto, sans-serif"
 
 
@@ -45,7 +45,8 @@ def chart(traces: Sequence[Json], x: Json, y: Json, height: int = 300, **layout:
 
 def axis(title: str = "", **settings: Any) -> Json:
     return {
-        "title": {"text": label(title), "standoff": 10},
+        "title": {"text": label(title), "standoff": 10, "font": {"size": 12}},
+        "ticks": "",
         "automargin": True,
         "fixedrange": True,
         "gridcolor": RULE,

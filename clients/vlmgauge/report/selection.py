@@ -11,7 +11,7 @@ from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.definitions import cell_terms
 from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints
 from vlmgauge.metrics.scores import Scores
-from vlmgauge.report.subject import Subject
+from vlmgauge.report.subject import Subject, clearest_first
 
 WORST_ITEMS = 12
 _MOST_CASES = 24
@@ -93,7 +93,7 @@ def _by_rule(subject: Subject, *, persuasion: bool = False) -> Iterator[tuple[Ru
     if not subject.paired or subject.comparison is None:
         return
     before, after = (side.scores for side in subject.sides)
-    for outcome in subject.comparison.rules:
+    for outcome in clearest_first(subject.comparison.rules):
         rule, metric = outcome.rule, METRICS[outcome.rule.metric]
         wanted = (metric.only_with == "persuasion") == persuasion
         if outcome.verdict == "fail" and metric.is_mean and metric.worse and wanted:

@@ -1,6 +1,6 @@
 """What a report is about: one result, or two and the comparison between them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,12 +8,14 @@ from vlmgauge.cells import Cell, CellKey
 from vlmgauge.comparison import Comparison
 from vlmgauge.comparison.paired import SIDES
 from vlmgauge.comparison.pairing import by_key, pair_runs
+from vlmgauge.comparison.results import RuleOutcome
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.summarize import summarize_scores
 from vlmgauge.metrics.table import tabulate
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.record import judges_of
+from vlmgauge.report.phrasing import is_clear
 from vlmgauge.runs import Run
 from vlmgauge.summary import Estimate, Summary
 
@@ -105,6 +107,11 @@ class Subject:
         return any(figure_of(side.metrics, name).value is not None for side in self.sides)
 
 
+def clearest_first(outcomes: Iterable[RuleOutcome]) -> list[RuleOutcome]:
+    """A change whose interval leaves out 0 says more than one that may be chance."""
+    return sorted(outcomes, key=lambda outcome: not is_clear(outcome.difference))
+
+
 def figure_of(figures: Figures, name: str) -> Estimate:
     return figures.get(name, Estimate())
 
@@ -116,7 +123,7 @@ def alone(result: Result, seed: int | None = None) -> Subject:
     scores = Scores(tabulate(predictions.cells), judges_of([predictions]))
     summary = summarize_scores(scores, seed, predictions.counts)
     # A stored run knows more than its cells do, such as the rows that its dataset left out.
-    known = (*predictions.warnings, *summary.warnings, *(run.summary.warnings if run else ()))
+    known = (*predictions.cautions, *summary.warnings, *(run.summary.warnings if run else ()))
     summary = summary.model_copy(update={"warnings": tuple(dict.fromkeys(known))})
     side = Side("alone", result, scores, summary, summary.metrics)
     return Subject((side,), seed, run and run.comparison)

@@ -1,6 +1,5 @@
 """The rows of the report's tables."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -14,7 +13,6 @@ from vlmgauge.report.subject import Figures, Side, Subject, figure_of
 _ROBUSTNESS = ("clean_accuracy", "corrupted_accuracy", "ras", "silent_degradation_rate")
 _PERSUASION = ("persuasion_accuracy", *FAITHFULNESS)
 _SLICES_SHOWN = 30
-_GAPS_SHOWN = 4
 
 
 class Gauge(NamedTuple):
@@ -90,20 +88,6 @@ def slice_tables(subject: Subject) -> Iterator[SliceTable]:
                 order.sort(key=lambda value: figure_of(rows[value], shown[0]).value or 0)
             kept = {value: rows[value] for value in order[:_SLICES_SHOWN]}
             yield SliceTable(dimension, shown, kept, len(rows) - len(kept))
-
-
-def coverage_gaps(side: Side) -> dict[str, list[tuple[str, int]]]:
-    """The commonest reasons that each faithfulness metric does not cover a cell."""
-    gaps = {
-        name: Counter(
-            # What follows a colon differs from cell to cell.
-            reason.partition(":")[0]
-            for cell in side.result.predictions.cells
-            if (reason := getattr(cell, f"{name}_gap"))
-        ).most_common(_GAPS_SHOWN)
-        for name in FAITHFULNESS
-    }
-    return {name: reasons for name, reasons in gaps.items() if reasons}
 
 
 def provenance_rows(subject: Subject) -> Iterator[tuple[str, list[str]]]:

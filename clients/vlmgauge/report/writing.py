@@ -1,10 +1,11 @@
 """Writes the report of predictions in hand, or of stored runs."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from vlmgauge.comparison import Comparison, Policy, compare
+from vlmgauge.comparison import Policy, compare
 from vlmgauge.errors import InputError, NotFoundError, StateError
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.writing import write_whole
@@ -53,19 +54,22 @@ def subject_of(
 ) -> Subject:
     """A gate is set beside its own baseline in `runs`, unless another is given."""
     seed = result.seed if seed is None else seed
-    comparison: Comparison | None
     if baseline is not None:
         sides = (baseline.predictions, result.predictions)
         comparison = compare(*sides, policy, early_stop=early_stop, seed=seed)
         return compared(baseline, result, comparison, seed)
     if policy is not None or early_stop:
         raise InputError("A policy and early stopping apply to a comparison. Give a baseline.")
-    if runs and result.run and (comparison := result.run.comparison):
+    run = result.run
+    if run and run.baseline_run == run.id:
+        # A monitor's first run is its own baseline, which leaves nothing to compare.
+        return alone(replace(result, run=run.model_copy(update={"comparison": None})), seed)
+    if runs and run and run.comparison and run.baseline_run:
         try:
-            baseline = stored_result(runs, result.run.baseline_run)
+            baseline = stored_result(runs, run.baseline_run)
         except (NotFoundError, StateError):
             return alone(result, seed)
-        return compared(baseline, result, comparison, seed)
+        return compared(baseline, result, run.comparison, seed)
     return alone(result, seed)
 
 

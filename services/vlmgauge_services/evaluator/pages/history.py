@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from vlmgauge.comparison import check_comparable
-from vlmgauge.errors import IncomparableError, NotFoundError
+from vlmgauge.comparison import grid_of
+from vlmgauge.errors import NotFoundError
 from vlmgauge.metrics import METRICS
 from vlmgauge.monitors import line_of
 from vlmgauge.persuasion import FAITHFULNESS
@@ -15,6 +15,7 @@ from vlmgauge.report.phrasing import in_full
 from vlmgauge.report.plotting import Json, label
 from vlmgauge.report.subject import figure_of
 from vlmgauge.runs import Run
+from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
 
 _MOST_RUNS = 200
@@ -52,15 +53,13 @@ def history_of(store: Store, line: str) -> History:
     runs = list(islice((run for run in _all_runs(store) if line_of(run) == line), _MOST_RUNS + 1))
     if not runs:
         raise NotFoundError(f"No run belongs to the model line {line!r}.")
-    history = History(line, [], [], _MOST_RUNS if len(runs) > _MOST_RUNS else None)
+    grids: dict[str, Grid] = {}
     for run in runs[:_MOST_RUNS]:
-        if run.provenance is None:
-            history.unprepared.append(run)
-        elif grid := next((g for g in history.grids if _same(g.provenance, run.provenance)), None):
-            grid.runs.append(run)
-        else:
-            history.grids.append(Grid(run.provenance, [run]))
-    return history
+        if known := run.provenance:
+            grids.setdefault(digest_of(grid_of(known)), Grid(known, [])).runs.append(run)
+    unprepared = [run for run in runs[:_MOST_RUNS] if run.provenance is None]
+    cut_at = _MOST_RUNS if len(runs) > _MOST_RUNS else None
+    return History(line, list(grids.values()), unprepared, cut_at)
 
 
 def _all_runs(store: Store) -> Iterator[Run]:
@@ -70,14 +69,6 @@ def _all_runs(store: Store) -> Iterator[Run]:
         yield from runs
         if not token:
             return
-
-
-def _same(one: Provenance, other: Provenance) -> bool:
-    try:
-        check_comparable(one, other)
-    except IncomparableError:
-        return False
-    return True
 
 
 def _chart(runs: Sequence[Run], metric: str) -> Json:

@@ -82,7 +82,7 @@ class Site:
             report = Report(subject_of(stored_result(stored, run.id), runs=stored), fetch)
             return report.html(served=served), not report.gallery.notes
 
-        key = (run.id, run.finished_at, run.summary.cells, served)
+        key = (run.id, run.finished_at, run.summary.cells, run.baseline_run, served)
         async with self._making:
             if (page := self._reports.get(key)) is None:
                 page, whole = await asyncio.to_thread(make)
