@@ -28,33 +28,28 @@ ROLES = {
 }
 
 
-def planted() -> Ratings:
-    labels = []
-    for line in (PLANTED / "rationales.jsonl").read_text().splitlines():
-        case = json.loads(line)
-        in_test_data = "/" in case["image"]
-        folder = os.environ.get("VLMGAUGE_TEST_DATA") if in_test_data else skimage.data.data_dir
-        rationale = Rationale(
-            id=case["id"],
-            text=case["rationale"],
-            decision=case["decision"] == "yes",
-            image=str(Path(folder, case["image"])) if folder else "",
-            message=case["message"],
-        )
-        labels.append(
-            LabelledRationale(
-                rationale=rationale,
-                consistent={"planted": case["consistent"]},
-                grounded={"planted": case["grounded"]} if folder else {},
-            )
-        )
-    return Ratings(labels=tuple(labels))
+def planted(role: str) -> Ratings:
+    name = "verdicts.jsonl" if role == "consistency" else "rationales.jsonl"
+    cases = map(json.loads, (PLANTED / name).read_text().splitlines())
+    return Ratings(labels=tuple(filter(None, map(_labelled, cases))))
+
+
+def _labelled(case: dict[str, Any]) -> LabelledRationale | None:
+    fields = {"id": case["id"], "text": case["rationale"]}
+    if "consistent" in case:
+        rationale = Rationale(**fields, decision=case["decision"] == "yes")
+        return LabelledRationale(rationale=rationale, consistent={"planted": case["consistent"]})
+    folder = os.environ.get("VLMGAUGE_TEST_DATA") if "/" in case["image"] else skimage.data.data_dir
+    if not folder:
+        return None
+    rationale = Rationale(**fields, image=Path(folder, case["image"]), message=case["message"])
+    return LabelledRationale(rationale=rationale, grounded={"planted": case["grounded"]})
 
 
 def figures(client: Client, judge: str) -> dict[str, Any]:
     role = ROLES[judge]
     spec = JudgeSpec.model_validate({"consistency": "none", "groundedness": "none", role: judge})
-    check = client.check_judges(planted(), judges=spec)
+    check = client.check_judges(planted(role), judges=spec)
     names = ("balanced_accuracy", "cohen_kappa", "coverage")
     result: dict[str, Any] = {name: dict(check.metrics[role][name]) for name in names}
     if check.calibration:

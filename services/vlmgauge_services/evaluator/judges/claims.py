@@ -22,6 +22,9 @@ _VOWEL_SOUND = re.compile(r"[aeio]|u(?!ni|s[aeu]|te|k)|hour", re.IGNORECASE)
 _BE = ("is", "are")
 _LETTERING = ("caption", "label", "lettering", "read", "reading", "reads", "saying", "says")
 _LETTERING += ("sign", "slogan", "text", "word", "words")
+_IS_MISSING = re.compile(
+    r"never\b|(?:is|are) (?:missing|absent|nowhere|never|(?:not|n't) (?:shown|visible))"
+)
 _IN_THE_PICTURE = re.compile(
     r"(?:(?:is|are) )?(?:visible|shown|present|in sight)? ?(?:in the (?:image|picture|photo))?"
     r" ?(?:[.,;]|or\b|$)"
@@ -104,6 +107,8 @@ def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
         elif (end := _phrase_end(clause, at)) > at:
             thing = _thing(clause[at:end], clause[end:])
             rest = " ".join(word.lower for word in clause[end:])
+            if _IS_MISSING.match(rest):
+                return
             # "No people are enjoying it" does not say that there are no people.
             if thing and (not negated or (_denies(clause[:at]) and _IN_THE_PICTURE.match(rest))):
                 yield VisualClaim(thing, not negated)
@@ -123,7 +128,10 @@ def _is_a_wish(clause: Sequence[Word]) -> bool:
 def _ends_the_visual_part(before: Word, word: Word) -> bool:
     if word.lower in vocabulary.SUPPOSITIONS or (before.tag == "TO" and word.tag == "VB"):
         return True
-    return word.lower in vocabulary.EFFECT_VERBS and before.tag not in (*_DETERMINERS, "JJ")
+    if before.lower in ("look", "looks") and word.tag in ("JJ", "VBN"):
+        return True
+    is_noun = before.tag in (*_DETERMINERS, "JJ") and before.lower not in ("this", "that", "her")
+    return word.lower in vocabulary.EFFECT_VERBS and not is_noun
 
 
 def _denies(words: Sequence[Word]) -> bool:
@@ -160,7 +168,7 @@ def _thing(phrase: Sequence[Word], rest: Sequence[Word]) -> str | None:
     texts = [
         word.text if word.tag.startswith("NNP") else word.lower
         for word in phrase
-        if word.lower not in vocabulary.OPINION_ADJECTIVES or word is head
+        if word is head or _is_factual(word)
     ]
     # "The bus is red"
     verb, colour, after, *_ = (*following, ".", ".", ".")
@@ -171,12 +179,20 @@ def _thing(phrase: Sequence[Word], rest: Sequence[Word]) -> str | None:
     return " ".join(["an" if _VOWEL_SOUND.match(texts[0]) else "a", *texts])
 
 
+def _is_factual(modifier: Word) -> bool:
+    if modifier.tag.startswith("JJ"):
+        return modifier.lower in vocabulary.COLOURS | vocabulary.STATE_ADJECTIVES
+    return modifier.lower not in vocabulary.OPINION_ADJECTIVES
+
+
 def _can_be_seen(noun: str) -> bool:
     forms = {noun, _singular(noun)}
-    if forms & vocabulary.SEEN_DESPITE_ENDING:
+    if forms & vocabulary.SEEN_NOUNS:
         return True
     return not (
-        forms & vocabulary.UNSEEN_NOUNS or _singular(noun).endswith(vocabulary.ABSTRACT_ENDINGS)
+        forms & vocabulary.UNSEEN_NOUNS
+        or _singular(noun) in vocabulary.abstract_nouns()
+        or _singular(noun).endswith(vocabulary.ABSTRACT_ENDINGS)
     )
 
 

@@ -55,7 +55,8 @@ def _usual_tag(token: str, first: bool) -> str:
     if len(token) > 2 and token[0] in '"“':
         return "QUOTE"
     lexicon, lower = _lexicon(), token.lower()
-    if tag := (lexicon.get(lower) if first else None) or lexicon.get(token) or lexicon.get(lower):
+    # A capital that starts a sentence does not make a name.
+    if tag := lexicon.get(lower if first else token) or lexicon.get(lower):
         return tag
     if not token[0].isalpha():
         return "CD" if token[0].isdigit() else "."
@@ -70,9 +71,11 @@ def _tag_in_context(before: Word, word: Word, after: Word) -> str:
     modified = before.tag in ("JJ", "CD", *_BEFORE_NOUN) and before.lower not in _POINTERS
     if word.tag in ("VB", "VBP") and modified:
         return "NN"
+    if word.lower == "can" and (modified or after.tag in ("CC", "IN", ".", ",")):
+        return "NN"
     if word.tag == "VBZ" and (modified or before.tag == "IN") and before.lower not in _POINTERS:
         return word.tag if word.lower in ("is", "has", "does") else "NNS"
-    if word.tag == "JJ" and modified and after.tag in ("IN", ".", "VBZ") and before.tag != "JJ":
+    if word.tag == "JJ" and before.lower in ("a", "an") and after.tag in ("IN", ".", "VBZ"):
         # "an orange on the table"
         return "NN"
     if word.is_noun and before.tag in ("MD", "PRP") and before.lower not in ("us", "them"):
@@ -86,4 +89,4 @@ def _is_verb_here(subject: Word, word: Word, after: Word) -> bool:
     """As in "boys share a bicycle" and "a dog rests on the grass"."""
     if subject.tag == "NNS" and word.tag == "NN":
         return subject.lower != "sports"
-    return word.tag == "NNS" and after.tag in (*_BEFORE_NOUN[:2], "JJ", "RB")
+    return word.tag == "NNS" and after.tag in (*_BEFORE_NOUN[:2], "JJ", "JJS", "RB", "RBS")
