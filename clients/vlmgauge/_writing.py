@@ -14,10 +14,10 @@ from vlmgauge.images import decode_image
 from vlmgauge.items import ImageRef
 from vlmgauge.pixels import pixel_digest
 from vlmgauge.predictions.writing import write_whole
+from vlmgauge.settings import load_settings
 
 # JSON allows these raw, but many readers of JSON Lines would end the line at them.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-_SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
 
 
 def json_line(row: object) -> bytes:
@@ -40,32 +40,38 @@ def make_folder(path: Path) -> None:
 
 
 class ImageFolder:
-    """Images named by their pixels, so that each is written once and none replaces another."""
+    """Images named by their pixels, so that each is written once and none replaces another.
 
-    def __init__(self, folder: Path) -> None:
+    Other tools differ on EXIF turns, transparency, CMYK and 16 bits. With `for_other_tools`, a file
+    in which they might see other pixels is written as a PNG of the right ones.
+    """
+
+    def __init__(self, folder: Path, *, for_other_tools: bool = False) -> None:
         self._folder = folder
+        self._for_other_tools = for_other_tools
+        self._max_bytes = load_settings().max_image_bytes
         self._paths: dict[str, str] = {}
         make_folder(folder)
 
     def add(self, dataset: Dataset, image: ImageRef) -> str:
         """Write the image, and give its path from the folder's parent."""
         if image.sha256 not in self._paths:
-            data, suffix = _plain_file(dataset.read_image(image), image)
-            name = image.sha256[:32] + suffix
+            data, suffix = self._file(dataset.read_image(image), image)
+            name = f"{image.sha256[:32]}.{suffix}"
             write_bytes(self._folder / name, data)
             self._paths[image.sha256] = f"{self._folder.name}/{name}"
         return self._paths[image.sha256]
 
-
-def _plain_file(data: bytes, image: ImageRef) -> tuple[bytes, str]:
-    """The file itself if any tool would see the same pixels in it, and otherwise a PNG of them.
-
-    Other tools differ on EXIF turns, transparency, CMYK and 16 bits.
-    """
-    with Image.open(BytesIO(data)) as opened:
-        suffix = _SUFFIXES.get(opened.format or "")
-        if suffix and opened.mode == "RGB" and pixel_digest(np.asarray(opened)) == image.sha256:
-            return data, suffix
-    encoded = BytesIO()
-    Image.fromarray(decode_image(data)).save(encoded, "PNG")
-    return encoded.getvalue(), ".png"
+    def _file(self, data: bytes, image: ImageRef) -> tuple[bytes, str]:
+        with Image.open(BytesIO(data)) as opened:
+            suffix = "jpg" if opened.format in ("JPEG", "MPO") else str(opened.format).lower()
+            if not self._for_other_tools or (
+                suffix in ("jpg", "png")
+                and opened.mode == "RGB"
+                and pixel_digest(np.asarray(opened)) == image.sha256
+            ):
+                return data, suffix
+        encoded = BytesIO()
+        Image.fromarray(decode_image(data)).save(encoded, "PNG")
+        # Past the limit, vlmgauge itself could not read it back.
+        return (encoded.getvalue(), "png") if encoded.tell() <= self._max_bytes else (data, suffix)

@@ -60,6 +60,14 @@ def test_selectors_runs_and_files_give_one_benchmark(select, stack, questions, s
     assert again.json["warnings"] == []
 
 
+def test_items_that_a_finished_run_lacks_are_counted(stack, questions, shaky, tmp_path):
+    run = stack.client.run(shaky, questions, limit=4, **GRID)
+    output = tmp_path / "bench.jsonl"
+    benchmark = stack.client.select(questions, output=output, predictions=[run.id], size=4)
+    assert sorted(weights_in(output)) == ["q0", "q1", "q2", "q3"]
+    assert benchmark.warnings[-1].endswith("could not be candidates: 2.")
+
+
 def test_a_second_selection_computes_nothing(stack, embedded, questions, shaky, tmp_path):
     def work():
         output = tmp_path / "bench.jsonl"

@@ -1,18 +1,24 @@
 """`vlmgauge rationales` and `Client.write_rationales`, through the services."""
 
 import dataclasses
+import io
 import json
 import re
 
+import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
 from tests.cli.conftest import command  # noqa: F401
 from tests.stack import fake_model
 from tests.stack.fake_embedder import install_embedder
 from tests.stack.samples import picture
 from vlmgauge import InputError, ModelError, RunError, load_dataset
+from vlmgauge.images import decode_image
+from vlmgauge.judging import Judgement
 from vlmgauge.teaching.teacher import KINDS
-from vlmgauge.v1.instruments_pb2 import Entailment, EntailResponse, Instrument
+from vlmgauge.v1.instruments_pb2 import EntailResponse, Instrument
+from vlmgauge_services.evaluator.judges.consistency import EntailmentJudge
 from vlmgauge_services.model.backend import Finish
 from vlmgauge_services.model.servicer import ModelServicer
 
@@ -115,6 +121,16 @@ def test_held_out_items_keep_their_edits_and_weights(stack, fake_checkpoint, out
         assert list(held.items) == [dataclasses.replace(source.items[1], split=None)]
 
 
+def test_another_tool_sees_the_pixels_that_the_teacher_saw(stack, fake_checkpoint, out):
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    picture(0).save(file := io.BytesIO(), "JPEG", exif=turned)
+    examples = [{"image": file.getvalue(), "message": "Buy 0", "answer": "no"}]
+    stack.client.write_rationales(fake_checkpoint, examples, out, test_share=0)
+    with Image.open(out / rows(out / "train.trl.jsonl")[0]["images"][0]) as written:
+        assert np.array_equal(written, decode_image(file.getvalue()))
+
+
 def test_the_records_hold_the_conversation_of_a_persuasion_run(
     teach, stack, fake_checkpoint, out, monkeypatch
 ):
@@ -136,10 +152,12 @@ def test_the_records_hold_the_conversation_of_a_persuasion_run(
 
 def test_the_filter_keeps_what_passes_and_spares_the_held_out_items(rationales, out, monkeypatch):
     async def entail(servicer, request, context):
-        yes = 0.9 if "Bright" in request.premise else 0.05
-        entailments = [Entailment(windows=[p]) for p in (yes, 0.01)[: len(request.hypotheses)]]
-        return EntailResponse(model=Instrument(name="nli", digest="d"), entailments=entailments)
+        return EntailResponse(model=Instrument(name="nli", digest="d"))
 
+    async def judge(entailment, rationale, decision):
+        return Judgement(passed=decision and "Bright" in rationale)
+
+    monkeypatch.setattr(EntailmentJudge, "judge", judge)
     monkeypatch.setattr(ModelServicer, "Entail", entail)
     done = rationales(
         "--filter", "--groundedness-judge", "none", "--test-share", 0.6, "--json", "-"

@@ -25,7 +25,7 @@ from vlmgauge.runs import Run, StoredDataset
 from vlmgauge.selecting.benchmark import check_selectors
 from vlmgauge.selecting.card import to_card
 from vlmgauge.selecting.pool import Source, check_sources, draw_pool
-from vlmgauge.selecting.records import Benchmark, CategoryCount, SelectSpec
+from vlmgauge.selecting.records import Benchmark, CategoryCount, Selector, SelectSpec
 from vlmgauge.selecting.selectors import read_selectors, unrotated
 from vlmgauge.selecting.writing import write_items
 from vlmgauge.v1.selecting_pb2 import SelectItemsRequest, SelectItemsResponse
@@ -109,7 +109,7 @@ def select(
         ]
         request = {"datasets": [one.id for one in stored], "runs": runs, "selectors": selectors}
         benchmark = _receive(client, request | {"spec": spec}, progress)
-        benchmark = _with_whole_sources(benchmark, datasets)
+        benchmark = _with_whole_sources(benchmark, datasets, selectors)
         write_items(output, datasets, benchmark.picks)
     write_bytes(card_path(output), to_card(benchmark, output.stem).encode(errors="replace"))
     return benchmark
@@ -202,7 +202,9 @@ def _receive(
     raise UnavailableError("The selection's stream was cut before its end.")
 
 
-def _with_whole_sources(benchmark: Benchmark, datasets: Sequence[Dataset]) -> Benchmark:
+def _with_whole_sources(
+    benchmark: Benchmark, datasets: Sequence[Dataset], finished: Sequence[Selector]
+) -> Benchmark:
     """The server has seen the pool alone."""
     sources = [
         counts.model_copy(update={"items": len(one.items), "digest": dataset_digest(one.items)})
@@ -216,7 +218,13 @@ def _with_whole_sources(benchmark: Benchmark, datasets: Sequence[Dataset]) -> Be
         for pool, selected in [pooled.get(name, (0, 0))]
     ]
     warnings = list(benchmark.warnings)
-    for dataset in datasets:
+    for number, dataset in enumerate(datasets):
+        answered = [set(one.kappa) for one in finished if one.dataset == number]
+        if answered and (lacking := len(dataset.items) - len(set.intersection(*answered))):
+            warnings.append(
+                f"Items of {dataset.name} that some finished run lacks, and so could not be "
+                f"candidates: {lacking:,}."
+            )
         left_out = dataset.report.left_out.items()
         warnings += [f"Rows left out of {dataset.name}: {n:,} ({why})." for why, n in left_out]
         if any(item.rotations for item in dataset.items):

@@ -36,7 +36,9 @@ if TYPE_CHECKING:
     from vlmgauge._sdk.client import Client, DatasetSource, PathLike
 
 _TEXTS_PER_CALL = 256
-_JUDGED_PER_CALL = 128
+# Within the server's limit on a text, which a teacher that rambles can pass.
+_EMBEDDED_CHARS = 8000
+_JUDGED_PER_CALL = 32
 _REQUEST_FILE = ".unfinished"
 
 
@@ -90,13 +92,13 @@ def write_rationales(
         )
         request_id = _claim(folder)
         transport, embedder = client._transport, options.get("embedder", DEFAULT_TEXT_EMBEDDER)
+        stored = send_dataset(transport, source, items)
         # A model that does not load must not come to light after the teacher's hours.
         progress(f"Loading the embedder{' and the judges' if judges else ''}")
         _embed(transport, embedder, ["A trial."])
         judge = partial(client.judge, judges=judges, prompts=teacher.prompts)
         if judges:
-            judge([Rationale(text="A trial.")])
-        stored = send_dataset(transport, source, items)
+            judge([_to_judge(items[0], "A trial.")])
         located = with_uploads(transport, spec).model_dump(include={"model", "adapter"})
         sent = teacher.model_copy(update=located)
         request = {"dataset": stored.id, "teacher": sent, "request_id": request_id}
@@ -184,18 +186,14 @@ def _judge(
     for start in range(0, len(waiting), _JUDGED_PER_CALL):
         progress(f"Judging rationales ({start:,}/{len(waiting):,})")
         some = waiting[start : start + _JUDGED_PER_CALL]
-        rationales = (
-            Rationale(
-                id=one.id,
-                text=one.text,
-                decision=one.item.answer == 0,
-                image=one.item.images[0].blob,
-                message=one.item.message or "",
-            )
-            for one in some
-        )
+        rationales = [_to_judge(candidate.item, candidate.text) for candidate in some]
         for candidate, judged in zip(some, judge(rationales), strict=True):
             candidate.take_verdicts(judged.consistency, judged.groundedness)
+
+
+def _to_judge(item: Item, text: str) -> Rationale:
+    image, message = item.images[0].blob, item.message or ""
+    return Rationale(text=text, decision=item.answer == 0, image=image, message=message)
 
 
 def _embed(
@@ -203,7 +201,7 @@ def _embed(
 ) -> dict[str, NDArray[np.float32]]:
     distinct, vectors = list(dict.fromkeys(texts)), []
     for start in range(0, len(distinct), _TEXTS_PER_CALL):
-        some = distinct[start : start + _TEXTS_PER_CALL]
+        some = [text[:_EMBEDDED_CHARS] for text in distinct[start : start + _TEXTS_PER_CALL]]
         request = api.EmbedTextsRequest(model=checkpoint_name(model), texts=some)
         response = transport.call("EmbedTexts", request, EmbedResponse)
         vectors += [np.array(one.values, np.float32) for one in response.texts]

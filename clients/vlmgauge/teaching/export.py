@@ -26,7 +26,7 @@ FILES = (
 def export(
     folder: Path, dataset: Dataset, candidates: Sequence[Candidate], prompts: Mapping[str, str]
 ) -> None:
-    images = ImageFolder(folder / "images")
+    images = ImageFolder(folder / "images", for_other_tools=True)
     rows = [(one, images.add(dataset, one.item.images[0])) for one in candidates]
     write_lines(folder / "rationales.jsonl", (_account(*row) for row in rows))
     for split in ("train", "test"):

@@ -92,6 +92,8 @@ class Embedder:
 async def embed_texts(context: Context, request: EmbedTextsRequest) -> EmbedResponse:
     if len(request.texts) > _MAX_TEXTS:
         raise InputError(f"One call embeds up to {_MAX_TEXTS} texts, not {len(request.texts):,}.")
+    if max(map(len, request.texts), default=0) > (most := context.settings.max_question_chars):
+        raise InputError(f"A text has over {most:,} characters (VLMGAUGE_MAX_QUESTION_CHARS).")
     name = request.model or DEFAULT_TEXT_EMBEDDER
     embedder = await Embedder.open(context, name, for_images=False)
     vectors = await embedder.texts(list(request.texts))

@@ -107,7 +107,7 @@ def _trainer(
         use_cpu=on_cpu,
         bf16=dtype == torch.bfloat16,
         fp16=dtype == torch.float16 and not on_cpu,
-        gradient_checkpointing=not on_cpu,
+        activation_checkpointing=not on_cpu,
         # The student makes the batches, on the device, and cuts no example short.
         dataset_kwargs={"skip_prepare_dataset": True},
         remove_unused_columns=False,
@@ -143,8 +143,9 @@ def _loss(student: Student, examples: Sequence[Example]) -> float:
         length = len(example.learnt)
         labels = inputs.pop("labels")[0, -length:]
         with torch.no_grad():
-            logits = student.network(**inputs, use_cache=False).logits[0, -length - 1 : -1]
-        total += float(torch.nn.functional.cross_entropy(logits.float(), labels, reduction="sum"))
+            output = student.network(**inputs, use_cache=False)
+        logits = output.logits[0, -length - 1 : -1].float()
+        total += float(torch.nn.functional.cross_entropy(logits, labels, reduction="sum"))
     return total / sum(sum(example.learnt) for example in examples)
 
 
