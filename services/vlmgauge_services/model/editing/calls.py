@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from vlmgauge_services.model.editing.pipeline import EditPipeline
     from vlmgauge_services.model.instruments.embedding import Embedder
 
-_LOCATOR_VERSION = "1"
+_LOCATOR_VERSION = "2"
 _ENDPOINT_VERSION = "1"
 
 

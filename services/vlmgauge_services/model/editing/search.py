@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import ndimage
 from torch.nn.functional import normalize
 
 from vlmgauge.errors import ModelError
@@ -25,9 +24,12 @@ _BACKGROUNDS = (
     *("something", "a wall", "the floor", "the sky", "the ground", "a person", "a table"),
     *("a building", "trees", "water", "a blurry background"),
 )
-_LEAST_SIMILARITY = 0.05
+_LEAST_SIMILARITY = 0.04
 """What the best patch of a region needs. Beating the backgrounds alone is too easy."""
 _LEAST_SHARE_OF_BEST = 0.3
+_OVERHANG = np.array([-0.25, -0.25, 0.25, 0.25])
+"""In patches. One that holds only the edge of a thing does not match."""
+_MOSTLY = 0.6
 
 _background_vectors: WeakKeyDictionary[Any, torch.Tensor] = WeakKeyDictionary()
 
@@ -42,27 +44,42 @@ def search(
 ) -> list[Extent]:
     """The regions that match, and those of a detector's `objects` that lie mostly in them."""
     similarity, share = _maps(embedder, image, element)
-    matching = regions_of(similarity, share)
-    side = len(matching)
-    parts, _ = ndimage.label(matching, np.ones((3, 3)))
-    regions = [
-        Extent(columns.start / side, rows.start / side, columns.stop / side, rows.stop / side)
-        for rows, columns in ndimage.find_objects(parts)
-    ]
+    side = len(share)
+    matching = np.zeros_like(share, np.bool_)
+    regions = []
+    for rows, columns in matching_windows(similarity, share):
+        matching[rows, columns] = True
+        edges = np.array([columns.start, rows.start, columns.stop, rows.stop]) + _OVERHANG
+        regions.append(Extent(*(edges / side).clip(0, 1).tolist()))
     # The map marks a thing's most telling part, and a detector knows where the rest of it ends.
-    return regions + [extent for extent in objects if _share_within(matching, extent) > 0.5]
+    return regions + [extent for extent in objects if _share_within(matching, extent) > _MOSTLY]
 
 
-def regions_of(similarity: NDArray[Any], share: NDArray[Any]) -> NDArray[np.bool_]:
-    """The patches of the strongest connected regions. Stray patches are dropped."""
-    parts, count = ndimage.label(share > 0.5, np.ones((3, 3)))
-    strengths = {
-        part: float(similarity[parts == part].clip(0).sum())
-        for part in range(1, count + 1)
-        if similarity[parts == part].max() >= _LEAST_SIMILARITY
-    }
-    least = _LEAST_SHARE_OF_BEST * max(strengths.values(), default=0)
-    return np.isin(parts, [part for part, strength in strengths.items() if strength >= least])
+def matching_windows(similarity: NDArray[Any], share: NDArray[Any]) -> list[tuple[slice, slice]]:
+    """The rectangles in which matching patches most outweigh the rest, the strongest first.
+
+    Connected patches would not do: SigLIP scatters an image's main subject over its background.
+    """
+    gains = share - 0.5
+    windows: list[tuple[slice, slice]] = []
+    least = 0.0
+    while True:
+        window, gain = _best_window(gains)
+        if gain <= least:
+            return [one for one in windows if similarity[one].max() >= _LEAST_SIMILARITY]
+        least = max(least, _LEAST_SHARE_OF_BEST * gain)
+        windows.append(window)
+        gains[window] = -1
+
+
+def _best_window(gains: NDArray[Any]) -> tuple[tuple[slice, slice], float]:
+    sums = np.pad(gains.cumsum(0, np.float64).cumsum(1), ((1, 0), (1, 0)))
+    bands = sums[None] - sums[:, None]
+    totals = bands[..., None, :] - bands[..., None]
+    ordered = np.triu(np.ones(sums.shape, np.bool_), 1)
+    totals[~(ordered[..., None, None] & ordered)] = -np.inf
+    top, bottom, left, right = map(int, np.unravel_index(totals.argmax(), totals.shape))
+    return (slice(top, bottom), slice(left, right)), float(totals.max())
 
 
 def _maps(embedder: Embedder, image: Pixels, element: str) -> tuple[NDArray[Any], NDArray[Any]]:
