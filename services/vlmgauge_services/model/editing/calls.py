@@ -11,11 +11,12 @@ from PIL import Image
 
 from vlmgauge.errors import ImageError, InputError, SetupError
 from vlmgauge.pixels import Pixels, pixels_from_message, pixels_to_message
+from vlmgauge.records import is_endpoint
 from vlmgauge.settings import Settings
 from vlmgauge.v1 import editing_pb2 as pb
 from vlmgauge.v1.instruments_pb2 import Instrument
 from vlmgauge_services.model.editing.endpoint import check_fields, edit_at_endpoint
-from vlmgauge_services.model.endpoints import Endpoints, is_endpoint
+from vlmgauge_services.model.endpoints import Endpoints
 from vlmgauge_services.model.instruments.shelf import Shelf
 from vlmgauge_services.model.threads import in_daemon_thread
 
