@@ -45,6 +45,9 @@ async def serve_grpc(
             # gRPC would otherwise share a port that is in use, and split the calls.
             ("grpc.so_reuseport", 0),
             ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+            # A call that a busy event loop has not taken up in 30 s would get a bare CANCELLED.
+            # Its caller's deadline is the better judge.
+            ("grpc.server_max_unrequested_time_in_server", 3600),
             *([("grpc.max_connection_age_ms", 120_000)] if replicated else []),
         ],
     )

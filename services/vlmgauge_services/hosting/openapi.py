@@ -40,6 +40,7 @@ _CHILDREN = {
 }
 
 
+@cache
 def describe_service(service: ServiceDescriptor) -> dict[str, Any]:
     schemas: dict[str, Any] = {"Error": _ERROR_SCHEMA}
     paths: dict[str, dict[str, Any]] = {}
