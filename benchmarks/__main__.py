@@ -57,6 +57,7 @@ BARS: dict[str, list[Bar]] = {
         Bar("Figures with evidence against without: time", lambda r: r["time_ratio"], at_most=1.5),
         Bar("  memory", lambda r: r["memory_ratio"], at_most=1.1),
     ],
+    "selection": [Bar("Selecting 849 of 4,000: seconds", lambda r: r["seconds"], at_most=10)],
     "model_cuda": [],
 }
 
