@@ -258,3 +258,10 @@ async def test_the_record_names_what_can_move_a_probability(serve, own_copy):
     assert info.libraries["image_processor"] == "CLIPImageProcessorPil"
     assert info.libraries["attention"] == "sdpa"
     assert {"scoring", "torch", "transformers", "tokenizers", "pillow"} <= set(info.libraries)
+
+
+async def test_no_kernel_comes_from_the_hub(serve, tiny, networks, monkeypatch):
+    assert os.environ["USE_HUB_KERNELS"] == "NO"
+    monkeypatch.delenv("USE_HUB_KERNELS")
+    await load(serve(), checkpoint(tiny("llava")))
+    assert not networks[-1].use_kernels

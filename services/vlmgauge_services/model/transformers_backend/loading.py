@@ -148,6 +148,7 @@ def load_network(checkpoint: Checkpoint, source: Fetched, config: Any, device: D
         # PyTorch's fused attention where the architecture has it. A checkpoint's own choice may
         # name a kernel to download.
         attn_implementation=None,
+        use_kernels=False,
         generation_config=transformers.GenerationConfig(),  # type: ignore[no-untyped-call]
         use_safetensors=not source.pickled,
         # Mapped weights change when their file is overwritten, and crash if it is cut short.
