@@ -58,6 +58,10 @@ BARS: dict[str, list[Bar]] = {
         Bar("  memory", lambda r: r["memory_ratio"], at_most=1.1),
     ],
     "selection": [Bar("Selecting 849 of 4,000: seconds", lambda r: r["seconds"], at_most=10)],
+    "many_clients": [
+        Bar("50 clients: calls that ended uncleanly", lambda r: r["unclean"], at_most=0),
+        Bar("  memory, last quarter against third", lambda r: r["memory_growth"], at_most=1.05),
+    ],
     "model_cuda": [],
 }
 
