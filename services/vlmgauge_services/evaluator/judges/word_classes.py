@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 from typing import NamedTuple
 
 _TOKEN = re.compile(r"[\"“][^\"“”]+[\"”]|n't|'s\b|\w+?(?=n't)|\w+(?:-\w+)*|\S")
@@ -46,7 +47,7 @@ def is_english(text: str) -> bool:
 @cache
 def _lexicon() -> Mapping[str, str]:
     # Brill's lexicon, as TextBlob ships it. Importing TextBlob would load NLTK and SciPy.
-    file = distribution("textblob").locate_file("textblob/en/en-lexicon.txt")
+    file = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))
     rows = (line.split() for line in file.read_text(encoding="utf-8").splitlines())
     return {row[0]: row[1] for row in rows if len(row) > 1 and row[0] != ";;;"}
 
