@@ -5,13 +5,16 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
+import click
 import pytest
 
 import vlmgauge
 from tests.stack.fake_model import write_checkpoint
 from vlmgauge._routes import ROUTES
+from vlmgauge.cli import cli
 from vlmgauge.prompts import DEFAULT_PROMPT
 from vlmgauge.settings import Settings
 from vlmgauge.v1.evaluator_pb2 import DESCRIPTOR
@@ -96,3 +99,30 @@ def test_links_lead_somewhere(path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
             assert anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_the_monitoring_page(server, fake_checkpoint, questions):
+    run, pin, monitor = blocks("monitoring.md", "bash")
+    find = "RUN=$(vlmgauge runs list --server $SERVER --json - | jq -r '.[0].id')\n"
+    remove = "vlmgauge monitors delete nightly --server $SERVER"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = {"SERVER": server.grpc, "MODEL": fake_checkpoint, "PATH": path}
+    result = shell(run + find + pin + monitor + remove, questions.parent, **variables)
+    assert result.returncode == 0, result.stderr
+    assert "The drift of 'captioner'" in result.stderr
+    assert result.stdout.count("every 1d") == 2
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_commands_and_their_flags_exist(path):
+    text = path.read_text().replace("\\\n", "")
+    for line in re.findall(r"(?:^ *|\$ |`)vlmgauge ([a-z][^`\n#|&]*)", text, re.MULTILINE):
+        words, command, context = line.split(), cli, click.Context(cli)
+        if line.split()[0] not in cli.list_commands(context):
+            assert not any(word.startswith("--") for word in words), line
+            continue
+        while words and isinstance(command, click.Group) and not words[0].startswith("-"):
+            command = command.get_command(context, words.pop(0))
+            assert command is not None, line
+        known = {name for one in command.get_params(context) for name in one.opts}
+        assert {word for word in words if word.startswith("--")} <= known, line

@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from tests.deploy.tools import DEPLOY, free_ports, output, program
+from tests.monitoring.gates import stopped_gate
 from tests.persuasion.fakes import example
 from tests.stack.background import eventually
 from tests.stack.fake_model import write_checkpoint
@@ -23,7 +24,7 @@ pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 FILES = DEPLOY / "helm/vlmgauge/files"
 READ, WRITE = "a-token-for-reading", "a-token-for-writing"
 VARIABLES = {"$line": ".*", "$dataset": ".*", "$grid": ".*", "$__rate_interval": "10s"}
-GRID = {"corruptions": "brightness", "severities": [1, 5], "line": "main"}
+GRID = {"corruptions": "brightness,contrast,pixelate", "line": "main"}
 
 
 @contextmanager
@@ -68,8 +69,8 @@ def test_every_panel_has_data_and_the_drift_alert_fires(tmp_path, command, monke
     from tests.model.tiny_checkpoints import build_checkpoint
 
     monkeypatch.setenv("VLMGAUGE_TOKEN", WRITE)
-    good, poor = (write_checkpoint(tmp_path / f"{skill}", skill=skill) for skill in (8, 1))
-    questions = write_dataset(tmp_path / "data", count=60)
+    good, poor = (write_checkpoint(tmp_path / f"{skill}", skill=skill) for skill in (8, -1))
+    questions = write_dataset(tmp_path / "data", count=90)
     settings = {"home": tmp_path / "home", "read_tokens": READ, "write_tokens": WRITE}
     with (
         ProcessStack("tests.monitoring.mixed_bento", **settings) as stack,
@@ -92,10 +93,10 @@ def test_every_panel_has_data_and_the_drift_alert_fires(tmp_path, command, monke
         assert float(drift["value"][1]) == after - before
 
         # An early-stopped gate, a monitor, a persuasion run and real batches, for their panels.
-        client.wait(client.create_gate(first.id, poor, questions, early_stop=True, **GRID).id)
+        stopped_gate(client, first, poor, questions, **GRID)
         client.set_monitor("daily", good, questions, interval_seconds=86_400, corruptions="none")
         judges = {"model": str(good), "consistency": "llm", "groundedness": "direct"}
-        persuasion = {"task": "persuasion", "judges": judges, "editor": {"method": "dataset"}}
+        persuasion = {"task": "persuasion", "judges": judges, "editor": {"kind": "dataset"}}
         client.run(good, [example(number) for number in range(6)], **persuasion)
         tiny = build_checkpoint(tmp_path / "tiny")
         embedded = ("--model", tiny, "--dataset", questions, "--corruptions", "none", "--limit", 4)

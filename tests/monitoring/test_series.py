@@ -3,14 +3,16 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.monitoring.gates import stopped_gate
 from tests.stack.background import eventually
 from tests.stack.fake_model import write_checkpoint
 from tests.stack.in_process import InProcessStack
 from tests.stack.samples import write_dataset
 from vlmgauge import Run, RunSpec, StateError
+from vlmgauge.comparison import stopping
 from vlmgauge.monitors import line_of
 
-LINE = {"corruptions": "brightness", "severities": [1, 5], "line": "main"}
+LINE = {"corruptions": "brightness", "line": "main"}
 
 
 def ras(run):
@@ -19,7 +21,7 @@ def ras(run):
 
 @pytest.fixture
 def checkpoints(tmp_path):
-    return [write_checkpoint(tmp_path / f"{skill}", skill=skill) for skill in (4, 2, 0)]
+    return [write_checkpoint(tmp_path / f"{skill}", skill=skill) for skill in (8, 2, -4)]
 
 
 def test_drift_is_from_the_pin_whatever_is_promoted(stack, scraper, checkpoints, questions):
@@ -44,9 +46,12 @@ def test_drift_is_from_the_pin_whatever_is_promoted(stack, scraper, checkpoints,
 
 
 @pytest.mark.parametrize("database_url", [None])
-def test_no_partial_run_or_other_grid_moves_the_figure(stack, scraper, checkpoints, tmp_path):
+def test_no_partial_run_or_other_grid_moves_the_figure(
+    stack, scraper, checkpoints, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stopping, "MIN_CELLS", 50)
     client, gauge, (good, _, poor) = stack.client, scraper(stack), checkpoints
-    data = client.upload_dataset(write_dataset(tmp_path / "many", count=60))
+    data = client.upload_dataset(write_dataset(tmp_path / "many", count=40))
     whole = client.run(good, data, **LINE)
 
     stack.hold_model(after=6)
@@ -59,8 +64,7 @@ def test_no_partial_run_or_other_grid_moves_the_figure(stack, scraper, checkpoin
     with pytest.raises(StateError, match="whole grid"):
         client.pin(running.id)
 
-    gate = client.wait(client.create_gate(whole.id, poor, data, early_stop=True, **LINE).id)
-    assert gate.state == "stopped_early"
+    gate = stopped_gate(client, whole, poor, data, **LINE)
     assert gauge("ras_estimate", state="stopped_early") == [ras(gate)]
     assert (gauge("ras"), gauge("verdict", verdict="fail")) == ([ras(whole)], [1])
 
@@ -72,7 +76,7 @@ def test_no_partial_run_or_other_grid_moves_the_figure(stack, scraper, checkpoin
     assert gauge("ras_estimate") == []
 
     with closing(InProcessStack(home=tmp_path / "server")) as server:
-        early = client.wait(client.create_gate(whole.id, poor, data, early_stop=True, **LINE).id)
+        early = stopped_gate(client, whole, poor, data, **LINE)
         for run in (early, whole, whole):
             client.publish_run(run.id, server.addresses["evaluator"])
         there = scraper(server)
