@@ -1,6 +1,5 @@
 """Counterfactual edits: which editor a run uses, and what became of each rationale's edit."""
 
-import re
 from collections.abc import Iterable
 from typing import Literal, Self, TypeAlias
 
@@ -8,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from vlmgauge.records import Record
+from vlmgauge._messages import validate
+from vlmgauge.records import ModelName, Record, is_endpoint
 
 EditorKind: TypeAlias = Literal["inpaint", "diffusers", "endpoint", "dataset"]
 EditAction: TypeAlias = Literal["remove", "modify", "add"]
 EditStage: TypeAlias = Literal["plan", "locate", "edit", "confirm"]
-
-_URL = re.compile("https?://", re.IGNORECASE)
 
 
 class EditorSpec(Record):
@@ -35,16 +33,13 @@ class EditorSpec(Record):
         generative = self.kind in ("diffusers", "endpoint")
         if generative and not self.model:
             raise ValueError(f"The {self.kind} editor needs a model.")
-        if generative and (self.kind == "endpoint") != bool(_URL.match(self.model)):
+        if generative and (self.kind == "endpoint") != is_endpoint(self.model):
             raise ValueError(
                 "The endpoint editor's model is https://HOST/v1#MODEL, and the diffusers "
                 "editor's is a hub name or a folder."
             )
-        if self.kind == "endpoint" and re.search(r"[@?]", self.model.partition("#")[0]):
-            raise ValueError(
-                "The editor's address is stored with the run, so it may hold no user, password "
-                "or query. Its key goes in VLMGAUGE_ENDPOINT_KEYS."
-            )
+        if generative:
+            validate(self.model, ModelName)
         if not generative and (self.model or self.options):
             raise ValueError(
                 f"The {self.kind} editor takes no model and no options. "

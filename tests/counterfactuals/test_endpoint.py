@@ -100,6 +100,7 @@ async def test_a_control_that_changed_nothing_is_no_control(opened, mock):
     ("reply", "words", "transient"),
     [
         (as_reply(lawn()), "left the image as it was", False),
+        (as_reply(lawn() * 0), "changed the whole image", False),
         ((200, {"data": [{"url": "/elsewhere.png"}]}), "response_format=b64_json", True),
         ((200, {"data": []}), "no image", True),
         ((200, {"data": [{"b64_json": "bm90IGFuIGltYWdl"}]}), "bad image", True),

@@ -1,6 +1,7 @@
 """A tiny diffusers pipeline with random weights, and the real detector and searcher."""
 
 import inspect
+import json
 import string
 
 import numpy as np
@@ -88,8 +89,10 @@ async def test_a_pipeline_follows_its_seed_instruction_and_options(editing, tmp_
 
 async def test_a_pipeline_serves_as_a_runs_editor(opened, tmp_path):
     editor = await opened(kind="diffusers", model=write_pipeline(tmp_path / "tiny"), options=STEPS)
-    made = await editor.make(lawn(), "Play", RATIONALE, True, 0)
-    assert (made.outcome.covered, made.outcome.method) == (True, "diffusers")
+    removal = await editor.make(lawn(), "Play", RATIONALE, True, 0)
+    assert removal.outcome.reason == "The editor changed the whole image"
+    setting = await editor.make(lawn(), "Play", "The image shows a park.", True, 0)
+    assert (setting.outcome.method, setting.edited.shape) == ("diffusers", lawn().shape)
     assert str(tmp_path) not in editor.identity["editor"]
 
 
@@ -99,6 +102,10 @@ async def test_a_bad_pipeline_or_option_is_refused_before_the_run(opened, editin
         await opened(kind="diffusers", model=folder, options={"steps": "2"})
     with pytest.raises(StateError):
         await editing.edit_image(EditImageRequest(model=Instrument(name=folder, digest="0" * 64)))
+    index = tmp_path / "tiny" / "model_index.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"scheduler": ["json", "loads"]}))
+    with pytest.raises(ModelError, match="neither diffusers nor transformers"):
+        await opened(kind="diffusers", model=folder)
     painter = write_pipeline(tmp_path / "painter", "StableDiffusionPipeline")
     with pytest.raises(ModelError, match="takes no image"):
         await opened(kind="diffusers", model=painter)

@@ -66,6 +66,9 @@ class GenerativeEditor:
         if mood_named(plan.element):
             # A mood is everywhere, and a part of it pasted in would look like a patch.
             return Edit(Change(redrawn, (regions.whole(case.image),)), self._spec.kind)
+        # The judge would confirm that a blank or unrelated image lacks the element.
+        if plan.action != "modify" and await asyncio.to_thread(regions.fills, case.image, region):
+            raise NotCovered("edit", "The editor changed the whole image")
         pixels = await asyncio.to_thread(regions.pasted, case.image, redrawn, region)
         return Edit(Change(pixels, region), self._spec.kind)
 

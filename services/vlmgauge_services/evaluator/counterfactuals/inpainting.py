@@ -16,11 +16,8 @@ from vlmgauge_services.evaluator.counterfactuals.editor import (
 )
 from vlmgauge_services.evaluator.counterfactuals.locator import Locator
 from vlmgauge_services.evaluator.counterfactuals.moods import mood_named
-from vlmgauge_services.evaluator.counterfactuals.regions import place_control, share_of, whole
+from vlmgauge_services.evaluator.counterfactuals.regions import fills, place_control, whole
 from vlmgauge_services.evaluator.peers import CorruptionPeer
-
-_LARGEST_SHARE = 0.85
-"""Past this, removing the element would be blanking the image."""
 
 
 class InpaintingEditor:
@@ -49,7 +46,7 @@ class InpaintingEditor:
         region, found_by = await self._locator.find(case.image, plan.element)
         if not region:
             raise NotCovered("locate", f"The element was not found: {plan.element}")
-        if await asyncio.to_thread(share_of, case.image, region) > _LARGEST_SHARE:
+        if await asyncio.to_thread(fills, case.image, region):
             raise NotCovered("edit", f"The element fills the image: {plan.element}")
         change = await self._apply(case.image, region, Request.OPERATION_INPAINT)
         return Edit(change, f"inpaint, found by {found_by}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,10 @@ from vlmgauge.edits import Box, region_mask
 from vlmgauge.pixels import Pixels
 from vlmgauge_services.evaluator.counterfactuals.editor import NoControl
 
+_Piece: TypeAlias = tuple[int, int, int, int]
+"""Left, top, width and height, in cells."""
+
+_LARGEST_SHARE = 0.85
 _GRID = 128
 """Controls are placed on a grid of at most this many cells a side."""
 _SIZE_TOLERANCE = 0.1
@@ -25,8 +30,9 @@ def whole(image: Pixels) -> Box:
     return Box(left=0, top=0, right=image.shape[1], bottom=image.shape[0])
 
 
-def share_of(image: Pixels, region: Sequence[Box]) -> float:
-    return float(region_mask(region, *image.shape[:2]).mean())
+def fills(image: Pixels, region: Sequence[Box]) -> bool:
+    """Whether editing the region would be replacing the image, and not one element of it."""
+    return bool(region_mask(region, *image.shape[:2]).mean() > _LARGEST_SHARE)
 
 
 def grown(box: Box, image: Pixels, of_box: float, of_image: float = 0.0) -> Box:
@@ -74,7 +80,7 @@ def place_control(
 ) -> tuple[Box, ...]:
     """Boxes with the region's area, clear of it and of the element, in a place drawn by the seed.
 
-    One box of the region's shape is tried first, then other shapes, then more and smaller boxes.
+    One box of the region's shape is tried first, then other shapes, then whatever room is left.
     """
     height, width = image.shape[:2]
     cell = math.ceil(max(height, width) / _GRID)
@@ -84,36 +90,52 @@ def place_control(
         rows = slice(box.top // cell, math.ceil(box.bottom / cell))
         taken[rows, box.left // cell : math.ceil(box.right / cell)] = True
     largest = max(region, key=lambda box: box.width * box.height)
-    draws = np.random.default_rng(seed)
-    for count in range(1, _MOST_PIECES + 1):
-        pieces = _place_pieces(
-            taken.copy(), count, area / cell**2, largest.width / largest.height, draws
-        )
-        if pieces:
-            return tuple(
-                Box(left=x * cell, top=y * cell, right=(x + w) * cell, bottom=(y + h) * cell)
-                for x, y, w, h in pieces
-            )
-    raise NoControl(
-        f"The edit leaves no room for a control: it takes {area / (height * width):.0%}"
+    cells = area / cell**2
+    pieces = _one_piece(taken, cells, largest.width / largest.height, seed) or _pieces(taken, cells)
+    if not pieces:
+        share = area / (height * width)
+        raise NoControl(f"The edit leaves no room for a control: it takes {share:.0%}")
+    return tuple(
+        Box(left=x * cell, top=y * cell, right=(x + w) * cell, bottom=(y + h) * cell)
+        for x, y, w, h in pieces
     )
 
 
-def _place_pieces(
-    taken: NDArray[np.bool_], count: int, area: float, aspect: float, draws: np.random.Generator
-) -> list[tuple[int, int, int, int]]:
-    pieces = []
-    for _ in range(count):
-        for width, height in _shapes(area / count, aspect):
-            if len(corners := _free_corners(taken, width, height)):
-                # Several pieces go in from the top left, since scattered ones crowd each other out.
-                top, left = corners[draws.integers(len(corners)) if count == 1 else 0].tolist()
-                taken[top : top + height, left : left + width] = True
-                pieces.append((left, top, width, height))
-                break
+def _one_piece(taken: NDArray[np.bool_], area: float, aspect: float, seed: int) -> list[_Piece]:
+    for width, height in _shapes(area, aspect):
+        if len(corners := _free_corners(taken, width, height)):
+            top, left = np.random.default_rng(seed).choice(corners).tolist()
+            return [(left, top, width, height)]
+    return []
+
+
+def _pieces(taken: NDArray[np.bool_], area: float) -> list[_Piece]:
+    """The largest free rectangles, the last of them cut short."""
+    pieces: list[_Piece] = []
+    free, lacking = ~taken, area
+    while len(pieces) < _MOST_PIECES and free.any() and lacking > _SIZE_TOLERANCE * area:
+        left, top, width, height = _largest_rectangle(free)
+        if width > height:
+            width = min(width, max(round(lacking / height), 1))
         else:
-            return []
-    return pieces
+            height = min(height, max(round(lacking / width), 1))
+        free[top : top + height, left : left + width] = False
+        pieces.append((left, top, width, height))
+        lacking -= width * height
+    return pieces if abs(lacking) <= _SIZE_TOLERANCE * area else []
+
+
+def _largest_rectangle(free: NDArray[np.bool_]) -> _Piece:
+    counts = free.cumsum(0)
+    # For each cell, how tall a free rectangle of this width can be with its bottom left there.
+    heights = counts - np.maximum.accumulate(np.where(free, 0, counts))
+    rectangles = []
+    for width in range(1, free.shape[1] + 1):
+        row, left = map(int, np.unravel_index(heights.argmax(), heights.shape))
+        height = int(heights[row, left])
+        rectangles.append((left, row + 1 - height, width, height))
+        heights = np.minimum(heights[:, :-1], heights[:, 1:])
+    return max(rectangles, key=lambda piece: piece[2] * piece[3])
 
 
 def _shapes(area: float, aspect: float) -> list[tuple[int, int]]:

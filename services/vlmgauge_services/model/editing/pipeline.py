@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from PIL import Image
 
 from vlmgauge.errors import InputError, ModelError, ServiceError
 from vlmgauge.pixels import Pixels
+from vlmgauge_services.model.checkpoint_files import read_json
 
 _NEEDED = ("image", "prompt", "generator", "output_type")
 _OWN_ARGUMENTS = (*_NEEDED, "return_dict", "num_images_per_prompt", "kwargs")
@@ -62,16 +64,17 @@ class EditPipeline:
 
 
 def load_pipeline(folder: Path, device: torch.device) -> EditPipeline:
-    if not (folder / "model_index.json").is_file():
-        raise ModelError("It is not a diffusers pipeline: it has no model_index.json.")
+    _check_index(folder / "model_index.json")
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
-    weights = [file.name for file in folder.glob("*/*.safetensors")]
+    # The same choice of files as the digest's.
+    parts = [[file.name for file in part.glob("*.safetensors")] for part in folder.glob("*/")]
+    is_half = any(names and all(".fp16" in name for name in names) for names in parts)
     library: Any = diffusers
     library.utils.logging.disable_progress_bar()
     pipeline = library.DiffusionPipeline.from_pretrained(
         folder,
         torch_dtype=dtype,
-        variant="fp16" if weights and all(".fp16" in name for name in weights) else None,
+        variant="fp16" if is_half else None,
         use_safetensors=True,
         local_files_only=True,
         trust_remote_code=False,
@@ -85,6 +88,17 @@ def load_pipeline(folder: Path, device: torch.device) -> EditPipeline:
     pipeline.set_progress_bar_config(disable=True)
     version = f"1+diffusers-{library.__version__}, {device.type}"
     return EditPipeline(pipeline.to(device), version)
+
+
+def _check_index(index: Path) -> None:
+    """diffusers would import any module that the index names."""
+    if not index.is_file():
+        raise ModelError(f"It is not a diffusers pipeline: it has no {index.name}.")
+    known = {None, "diffusers", "transformers"}
+    known |= {module.name for module in pkgutil.iter_modules(diffusers.pipelines.__path__)}
+    for part, entry in read_json(index).items():
+        if isinstance(entry, list) and entry and entry[0] not in known:
+            raise ModelError(f"Its {part} comes from neither diffusers nor transformers.")
 
 
 def _parameters(pipeline: Any) -> list[str]:
