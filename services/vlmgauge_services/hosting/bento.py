@@ -58,7 +58,7 @@ class HostedService:
     def _define_service(self) -> Any:
         hosted = self
 
-        class Guarded(bentoml.Service[Any]):
+        class Guarded(bentoml.Service[Any]):  # type: ignore[misc]
             def to_asgi(self, is_main: bool = True) -> Any:
                 app: Any = super().to_asgi(is_main)
                 # BentoML never cancels a request's timer, so each would hold memory for hours.
@@ -80,7 +80,7 @@ class HostedService:
         @bentoml.asgi_app(self._gateway.app)
         class Service:
             @bentoml.on_deployment  # type: ignore[untyped-decorator]
-            def check() -> None:  # type: ignore[misc]
+            def check() -> None:
                 try:
                     check_before_binding(hosted.name)
                 except VlmgaugeError as error:
