@@ -63,10 +63,12 @@ class Bench:
 
     def __init__(self, backend):
         self.calls = []
+        self.loads, self.backend_name = 0, "fake"
         self.hangs_on = self.babbles_on = self.fails_on = lambda call: False
         backend.load = self._load
 
     async def _load(self, checkpoint):
+        self.loads += 1
         return _Model(self, checkpoint)
 
     def made(self, model, kind):
@@ -78,7 +80,7 @@ class _Model:
         self._bench = bench
         self._name = Path(checkpoint.name).name
         self._weights = json.loads(Path(checkpoint.name, "weights.json").read_text())
-        self.info = ModelInfo(checkpoint, "fake", unpinned=self._weights["unpinned"])
+        self.info = ModelInfo(checkpoint, bench.backend_name, unpinned=self._weights["unpinned"])
 
     async def score(self, images, questions, answer_prefix):
         return [await self._predict(images, question, answer_prefix) for question in questions]

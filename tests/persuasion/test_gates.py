@@ -18,12 +18,19 @@ def gate(client, *arguments, **options):
 def test_a_checkpoint_that_ignores_its_evidence_fails(client, model, options, tmp_path, early_stop):
     # As accurate as the baseline, but it says yes whatever the image shows.
     blind = write_persuadable(tmp_path / "blind", keenness=0.0, sway=4.5)
-    options |= {"corruptions": "pixelate", "severities": [1], "early_stop": early_stop}
-    comparison = gate(client, model, blind, ITEMS, **options).comparison
+    options |= {"early_stop": early_stop}
+    comparison = gate(
+        client, model, blind, ITEMS[:1], faithfulness="sensitivity", **options
+    ).comparison
 
     failed = {outcome.rule.metric for outcome in comparison.rules if outcome.verdict == "fail"}
     assert failed == {"sensitivity_flip_rate", "correct_support_rate"}
-    assert gate(client, model, model, ITEMS, modes="all", **options).comparison.verdict == "pass"
+
+
+def test_a_sampled_gate_counts_every_mode(client, model):
+    options = {"modes": "all", "faithfulness": "none", "corruptions": "pixelate", "severities": [1]}
+    run = gate(client, model, model, ITEMS[:1], task="persuasion", early_stop=True, **options)
+    assert (run.comparison.verdict, run.comparison.cells.used) == ("pass", 6)
 
 
 def test_low_option_mass_in_one_mode_blocks_a_pass(client, bench, model):

@@ -142,3 +142,13 @@ def test_a_run_does_not_go_on_with_another_judge(client, bench, model, judge, op
     write_judge(judge, seed=1)
     with pytest.raises(vlmgauge.StateError, match="judges was"):
         client.wait(client.resume_run(run.id).id)
+
+
+def test_a_resumed_run_shares_the_weights_that_are_loaded(client, bench, model):
+    bench.backend_name, bench.fails_on = "transformers", about_goat
+    *_, run = client.watch(
+        client.create_run(model, ITEMS, task="persuasion", faithfulness="none").id
+    )
+    bench.fails_on = lambda call: False
+    client.wait(client.resume_run(run.id).id)
+    assert bench.loads == 1

@@ -8,7 +8,7 @@ from vlmgauge.errors import ModelError, StateError
 from vlmgauge.provenance import Provenance
 from vlmgauge.runs import RunSpec
 from vlmgauge.v1.corruption_pb2 import Engine
-from vlmgauge.v1.model_pb2 import Checkpoint
+from vlmgauge.v1.model_pb2 import Checkpoint, ModelInfo
 from vlmgauge_services.evaluator.answer_reading import AnswerReading, find_reading
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.live_run import LiveRun
@@ -33,15 +33,13 @@ def checkpoint_of(spec: RunSpec, earlier: Provenance | None = None) -> Checkpoin
         dtype=spec.dtype,
         processor_options=spec.processor_options,
         adapter=earlier.adapter if earlier else spec.adapter,
-        backend=earlier.backend if earlier and earlier.backend in _BACKENDS else spec.backend,
+        backend=spec.backend,
     )
 
 
 async def prepare(context: Context, live: LiveRun, plan: Plan) -> AnySweep:
     spec, earlier = live.spec, live.run.provenance
-    model = await load_reporting(
-        context.model, checkpoint_of(spec, earlier), lambda words: live.update(activity=words)
-    )
+    model = await _load(context, live)
     crowded = next((item for item in plan.items if len(item.images) > 1), None)
     if crowded and not model.takes_several_images:
         raise ModelError(
@@ -77,6 +75,20 @@ async def prepare(context: Context, live: LiveRun, plan: Plan) -> AnySweep:
     if spec.task == "persuasion":
         return PersuasionSweep(context, live, plan, setup, instruments)
     return Sweep(context, live, plan, setup)
+
+
+async def _load(context: Context, live: LiveRun) -> ModelInfo:
+    def show(words: str) -> None:
+        live.update(activity=words)
+
+    earlier = live.run.provenance
+    checkpoint = checkpoint_of(live.spec, earlier)
+    model = await load_reporting(context.model, checkpoint, show)
+    # Named only when it must be: a named back end gets a copy of the weights of its own.
+    if earlier and earlier.backend != model.backend and earlier.backend in _BACKENDS:
+        checkpoint.backend = earlier.backend
+        model = await load_reporting(context.model, checkpoint, show)
+    return model
 
 
 def _changes(earlier: Provenance, now: Provenance) -> list[str]:
