@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -97,7 +98,8 @@ def test_every_panel_has_data_and_the_drift_alert_fires(tmp_path, command, monke
         client.set_monitor("daily", good, questions, interval_seconds=86_400, corruptions="none")
         judges = {"model": str(good), "consistency": "llm", "groundedness": "direct"}
         persuasion = {"task": "persuasion", "judges": judges, "editor": {"kind": "dataset"}}
-        client.run(good, [example(number) for number in range(6)], **persuasion)
+        balls = [replace(example(number), edited_element=None) for number in range(6)]
+        client.run(good, balls, **persuasion)
         tiny = build_checkpoint(tmp_path / "tiny")
         embedded = ("--model", tiny, "--dataset", questions, "--corruptions", "none", "--limit", 4)
         assert command("run", *embedded, "--line", "ci", "--publish", stack.http).code == 0
