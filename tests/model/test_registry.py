@@ -130,3 +130,17 @@ async def test_a_waiter_who_leaves_ends_the_draining(models, backend, monkeypatc
     done.set()
     await asyncio.gather(*tasks)
     assert backend.loads == ["a:60"]
+
+
+@pytest.mark.parametrize(
+    ("lifetime", "as_it_is_now", "loads"),
+    [(None, True, 1), (3600, False, 1), (3600, True, 2), (0, False, 2)],
+)
+async def test_only_a_model_that_can_change_is_loaded_again(backend, lifetime, as_it_is_now, loads):
+    models = Registry(backend, 4, lifetime_seconds=lifetime)
+    async with (
+        models.use(Checkpoint("a")) as first,
+        models.use(Checkpoint("a"), as_it_is_now=as_it_is_now),
+    ):
+        assert (len(backend.loads), loaded(models), first.closed) == (loads, ["a"], False)
+    await models.close()

@@ -42,8 +42,16 @@ class _Slot:
 
 
 class Registry:
-    def __init__(self, backend: Backend, capacity: int, memory_share: float = 1.0) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        capacity: int,
+        memory_share: float = 1.0,
+        lifetime_seconds: float | None = None,
+    ) -> None:
+        """`lifetime_seconds` is for models that can change once loaded, and need no closing."""
         self._backend = backend
+        self._lifetime = lifetime_seconds
         self._capacity = capacity
         self._budget = memory_share
         # The least recently used comes first.
@@ -59,9 +67,17 @@ class Registry:
         return [slot.model.info for slot in self._slots.values() if slot.model]
 
     @asynccontextmanager
-    async def use(self, checkpoint: Checkpoint) -> AsyncIterator[LoadedModel]:
-        """The loaded checkpoint, which is not evicted until the block ends."""
-        slot = await self._claim(await self._resolved(checkpoint))
+    async def use(
+        self, checkpoint: Checkpoint, *, as_it_is_now: bool = False
+    ) -> AsyncIterator[LoadedModel]:
+        """The loaded checkpoint, which is not evicted until the block ends.
+
+        `as_it_is_now` loads a model that can change again, however recently it was loaded.
+        """
+        resolved = await self._resolved(checkpoint)
+        if self._lifetime is not None:
+            self._forget(resolved, older_than=0 if as_it_is_now else self._lifetime)
+        slot = await self._claim(resolved)
         try:
             yield await self._shared(slot.loading)
         finally:
@@ -95,6 +111,12 @@ class Registry:
             task = self._pinned[checkpoint] = asyncio.create_task(self._backend.resolve(checkpoint))
             task.add_done_callback(_succeeded)
         return await self._shared(task)
+
+    def _forget(self, checkpoint: Checkpoint, older_than: float) -> None:
+        slot = self._slots.get(checkpoint)
+        if slot and slot.model and time.monotonic() - slot.started >= older_than:
+            del self._slots[checkpoint]
+            self._wake()
 
     async def _claim(self, checkpoint: Checkpoint) -> _Slot:
         self._check_open()
