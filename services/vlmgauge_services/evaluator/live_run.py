@@ -21,6 +21,8 @@ from vlmgauge_services.evaluator.store.leases import Lease, LeaseLostError
 logger = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 0.2
+# The figures are worked out on the event loop, and may take a fiftieth of its time.
+_PAUSE_PER_CPU_SECOND = 50
 
 
 class LiveRun:
@@ -34,18 +36,20 @@ class LiveRun:
         self._counts: dict[str, int] = run.summary.cells.model_dump()
         self._metrics = RunningMetrics(self.spec.seed)
         self._unshown = False
-        self._shown_at = 0.0
+        self._next_refresh = 0.0
         self._pace_start: tuple[float, int] | None = None
         self._pending: list[Result] = []
         self._writing = asyncio.Lock()
 
     @property
     def run(self) -> Run:
-        """The run now. However many watch, the figures are worked out a few times a second."""
-        if self._unshown and time.monotonic() - self._shown_at >= _REFRESH_SECONDS:
+        """The run now. However many watch, the figures are refreshed only now and then."""
+        if self._unshown and time.monotonic() >= self._next_refresh:
+            started = time.thread_time()
             summary = Summary(metrics=self._metrics.snapshot(), cells=CellCounts(**self._counts))
             self.update(summary=summary, seconds_left=self._seconds_left())
-            self._unshown, self._shown_at = False, time.monotonic()
+            pause = max(_REFRESH_SECONDS, _PAUSE_PER_CPU_SECOND * (time.thread_time() - started))
+            self._unshown, self._next_refresh = False, time.monotonic() + pause
         return self._run
 
     def update(self, **fields: Any) -> None:

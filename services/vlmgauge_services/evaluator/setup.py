@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from typing import Any
 
+import PIL
 from google.protobuf.json_format import MessageToDict
 
+from vlmgauge import __version__
 from vlmgauge.conditions import CLEAN, Condition, expand_corruptions
 from vlmgauge.items import Item
 from vlmgauge.persuasion import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
@@ -86,7 +87,7 @@ class Setup:
             seed=self.spec.seed,
             engine=self.engine.name,
             engine_version=self.engine.version,
-            libraries={"vlmgauge": version("vlmgauge")}
+            libraries={"vlmgauge": __version__}
             | {
                 f"{service}.{name}": number
                 for service, versions in libraries.items()
@@ -131,4 +132,4 @@ def model_identity(model: ModelInfo) -> dict[str, Any]:
 
 
 def _decoder_versions() -> dict[str, str]:
-    return {"decoder": _DECODER_VERSION, "pillow": version("pillow")}
+    return {"decoder": _DECODER_VERSION, "pillow": PIL.__version__}
