@@ -12,6 +12,7 @@ import click
 from playwright.sync_api import Browser, sync_playwright
 
 _WIDTH = 1180
+_PATIENCE_MILLISECONDS = 120_000
 # Without these, Chromium looks up and calls its makers' hosts as it starts.
 _QUIET = (
     "--disable-gpu",
@@ -38,6 +39,7 @@ def chromium() -> Iterator[Browser]:
 def main(report: Path, output: Path, through: str) -> None:
     with chromium() as browser:
         page = browser.new_page(viewport={"width": _WIDTH, "height": 800}, device_scale_factor=1.5)
+        page.set_default_timeout(_PATIENCE_MILLISECONDS)
         page.goto(report.resolve().as_uri())
         last = page.query_selector(through)
         if last is None or (box := last.bounding_box()) is None:

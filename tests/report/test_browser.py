@@ -106,13 +106,13 @@ def test_a_gates_report_leads_to_a_failing_case(site, browse, tmp_path, width):
     page.locator(".heat td a:visible").last.click()
     assert_failing_case(page)
 
-    # The last numbered dot is a case that is folded away.
-    dot = page.get_by_role("img", name="The ΔS–ΔC plane").last.locator(".textpoint").first
+    dot = page.get_by_role("img", name="The ΔS–ΔC plane").last.locator(".textpoint").last
     dot.scroll_into_view_if_needed()
     dot.hover(force=True)
-    expect(page.locator(".hovertext")).to_contain_text(HOSTILE[:40])
+    expect(page.locator(".hovertext")).to_contain_text(HOSTILE[:30])
     dot.click(force=True)
-    expect(page.locator(".case:target")).to_be_in_viewport()
+    expect(page.locator(f"#case-{dot.text_content()}:target")).to_be_in_viewport()
+    # This one is folded away.
     page.evaluate("location.hash = '#case-8'")
     expect(page.locator("#case-8")).to_be_in_viewport()
 

@@ -39,14 +39,16 @@ def plane(subject: Subject, side: Side, marked: Mapping[int, int]) -> Json:
     )
     x, y = side.scores.entropy_shift, side.scores.calibration_shift
     rows = np.flatnonzero(~np.isnan(side.scores.ras))
+    shown = [row for row in marked if not np.isnan(x[row])][:_MOST_MARKED]
     if len(rows) > _MOST_POINTS:
         cells = _density(x[rows], y[rows], across, up)
     else:
+        # A plain dot under a case's would take its click.
+        rows = np.setdiff1d(rows, np.array(shown, int))
         hints = [_cell_hint(side, row) for row in rows]
         dots = {"size": 6, "color": plotting.translucent(plotting.INK, 0.35)}
         cells = plotting.points(x[rows].round(4).tolist(), y[rows].round(4).tolist(), hints)
         cells["marker"] = dots
-    shown = [row for row in marked if not np.isnan(x[row])][:_MOST_MARKED]
     # A trace each, so that one dot covers another's number and does not mix with it.
     cases = [_case_dot(side, row, marked[row]) for row in reversed(shown)]
     lines = {"showgrid": False, "zerolinecolor": plotting.MUTED}
@@ -81,7 +83,7 @@ def _case_dot(side: Side, row: int, number: int) -> Json:
 def _cell_hint(side: Side, row: int) -> str:
     cell = side.cells[side.key(row)]
     score = amount("ras", float(side.scores.ras[row]))
-    return label(cell.item[:60], f"{capital(condition_words(cell.condition))}: RAS {score}")
+    return label(cell.item[:32], capital(condition_words(cell.condition))[:40], f"RAS {score}")
 
 
 def _density(x: np.ndarray, y: np.ndarray, across: float, up: float) -> Json:
