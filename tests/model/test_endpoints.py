@@ -293,6 +293,13 @@ async def test_an_alias_that_moves_to_another_model_stops_the_run(ask, endpoint)
         await ask()
 
 
+async def test_the_next_run_meets_the_model_that_is_deployed_now(servicer, ask, endpoint):
+    endpoint.answer.served = "served-2"
+    info = await load(servicer, checkpoint(endpoint.model))
+    assert "served-2" in info.libraries["served_model"]
+    assert (await ask()).probs == pytest.approx([0.4, 0.3, 0.2, 0.1])
+
+
 def test_runs_are_cached_only_under_a_stated_revision_and_hold_no_key(endpoint, tmp_path):
     stack = InProcessStack(
         home=tmp_path / "home", endpoints=[endpoint.url], endpoint_keys={endpoint.url: KEY}

@@ -26,6 +26,8 @@ from vlmgauge_services.model.gauges import QUEUE_DEPTH
 from vlmgauge_services.model.registry import Registry
 
 _MOST_REMOTE_MODELS = 64
+# An endpoint can be redeployed, and a new run's load reaches only one of the replicas.
+_PROBE_LIFETIME_SECONDS = 120
 
 
 class _Pool(NamedTuple):
@@ -49,14 +51,16 @@ class ModelService:
             backend, Registry(backend, settings.max_loaded_models, settings.model_memory_share)
         )
         # A model at an endpoint takes no memory, so it neither evicts another nor waits for room.
-        self._remote = _Pool(endpoints, Registry(endpoints, _MOST_REMOTE_MODELS))
+        probed = Registry(endpoints, _MOST_REMOTE_MODELS, lifetime_seconds=_PROBE_LIFETIME_SECONDS)
+        self._remote = _Pool(endpoints, probed)
         self._calls = 0
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         return await self._pool(checkpoint).backend.resolve(checkpoint)
 
     async def load(self, checkpoint: Checkpoint) -> ModelInfo:
-        async with self._pool(checkpoint).registry.use(checkpoint) as model:
+        registry = self._pool(checkpoint).registry
+        async with registry.use(checkpoint, as_it_is_now=not checkpoint.digest) as model:
             return model.info
 
     def loaded(self) -> list[ModelInfo]:
