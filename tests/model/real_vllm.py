@@ -15,10 +15,15 @@ import pytest
 from vlmgauge.settings import Settings
 from vlmgauge_services.model.vllm_backend.arguments import engine_environment
 
-# A GPU build ignores these.
-CPU_BUILD = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-# These shorten the start.
-QUICK = {"enforce_eager": True, "skip_mm_profiling": True}
+# With these the CPU build binds no cores, and starts one process fewer.
+CPU_BUILD = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+# These shorten the start, and keep an engine small.
+QUICK = {
+    "enforce_eager": True,
+    "skip_mm_profiling": True,
+    "kv_cache_memory_bytes": 2**27,
+    "limit_mm_per_prompt": {"image": {"count": 2, "width": 64, "height": 64}},
+}
 
 
 def vllm_python():
@@ -47,7 +52,8 @@ def vllm_server(folder, log, *, prefix_cache=True, processor_options=None):
         *("--host", "127.0.0.1", "--port", str(port), "--max-model-len", "2048"),
         *("--enforce-eager", "--skip-mm-profiling", "--gpu-memory-utilization", "0.28"),
         *("--mm-processor-kwargs", json.dumps(processor_options or {})),
-        *("--limit-mm-per-prompt", '{"image": 2}'),
+        *("--limit-mm-per-prompt", json.dumps(QUICK["limit_mm_per_prompt"])),
+        *("--kv-cache-memory-bytes", str(QUICK["kv_cache_memory_bytes"])),
         "--enable-prefix-caching" if prefix_cache else "--no-enable-prefix-caching",
     ]
     environment = engine_environment(settings) | CPU_BUILD

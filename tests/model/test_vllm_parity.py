@@ -109,7 +109,7 @@ def assert_close(rows, expected):
 @either_cache
 async def test_the_engine_matches_transformers(serve, cases, expected, prefix_cache):
     with engine_settings(enable_prefix_caching=prefix_cache, max_model_len=2048) as settings:
-        servicer = serve(device="auto", max_images_per_item=2, **settings)
+        servicer = serve(device="auto", **settings)
         assert (await load(servicer, smolvlm("vllm"))).backend == "vllm"
         assert_close(await probabilities(servicer, smolvlm("vllm"), cases), expected)
 

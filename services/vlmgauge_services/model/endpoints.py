@@ -17,10 +17,6 @@ _FORM = "Write it as https://HOST/v1#MODEL, or https://HOST/v1#MODEL@REVISION."
 _MODEL_AND_REVISION = re.compile(r"(?P<model>.[^@]*)(?:@(?P<revision>[^@]+))?")
 
 
-def is_endpoint(name: str) -> bool:
-    return name.lower().startswith(("http://", "https://"))
-
-
 @dataclass(frozen=True)
 class RemoteModel:
     client: EndpointClient
