@@ -83,9 +83,34 @@ async def test_a_cached_checkpoint_works_when_the_hub_is_down(serve, hub):
     online = await resolve(serve(), checkpoint(NAME))
     hub.shutdown()
     hub.server_close()
-    assert (await load(serve(), checkpoint(NAME))).checkpoint == online
+    assert (await load(serve(embedded=True), checkpoint(NAME))).checkpoint == online
     with pytest.raises(ModelError, match="hub did not supply"):
         await load(serve(), checkpoint("team/other"))
+
+
+async def test_a_server_never_takes_its_cache_for_the_branch(serve, hub, monkeypatch):
+    online = await resolve(serve(), checkpoint(NAME))
+    hub.token = "the old one has expired"
+    with pytest.raises(ModelError, match=r"needs HF_TOKEN\. The cached copy may be out of date"):
+        await resolve(serve(embedded=True), checkpoint(NAME))
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(ModelError, match=f"name the revision {COMMIT}"):
+        await resolve(serve(), checkpoint(NAME))
+    assert await resolve(serve(), checkpoint(NAME, revision=COMMIT)) == online
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert await resolve(serve(), checkpoint(NAME)) == online
+
+
+async def test_the_files_are_those_of_the_commit_that_the_hub_named(serve, hub, monkeypatch):
+    download = huggingface_hub.hf_hub_download
+
+    def falling_back(name, file, revision, **options):
+        path = download(name, file, revision=revision, **options)
+        return path.replace(COMMIT, "01" * 20) if revision == "main" else path
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", falling_back)
+    assert (await resolve(serve(), checkpoint(NAME))).revision == COMMIT
 
 
 async def test_a_new_replica_downloads_the_pinned_commit(serve, hub, tmp_path, monkeypatch):

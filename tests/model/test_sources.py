@@ -139,7 +139,9 @@ def test_a_run_keeps_its_weights_when_the_bucket_is_overwritten(settings, url, s
     old = fetch(settings(), url)
     s3.pipe(f"{url}/model.safetensors", b"retrained")
     assert fetch(settings(), url).digest != old.digest
+    os.utime(old.folder, (1, 1))
     assert fetch(settings(), url, digest=old.digest).folder == old.folder
+    assert old.folder.stat().st_mtime > 1, "it could be trimmed while it loads"
     with pytest.raises(StateError, match="have changed"):
         fetch(settings(home=tmp_path / "new replica"), url, digest=old.digest)
 

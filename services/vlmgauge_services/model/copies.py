@@ -1,9 +1,11 @@
 """This machine's copies of the checkpoints that come from buckets and uploads."""
 
+import os
 import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,7 +19,7 @@ _SPARED_SECONDS = 3600
 
 def local_copy(settings: Settings, key: str, fill: Callable[[Path], None]) -> Path:
     """The folder for `key`. If there is none, `fill` writes it. It appears whole or not at all."""
-    root = settings.home / "checkpoints"
+    root = _root(settings)
     folder = root / key
     try:
         root.mkdir(parents=True, exist_ok=True)
@@ -36,6 +38,17 @@ def local_copy(settings: Settings, key: str, fill: Callable[[Path], None]) -> Pa
     except OSError as error:
         raise StorageError(f"Cannot keep a copy of the checkpoint in {root}: {error}") from None
     return folder
+
+
+def mark_used(settings: Settings, folder: Path) -> None:
+    """Spares the folder from trimming for a while, if it is a copy."""
+    if folder.parent == _root(settings):
+        with suppress(OSError):
+            os.utime(folder)
+
+
+def _root(settings: Settings) -> Path:
+    return settings.home / "checkpoints"
 
 
 def _trim(root: Path, limit: int) -> None:

@@ -44,6 +44,7 @@ def snapshot(settings: Settings, name: str, revision: str, report: Report) -> Pa
         )
     # The hub's client lets its HTTP library's exceptions through, and has changed that library.
     except Exception as error:
+        refused = isinstance(error, errors.RevisionNotFoundError | errors.RepositoryNotFoundError)
         if isinstance(error, errors.RevisionNotFoundError):
             reason = f"it has no revision {revision!r}"
         elif isinstance(error, errors.RepositoryNotFoundError):
@@ -51,6 +52,14 @@ def snapshot(settings: Settings, name: str, revision: str, report: Report) -> Pa
         else:
             reason = one_line(error)
         if folder := cached_snapshot(name, revision):
+            # A branch may have moved on, and a server's gates and monitors would pass old weights.
+            offline = constants.HF_HUB_OFFLINE or (settings.embedded and not refused)
+            if not (offline or COMMIT.fullmatch(revision)):
+                raise ModelError(
+                    f"The hub did not supply {name}: {reason.rstrip('.')}. The cached copy may be "
+                    f"out of date. To use it, name the revision {folder.name}, or set "
+                    "HF_HUB_OFFLINE=1 for the model service."
+                ) from error
             _log.warning("Using the cached %s, as the hub did not supply it: %s", name, reason)
             return folder
         raise ModelError(
@@ -60,7 +69,7 @@ def snapshot(settings: Settings, name: str, revision: str, report: Report) -> Pa
 
     sizes = {sibling.rfilename: sibling.size or 0 for sibling in info.siblings or ()}
     try:
-        return _download(settings, name, revision, sizes, report)
+        return _download(settings, name, revision, info.sha, sizes, report)
     except VlmgaugeError:
         raise
     except errors.GatedRepoError:
@@ -70,7 +79,12 @@ def snapshot(settings: Settings, name: str, revision: str, report: Report) -> Pa
 
 
 def _download(
-    settings: Settings, name: str, revision: str, sizes: Mapping[str, int], report: Report
+    settings: Settings,
+    name: str,
+    revision: str,
+    commit: str | None,
+    sizes: Mapping[str, int],
+    report: Report,
 ) -> Path:
     # `snapshot_download` works in threads that would keep the process alive until it had finished.
     from huggingface_hub import hf_hub_download
@@ -79,6 +93,9 @@ def _download(
         raise ModelError(f"{name} is not a transformers checkpoint: it has no config.json.")
     # Asking by the revision's name also records its commit, for use offline.
     folder = Path(hf_hub_download(name, marker, revision=revision)).parent
+    if commit and folder.name != commit:
+        # When that request fails, the hub's client gives the commit that it saw last, unannounced.
+        folder = Path(hf_hub_download(name, marker, revision=commit)).parent
 
     def read(file: str) -> dict[str, Any]:
         return read_json(Path(hf_hub_download(name, file, revision=folder.name)))

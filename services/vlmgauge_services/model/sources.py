@@ -14,7 +14,7 @@ from vlmgauge._checkpoint_layout import ADAPTER_CONFIG, Layout, folder_layout, r
 from vlmgauge._checkpoint_manifest import UPLOAD_SCHEME, UPLOADED_BASE, digest_of
 from vlmgauge.errors import ModelError, StateError
 from vlmgauge.settings import Settings
-from vlmgauge_services.model import buckets, hub, progress, source_policy
+from vlmgauge_services.model import buckets, copies, hub, progress, source_policy
 from vlmgauge_services.model.checkpoint_files import Digester, check_weights_format, loaded_bytes
 from vlmgauge_services.model.uploads import upload_copy
 
@@ -244,6 +244,7 @@ class _Search:
 
 
 def _read(settings: Settings, name: str, folder: Path, commit: str, confined: bool) -> _Source:
+    copies.mark_used(settings, folder)
     check = partial(source_policy.check_file, settings) if confined else lambda path: None
     layout = folder_layout(name, folder, with_code=settings.allow_remote_code, check=check)
     check_weights_format(settings, name, layout)
