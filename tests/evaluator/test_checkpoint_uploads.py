@@ -12,11 +12,13 @@ from tests.model.stand_ins import write_stand_in
 from tests.stack import background
 from tests.stack.in_process import InProcessStack
 from tests.stack.processes import ProcessStack
-from vlmgauge import Client
+from vlmgauge import Client, RunSpec
 from vlmgauge._sdk import checkpoints
 from vlmgauge.cli.checkpoint import checkpoint as command
 from vlmgauge.errors import AccessError, InputError, ModelError, StateError, StorageError
+from vlmgauge.monitors import Monitor, line_of
 from vlmgauge.settings import Settings
+from vlmgauge_services.evaluator.checkpoint_rpcs import _is_this_machine
 from vlmgauge_services.evaluator.store.checkpoints import File, UploadedCheckpoints
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.sources import fetch
@@ -70,14 +72,34 @@ def test_only_what_the_server_lacks_is_sent(shared, tmp_path, pieces):
     assert b"".join(pieces) == b"retrained"
 
 
-def test_an_adapter_takes_its_base_along(shared, tmp_path):
+def test_an_adapter_takes_its_base_along_and_a_monitor_keeps_both(shared, tmp_path, questions):
     base, adapter = write_stand_in(tmp_path / "base"), tmp_path / "adapter"
     adapter.mkdir()
     (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base)}))
     (adapter / "adapter_model.safetensors").write_text("small")
     name, digest = shared.client.upload_checkpoint(adapter), fetch(Settings(), str(adapter)).digest
     shutil.rmtree(base)
+    shared.restart("evaluator", embedded=True)
+    spec = RunSpec(model=name, dataset=shared.client.upload_dataset(questions).id)
+    shared.store.monitors.set(Monitor(name="weekly", spec=spec, interval_seconds=604_800))
+    assert shared.client.prune_checkpoints(0) == 0
     assert fetch(replica(shared, tmp_path / "elsewhere"), name).digest == digest
+    shared.client.delete_monitor("weekly")
+    assert shared.client.prune_checkpoints(0) == 2
+
+
+@pytest.mark.parametrize(
+    ("address", "here"),
+    [
+        (None, True),
+        ("unix:/run/vlmgauge/model", True),
+        ("ipv4:127.0.0.1:1,127.0.0.2:1", True),
+        ("ipv4:127.0.0.1:1,192.0.2.1:1", False),
+        ("dns:///model.example:7410", False),
+    ],
+)
+def test_which_model_services_can_read_the_callers_folders(address, here):
+    assert _is_this_machine(address) == here
 
 
 def test_folders_are_sent_only_to_a_server_that_cannot_read_them(shared, tmp_path, questions):
@@ -89,7 +111,7 @@ def test_folders_are_sent_only_to_a_server_that_cannot_read_them(shared, tmp_pat
     sent = spec()
     assert sent.model.startswith("upload://new@")
     assert sent.gate.baseline.startswith("upload://old@")
-    assert sent.line == str(model)
+    assert (sent.line, line_of(shared.client.list_runs()[-1])) == ("", "upload://new")
     for settings in ({"write_tokens": []}, {"allow_checkpoint_uploads": False}):
         shared.restart("evaluator", **settings)
         assert spec().model == str(model)

@@ -36,9 +36,6 @@ def with_uploads(transport: Transport, spec: RunSpec) -> RunSpec:
     }
     if spec.gate:
         changes["gate"] = spec.gate.model_copy(update={"baseline": sent(baseline)})
-    if changes["model"] != spec.model:
-        # Otherwise each upload's name, which holds its digest, would start a line of its own.
-        changes["line"] = spec.line or spec.model
     return spec.model_copy(update=changes)
 
 

@@ -30,11 +30,10 @@ class CheckpointRpcs:
         self, request: api.GetUploadAdviceRequest, context: Any
     ) -> api.GetUploadAdviceResponse:
         settings = self._context.settings
-        model = re.sub(r"^(\w+:/+|ipv[46]:)", "", settings.model_address or "localhost")
         reads_callers_folders = (
             not settings.shared
             and request.hostname == socket.gethostname()
-            and all(is_loopback(urlsplit(f"//{one}").hostname) for one in model.split(","))
+            and _is_this_machine(settings.model_address)
         )
         return api.GetUploadAdviceResponse(
             upload=settings.allow_checkpoint_uploads and not reads_callers_folders
@@ -75,19 +74,21 @@ class CheckpointRpcs:
         if not request.unused_days >= 0:
             raise InputError("unused_days must be 0 or more.")
         seconds = request.unused_days * _SECONDS_PER_DAY
-        in_use = await asyncio.to_thread(self._digests_run_since, time.time() - seconds)
+        in_use = await asyncio.to_thread(self._digests_in_use, time.time() - seconds)
         removed = await asyncio.to_thread(self._uploaded.prune, seconds, in_use)
         return api.PruneCheckpointsResponse(removed=removed)
 
-    def _digests_run_since(self, moment: float) -> set[str]:
+    def _digests_in_use(self, since: float) -> set[str]:
         """Whatever a spec names counts: the model, an adapter, a baseline or a judge."""
         digests: set[str] = set()
+        for stored in self._context.store.monitors.page():
+            digests.update(SHA256.findall(stored.monitor.spec.model_dump_json()))
         token = ""
         while True:
             runs, token = self._context.store.runs.page(500, token)
             for run in runs:
                 last_use = run.finished_at or run.created_at
-                if run.spec and (not run.ended or last_use.timestamp() > moment):
+                if run.spec and (not run.ended or last_use.timestamp() > since):
                     digests.update(SHA256.findall(run.spec.model_dump_json()))
             if not token:
                 return digests
@@ -95,3 +96,10 @@ class CheckpointRpcs:
     def _check_uploads_allowed(self) -> None:
         if not self._context.settings.allow_checkpoint_uploads:
             raise AccessError("This server takes no uploads (VLMGAUGE_ALLOW_CHECKPOINT_UPLOADS).")
+
+
+def _is_this_machine(address: str | None) -> bool:
+    if not address or address.startswith("unix:"):
+        return True
+    hosts = re.sub(r"^(\w+:/+|ipv[46]:)", "", address).split(",")
+    return all(is_loopback(urlsplit(f"//{host}").hostname) for host in hosts)

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from vlmgauge._checkpoint_manifest import (
     SHA256,
+    UPLOADED_BASE,
     check_hashes,
     digest_of,
     manifest_of,
@@ -22,6 +23,7 @@ from vlmgauge.errors import InputError, ModelError, NotFoundError, StateError, S
 from vlmgauge.settings import Settings
 
 _MOST_FILES = 2000
+_LONGEST_NOTE_BYTES = 4096
 
 
 class File(NamedTuple):
@@ -96,10 +98,12 @@ class UploadedCheckpoints:
         cutoff = time.time() - unused_seconds
         with self._locked("store"):
             offered = list(self._offered.iterdir())
-            old = [it for it in offered if it.name not in in_use and it.stat().st_mtime <= cutoff]
-            needed = {path.name for path in offered if path not in old}
+            kept = {it.name for it in offered if it.name in in_use or it.stat().st_mtime > cutoff}
+            kept |= {base for digest in kept for base in self._base_of(digest)}
+            old = [path for path in offered if path.name not in kept]
+            needed = {path.name for path in offered if path.name in kept}
             for digest in list(needed):
-                needed.update(read_manifest((self._files / digest).read_bytes()).values())
+                needed.update(self._hashes(digest).values())
             for path in old:
                 path.unlink()
             for path in [*self._partial.iterdir(), *self._files.iterdir()]:
@@ -109,6 +113,17 @@ class UploadedCheckpoints:
                 if (self._files / path.stem).exists():
                     path.unlink(missing_ok=True)
         return len(old)
+
+    def _hashes(self, digest: str) -> dict[str, str]:
+        return read_manifest((self._files / digest).read_bytes())
+
+    def _base_of(self, digest: str) -> list[str]:
+        """The digest of the base that was sent with an adapter, which no run names."""
+        note = self._hashes(digest).get(UPLOADED_BASE)
+        if note is None or not (self._files / note).exists():
+            return []
+        with self.open(note) as file:
+            return SHA256.findall(file.read(_LONGEST_NOTE_BYTES).decode(errors="replace"))
 
     def _check_room(self, size: int, expected: set[str]) -> None:
         if size > (limit := self._settings.max_checkpoint_bytes):
