@@ -21,6 +21,10 @@ logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
 _WEBHOOK_RETRY_SECONDS = 60
+_OWN_BASELINE = (
+    "This run is the baseline of its line, dataset and grid, so it was compared with itself and "
+    "can show no drift. Other items, prompts, judges or a new corruption engine start a new grid."
+)
 
 
 class Scheduler:
@@ -103,6 +107,9 @@ class Scheduler:
         # The first run is its own baseline, which still holds it to the policy's floors.
         baseline, policy = series.baseline.id, monitor.policy or Policy()
         comparison = compare_runs(self._store, baseline, run.id, policy, False, monitor.spec.seed)
+        if baseline == run.id:
+            warnings = (_OWN_BASELINE, *comparison.warnings)
+            comparison = comparison.model_copy(update={"warnings": warnings})
         judged = run.model_copy(update={"baseline_run": baseline, "comparison": comparison})
         self._store.runs.amend(judged)
         return judged

@@ -50,6 +50,12 @@ class MonitorStore:
         """Does nothing if another evaluator has started a run of it since it was read."""
         monitor = stored.monitor
         unchanged = (_monitors.c.name == monitor.name, _monitors.c.last_run == monitor.last_run)
+        if "next_run_at" in values:
+            # One that has been replaced since it was read stays due.
+            due = _monitors.c.next_run_at
+            values["next_run_at"] = sa.case(
+                (due == stored.due_at, values["next_run_at"]), else_=due
+            )
         with self._database.writing() as connection:
             connection.execute(sa.update(_monitors).where(*unchanged).values(values))
 
