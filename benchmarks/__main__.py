@@ -62,6 +62,9 @@ BARS: dict[str, list[Bar]] = {
         Bar("50 clients: calls that ended uncleanly", lambda r: r["unclean"], at_most=0),
         Bar("  memory, last quarter against third", lambda r: r["memory_growth"], at_most=1.05),
     ],
+    "object_removal": [
+        Bar("Removals that outweigh their control", lambda r: r["share_won"], at_least=0.8)
+    ],
     "model_cuda": [],
 }
 
