@@ -1,5 +1,6 @@
 import json
 import re
+import tomllib
 
 import pytest
 import yaml
@@ -108,3 +109,14 @@ def test_the_operator_gets_the_same_rules():
 
 def test_a_missing_image_is_named():
     assert "image.repository" in run("helm", "template", CHART).stderr
+
+
+def test_uploads_and_copies_cannot_fill_their_volumes():
+    chart = objects()
+    limit = tomllib.loads(chart["ConfigMap", "settings"]["data"]["settings.toml"])
+    volumes = chart["Deployment", "model"]["spec"]["template"]["spec"]["volumes"]
+    cache = next(one["emptyDir"]["sizeLimit"] for one in volumes if one["name"] == "data")
+    claim = chart["PersistentVolumeClaim", "evaluator"]["spec"]["resources"]["requests"]["storage"]
+    # Copies are trimmed only once a new one is whole.
+    most = limit["checkpoint_storage_bytes"] + limit["max_checkpoint_bytes"]
+    assert most < min(int(size.removesuffix("Gi")) for size in (cache, claim)) * 2**30

@@ -13,7 +13,10 @@ secretName: vlmgauge
 tlsSecretName: ""
 
 # Any keys of docs/settings.md that hold no secret, for all three services.
-settings: {}
+settings:
+  # Keep these well below evaluator.storage.size and model.cacheSize, which also hold other files.
+  checkpoint_storage_bytes: 100000000000
+  max_checkpoint_bytes: 100000000000
 #  hub_models: ["my-team/*", "HuggingFaceTB/*"]
 #  checkpoint_buckets: ["s3://checkpoints"]
 
@@ -35,7 +38,8 @@ model:
   replicas: 2
   # GPUs for each replica. 0 runs on the CPU: clear nodeSelector too.
   gpus: 1
-  # Downloaded checkpoints, kept on the node for as long as the pod lives.
+  # Downloaded checkpoints, kept on the node for as long as the pod lives. The hub's cache is never
+  # trimmed: when this is full, Kubernetes replaces the pod.
   cacheSize: 200Gi
   resources:
     requests: {cpu: "4", memory: 32Gi}
