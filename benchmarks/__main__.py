@@ -78,6 +78,9 @@ def main(names: list[str]) -> int:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             results = pool.submit(import_module(f"benchmarks.{name}").measure).result()
         print(f"{name}: {json.dumps(results)}", flush=True)
+        if reason := results.get("skipped"):
+            lines.append(f"{name} was not run: {reason}")
+            continue
         for bar in BARS[name]:
             figure = bar.figure(results)
             held = bar.at_least <= figure <= bar.at_most
