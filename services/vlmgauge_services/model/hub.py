@@ -114,9 +114,10 @@ def _download(
 def _bar_for(transfer: Transfer) -> Any:
     from tqdm import tqdm
 
-    class Bar(tqdm):  # type: ignore[misc]
+    class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": True})
+            options.update(file=io.StringIO(), disable=True)
+            super().__init__(*arguments, **options)
             transfer.advance(options.get("initial", 0))
 
         def update(self, n: float | None = 1) -> None:
