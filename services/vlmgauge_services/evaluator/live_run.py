@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 _REFRESH_SECONDS = 0.2
 # The figures are worked out on the event loop, and may take a fiftieth of its time.
 _PAUSE_PER_CPU_SECOND = 50
+_LONGEST_PAUSE_SECONDS = 3.0
 
 
 class LiveRun:
@@ -48,7 +49,8 @@ class LiveRun:
             started = time.thread_time()
             summary = Summary(metrics=self._metrics.snapshot(), cells=CellCounts(**self._counts))
             self.update(summary=summary, seconds_left=self._seconds_left())
-            pause = max(_REFRESH_SECONDS, _PAUSE_PER_CPU_SECOND * (time.thread_time() - started))
+            earned = _PAUSE_PER_CPU_SECOND * (time.thread_time() - started)
+            pause = min(max(earned, _REFRESH_SECONDS), _LONGEST_PAUSE_SECONDS)
             self._unshown, self._next_refresh = False, time.monotonic() + pause
         return self._run
 
