@@ -76,7 +76,7 @@ async def trials(folder: Path, settings: Settings) -> dict[str, dict[str, Any]]:
 
 def measure() -> dict[str, Any]:
     if not (folder := os.environ.get("VLMGAUGE_TEST_DATA")):
-        raise SystemExit("This benchmark needs the photos in VLMGAUGE_TEST_DATA.")
+        return {"skipped": "VLMGAUGE_TEST_DATA does not name the folder of photos"}
     with serving("vlmgauge_services.model.bento") as (stack, _):
         peers = {f"{name}_address": stack.addresses[name]["grpc"] for name in stack.addresses}
         del peers["evaluator_address"]
