@@ -122,6 +122,25 @@ def test_qwen_image_edit_takes_the_arguments_that_it_would_be_given():
     )
 
 
+def test_a_phrase_names_a_class_by_its_last_word():
+    from vlmgauge_services.model.editing.detection import names_class
+
+    assert names_class("two red Buses", "bus")
+    assert names_class("a phone", "cell phone")
+    assert names_class("a woman", "person")
+    assert not names_class("a bus stop", "bus")
+    assert not names_class("a carpet", "car")
+
+
+def test_stray_patches_that_touch_a_match_do_not_stretch_its_window():
+    from vlmgauge_services.model.editing.search import matching_windows
+
+    share = np.eye(14)
+    share[4:9, 3:8] = 1
+    assert matching_windows(share * 0.1, share) == [(slice(4, 9), slice(3, 8))]
+    assert matching_windows(share * 0.01, share) == []
+
+
 async def test_the_detector_finds_what_it_knows_and_the_search_what_it_does_not(editing):
     async def locate(image, element):
         request = LocateRequest(
@@ -144,4 +163,4 @@ async def test_the_detector_finds_what_it_knows_and_the_search_what_it_does_not(
     assert covers(shuttle, 410, 180)
     assert not covers(shuttle, 30, 100)
     assert list((await locate(data.coffee(), "a windmill")).boxes) == []
-    assert list((await locate(lawn()[:1], "a windmill")).boxes) == []
+    assert all(box.bottom == 1 for box in (await locate(lawn()[:1], "grass")).boxes)

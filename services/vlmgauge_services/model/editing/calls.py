@@ -21,7 +21,7 @@ from vlmgauge_services.model.instruments.shelf import Shelf
 from vlmgauge_services.model.threads import in_daemon_thread
 
 if TYPE_CHECKING:
-    from vlmgauge_services.model.editing.detection import Extent
+    from vlmgauge_services.model.editing.detection import Detection, Detector, Extent
     from vlmgauge_services.model.editing.pipeline import EditPipeline
     from vlmgauge_services.model.instruments.embedding import Embedder
 
@@ -43,11 +43,10 @@ class EditingCalls:
         from vlmgauge_services.model.editing.search import check_searcher, search
         from vlmgauge_services.model.instruments.embedding import load_embedder
 
-        detector, objects = await self._shelf.run(
-            request.detector,
-            load_detector,
-            lambda model: [] if image is None else model.detect(image),
-        )
+        def detect(model: "Detector") -> list["Detection"]:
+            return [] if image is None else model.detect(image)
+
+        detector, objects = await self._shelf.run(request.detector, load_detector, detect)
         named = [extent for label, extent in objects if names_class(element, label)]
 
         def look_further(embedder: "Embedder") -> list["Extent"]:
