@@ -36,6 +36,7 @@ class Respondent:
         self._peer = peer
         self._setup = setup
         self._prompts = setup.spec.prompts
+        assert setup.spec.rationale_tokens is not None
         self._tokens = setup.spec.rationale_tokens
 
     async def answer(self, steps: Steps, showing: Showing, message: str, mode: str) -> Answer:

@@ -48,7 +48,7 @@ class Instruments:
     async def open(cls, context: Context, spec: RunSpec) -> "Instruments":
         assert spec.judges is not None
         assert spec.editor is not None
-        unwanted = {role: "none" for role in ROLES if role not in spec.faithfulness}
+        unwanted: dict[str, str] = {role: "none" for role in ROLES if role not in spec.faithfulness}
         judges = spec.judges.model_copy(update=unwanted)
         panel = await Panel.open(context.model, judges, spec.prompts)
         editor = None

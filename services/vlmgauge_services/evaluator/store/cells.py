@@ -62,7 +62,7 @@ class CellStore:
         query = _select(run_id, light)
         with self._database.reading() as connection:
             return [
-                _read_cell(*row[1:])
+                _read_cell(row._mapping)
                 for chunk in in_chunks(keys)
                 for row in connection.execute(
                     query.where(_cells.c.key.in_([_row_key(key) for key in chunk]))
@@ -78,7 +78,7 @@ class CellStore:
         )
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
-        return [_read_cell(*row[1:]) for row in rows], rows[-1].key if len(rows) == size else ""
+        return [_read_cell(row._mapping) for row in rows], rows[-1].key if len(rows) == size else ""
 
     def stream(self, run_id: str, *, light: bool = False) -> Iterator[Cell]:
         after = ""
@@ -129,7 +129,8 @@ def _row_key(key: CellKey) -> str:
     return digest_of(key)[:32]
 
 
-def _read_cell(fields: dict[str, Any], bulk: dict[str, Any] | None = None) -> Cell:
+def _read_cell(row: sa.RowMapping) -> Cell:
+    fields, bulk = row["cell"], row.get("evidence")
     fields.pop(_PROVISIONAL, None)
     fields["probs"] = tuple(fields["probs"])
     if bulk and "evidence" in bulk:
