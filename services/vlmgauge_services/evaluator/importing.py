@@ -16,7 +16,7 @@ def import_run(store: Store, predictions: Predictions, publication: Publication 
     provenance = predictions.provenance
     summary = score_predictions(predictions, seed=provenance.seed if provenance else 0)
     # By content, so that a CI job which imports its baseline every time stores it once.
-    content = [
+    content: list[object] = [
         provenance and provenance.model_dump(mode="json"),
         summary.cells.planned,
         sorted(digest_of(cell_row("", cell, cached=False)) for cell in predictions.cells),

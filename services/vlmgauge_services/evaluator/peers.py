@@ -1,7 +1,7 @@
 """The evaluator's calls to the model and corruption services."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
@@ -16,6 +16,10 @@ from vlmgauge.v1.model_pb2_grpc import ModelServiceStub
 from vlmgauge_services.evaluator.peer_channel import Peer
 from vlmgauge_services.evaluator.turns import Turns
 
+if TYPE_CHECKING:
+    from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceAsyncStub
+    from vlmgauge.v1.model_pb2_grpc import ModelServiceAsyncStub
+
 T = TypeVar("T")
 
 # When a replica dies, every request in flight on it breaks. One that has broken this often is then
@@ -25,6 +29,8 @@ _BREAKS_ALONE = 2
 
 
 class ModelPeer(Peer):
+    _stub: "ModelServiceAsyncStub"
+
     def __init__(self, settings: Settings) -> None:
         contract = model_pb2.DESCRIPTOR.services_by_name["ModelService"]
         may_crash = ("Score", "Generate", "LoadModel")
@@ -113,7 +119,8 @@ class ModelPeer(Peer):
 
     def _broke(self, error: grpc.RpcError) -> bool:
         """A replica that says it is full or stopping has answered, and has not broken."""
-        answered = any(key == KIND_METADATA for key, _ in error.trailing_metadata() or ())
+        trailers: Any = error.trailing_metadata() or ()
+        answered = any(key == KIND_METADATA for key, _ in trailers)
         return not answered and isinstance(translate_rpc_error(error, self._name), UnavailableError)
 
 
@@ -127,6 +134,8 @@ def _check_same(answered: model_pb2.ModelInfo, expected: model_pb2.ModelInfo) ->
 
 
 class CorruptionPeer(Peer):
+    _stub: "CorruptionServiceAsyncStub"
+
     def __init__(self, settings: Settings) -> None:
         contract = corruption_pb2.DESCRIPTOR.services_by_name["CorruptionService"]
         super().__init__("corruption", contract, CorruptionServiceStub, settings)

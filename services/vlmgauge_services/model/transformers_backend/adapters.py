@@ -19,7 +19,7 @@ def apply_adapter(name: str, network: Any, folder: Path) -> None:
     """
     import peft
 
-    config = peft.PeftConfig.from_pretrained(str(folder))
+    config: Any = peft.PeftConfig.from_pretrained(str(folder))
     method = config.peft_type.value
     if method not in _METHODS or getattr(config, "alora_invocation_tokens", None):
         kind = "an activated LoRA" if method in _METHODS else f"a {method}"
