@@ -237,7 +237,7 @@ def test_files_start_no_server(stack, run, command, tmp_path, monkeypatch):
 @pytest.mark.system
 @pytest.mark.parametrize("compared", [False, True], ids=["run", "comparison"])
 def test_the_report_of_81504_cells_is_under_10_mb(
-    stack, fake_checkpoint, tmp_path, report, compared
+    stack, fake_checkpoint, tmp_path, report, compared, record_property
 ):
     # Pure noise is the hardest image to compress.
     for number in range(8):
@@ -259,4 +259,6 @@ def test_the_report_of_81504_cells_is_under_10_mb(
     assert len(cases) >= 19
     assert all(np.size(page.images(case.get("id"))[-1]) > 100_000 for case in cases)
     assert not page.by_class("absent")
-    assert (tmp_path / "report.html").stat().st_size < 10_000_000
+    size = (tmp_path / "report.html").stat().st_size
+    record_property("bytes", size)
+    assert size < 10_000_000

@@ -44,7 +44,7 @@ def plane(subject: Subject, side: Side, marked: Mapping[int, int]) -> Json:
         cells = _density(x[rows], y[rows], across, up)
     else:
         # A plain dot under a case's would take its click.
-        rows = np.setdiff1d(rows, np.array(shown, int))
+        rows = rows[~np.isin(rows, shown)]
         hints = [_cell_hint(side, row) for row in rows]
         dots = {"size": 6, "color": plotting.translucent(plotting.INK, 0.35)}
         cells = plotting.points(x[rows].round(4).tolist(), y[rows].round(4).tolist(), hints)

@@ -23,7 +23,7 @@ _LISTED = 3
 _UNCLEAR = " The interval includes no change."
 _FAITHFULNESS = {
     "consistency": "The decision follows from the rationale in {} of those judged.",
-    "groundedness": "Every visual claim is true in {} of the rationales judged.",
+    "groundedness": "The judge finds every visual claim true in {} of rationales.",
     "sensitivity": "Editing the cited evidence moves the margin against the decision by {}.",
 }
 
@@ -111,6 +111,8 @@ def _of_persuasion(subject: Subject) -> Iterator[Finding]:
         figure, coverage = figure_of(metrics, judged), figure_of(metrics, f"{judged}_coverage")
         if figure.value is not None:
             covered = f"Coverage is {amount(f'{judged}_coverage', coverage.value)}."
+            if judged == "sensitivity" and figure.low is not None and not is_clear(figure):
+                covered += _UNCLEAR
             yield Finding(sentence.format(in_full(judged, figure)), covered, "rationales")
         elif coverage.value is not None:
             yield Finding(f"There is no figure for {judged}:", "it covered no cell.", "rationales")

@@ -126,7 +126,7 @@ def alone(result: Result, seed: int | None = None) -> Subject:
     known = (*predictions.cautions, *summary.warnings, *(run.summary.warnings if run else ()))
     summary = summary.model_copy(update={"warnings": tuple(dict.fromkeys(known))})
     side = Side("alone", result, scores, summary, summary.metrics)
-    return Subject((side,), seed, run and run.comparison)
+    return Subject((side,), seed, run.comparison if run else None)
 
 
 def compared(
