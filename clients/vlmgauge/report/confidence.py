@@ -45,7 +45,7 @@ def plane(subject: Subject, side: Side, marked: Mapping[int, int]) -> Json:
     else:
         # A plain dot under a case's would take its click.
         rows = rows[~np.isin(rows, shown)]
-        hints = [_cell_hint(side, row) for row in rows]
+        hints = [_cell_hint(side, row) for row in rows.tolist()]
         dots = {"size": 6, "color": plotting.translucent(plotting.INK, 0.35)}
         cells = plotting.points(x[rows].round(4).tolist(), y[rows].round(4).tolist(), hints)
         cells["marker"] = dots
