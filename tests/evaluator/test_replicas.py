@@ -11,6 +11,7 @@ from tests.stack.in_process import InProcessStack
 from tests.stack.replicas import replicated
 from tests.stack.samples import GRID, write_dataset
 from vlmgauge import BusyError, StateError
+from vlmgauge_services.model.choice import _WithNotice
 
 
 @pytest.fixture
@@ -55,6 +56,18 @@ def test_a_replica_with_another_back_end_ends_the_run(replicas, fake_checkpoint,
     replicas[1].backend.name = "other"
     with pytest.raises(StateError, match="one of its replicas"):
         replicas[0].client.run(fake_checkpoint, questions, **GRID)
+
+
+def test_replicas_may_word_a_fallback_differently(replicas, fake_checkpoint, questions):
+    for number, replica in enumerate(replicas):
+
+        async def fall_back(checkpoint, load=replica.backend.load, free=number):
+            return _WithNotice(await load(checkpoint), f"Only {free} GiB are free.")
+
+        replica.backend.load = fall_back
+    run = replicas[0].client.run(fake_checkpoint, questions, **GRID)
+    assert run.state == "succeeded"
+    assert any("GiB are free" in warning for warning in run.summary.warnings)
 
 
 def test_a_replica_with_other_weights_ends_the_run(replicas, fake_checkpoint, questions, tmp_path):

@@ -125,12 +125,20 @@ class ModelPeer(Peer):
 
 
 def _check_same(answered: model_pb2.ModelInfo, expected: model_pb2.ModelInfo) -> None:
-    if answered != expected:
+    if _without_notices(answered) != _without_notices(expected):
         raise StateError(
             "The model service, or one of its replicas, now has other weights, another back end, "
             "device or libraries, so its results would not match the run's earlier ones. Make the "
             "replicas alike, and start a new run."
         )
+
+
+def _without_notices(info: model_pb2.ModelInfo) -> model_pb2.ModelInfo:
+    """The cause of a fallback quotes free memory and temporary paths, which differ at each load."""
+    bare = model_pb2.ModelInfo()
+    bare.CopyFrom(info)
+    bare.ClearField("notices")
+    return bare
 
 
 class CorruptionPeer(Peer):
