@@ -180,11 +180,12 @@ def _run_selector(
     spec: SelectSpec,
     progress: Callable[[str], object],
 ) -> Run:
+    progress(f"Running {model} on the pool's {dataset.item_count:,} items of {dataset.name}")
     for run in client.watch(client.create_run(model, dataset, **options).id):
         cells = run.summary.cells
         counts = f"{cells.done:,}/{cells.planned:,} cells, {cells.cached:,} from the cache"
         step = run.activity or run.state.replace("_", " ").capitalize()
-        progress(f"Run {run.id}, {model} on {dataset.name}: {step} ({counts})")
+        progress(f"Run {run.id}: {step} ({counts})")
     if not (spec.skip_incomplete and run.state == "incomplete"):
         run.raise_for_state()
     return run
@@ -233,4 +234,4 @@ def _with_whole_sources(
                 "--rotate-options asks the others."
             )
     changes = {"sources": sources, "composition": composition, "warnings": warnings}
-    return benchmark.model_copy(update={name: tuple(it) for name, it in changes.items()})
+    return validate(dict(benchmark) | changes, Benchmark)

@@ -8,8 +8,7 @@ from pydantic import ConfigDict, Field, field_validator
 from vlmgauge.errors import DatasetError
 from vlmgauge.items import Item
 from vlmgauge.prompt_library import check_prompts, fill, prompt_text
-from vlmgauge.records import Record
-from vlmgauge.runs import ModelName
+from vlmgauge.records import ModelName, Record
 
 Kind: TypeAlias = Literal[
     "supporting_scene", "supporting_elements", "weighing_scene", "weighing_elements"
