@@ -25,6 +25,7 @@ def cells_done(client, run):
     return 0
 
 
+@pytest.mark.system
 def test_twenty_kills_change_nothing(tmp_path, database_url):
     dataset = write_dataset(tmp_path / "data", 50)
     # The delay keeps the run going through all the kills. It changes no probability.
