@@ -1,7 +1,6 @@
 """`vlmgauge dataset`, and the flags with which other commands read and select a dataset."""
 
 import functools
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 from string import ascii_uppercase
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from vlmgauge import datasets
+from vlmgauge._writing import json_line
 from vlmgauge.cli.flags import stacked
 from vlmgauge.datasets import Dataset, ReadOptions, Selection
 from vlmgauge.items import Item
@@ -17,8 +17,6 @@ from vlmgauge.items import Item
 T = TypeVar("T")
 
 _LISTED_GROUPS = 12
-# JSON allows these raw, but many readers of JSON Lines would end the line at them.
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def _column_mapping(
@@ -147,7 +145,7 @@ def show(
         click.echo(f"  Left unrotated: {sum(not item.rotations for item in items):,}", err=True)
     for item in items:
         # As bytes, so that the lines are UTF-8 whatever the locale.
-        click.echo(json.dumps(_shown(item), ensure_ascii=False).translate(_LINE_BREAKS).encode())
+        click.echo(json_line(_shown(item)))
 
 
 def _shown(item: Item) -> dict[str, object]:
