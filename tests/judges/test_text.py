@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from vlmgauge_services.evaluator.judges.claims import visual_claims
 from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
+from vlmgauge_services.evaluator.judges.word_classes import is_english
 
 
 @pytest.mark.parametrize(
@@ -18,6 +19,9 @@ from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
         ("The image is persuasive because the room is bright.", "The room is bright."),
         ('The image does not convey the message "Play more sport" persuasively.', ""),
         ('Yes, the image conveys the message "Buy local" as it shows goats.', "It shows goats."),
+        ("This is a persuasive image.", ""),
+        ("The image is not persuasive enough.", ""),
+        ("Therefore, the image is persuasive in conveying the message 'Buy local'.", ""),
         ("No people are shown.", "No people are shown."),
         ("The sign says no.", "The sign says no."),
         ("Yesterday's paper is persuasive evidence.", "Yesterday's paper is persuasive evidence."),
@@ -38,6 +42,10 @@ def test_explicit_verdicts_are_removed_and_reasons_kept(rationale, kept):
         ("A full moon rises. Food never appears.", ["a full moon"]),
         ("A horse is missing. This motivates riders.", []),
         ("Green leaves hide a tin can.", ["green leaves", "a tin can"]),
+        ("The image highlights a red unicorn.", ["a red unicorn"]),
+        ("The image conveys warmth by showing goats.", ["goats"]),
+        ("It feels warm as it shows a unicorn.", ["a unicorn"]),
+        ("A dog without a collar sits next to a unicorn.", ["a dog", "a unicorn"]),
         ("The bus is red.", ["a red bus"]),
         ("A smiling child would help.", []),
         ("It would be better with a child.", []),
@@ -57,3 +65,18 @@ def test_any_text_gives_claims_in_its_own_words(words):
     text = " ".join(words)
     for claim in visual_claims(text, "(a"):
         assert claim.thing.split()[-1].strip('"') in text
+
+
+@pytest.mark.parametrize(
+    ("text", "english"),
+    [
+        ("A cat.", True),
+        ("The Tour de France is shown.", True),
+        ("Un perro en la playa con un niño hace que la foto sea muy persuasiva.", False),
+        ("Une image de la plage avec un chien.", False),
+        ("Het is een foto van de hond in het park.", False),
+        ("一只猫坐在桌子上。", False),
+    ],
+)
+def test_other_languages_are_noticed(text, english):
+    assert is_english(text) == english

@@ -48,7 +48,8 @@ def judge(
     events = connect().receive("JudgeRationales", request, api.JudgeRationalesResponse)
     with closing(events):
         for event in events:
-            judged.append(from_message(event.judged, JudgedRationale))
+            if event.HasField("judged"):
+                judged.append(from_message(event.judged, JudgedRationale))
             _report(options, len(judged), len(given))
     if len(judged) < len(given):
         raise UnavailableError(_CUT)

@@ -145,7 +145,7 @@ Global___JudgeRationalesRequest: _TypeAlias = JudgeRationalesRequest  # noqa: Y0
 
 @_typing.final
 class JudgeRationalesResponse(_message.Message):
-    """One for each rationale, in the request's order."""
+    """An empty one once the request is accepted, and then one for each rationale, in order."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -13,6 +13,7 @@ from vlmgauge.items import ImageRef
 from vlmgauge.judging import JudgedRationale, Judgement, JudgeSpec, Ratings, Rationale
 from vlmgauge.judging.check import measure_judges
 from vlmgauge.judging.judgements import Role
+from vlmgauge.prompt_library import check_prompts
 from vlmgauge.v1 import judge_check_pb2 as api
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.digests import digest_of
@@ -21,13 +22,18 @@ from vlmgauge_services.evaluator.judges.panel import Panel
 # A judge's timeout includes its wait, so few rationales are in flight at once.
 _IN_FLIGHT = 4
 
+_Request = api.JudgeRationalesRequest | api.CheckJudgesRequest
+
 
 async def judge_rationales(
     context: Context, request: api.JudgeRationalesRequest
 ) -> AsyncIterator[api.JudgeRationalesResponse]:
     rationales = [from_message(one, Rationale) for one in request.rationales]
     spec = from_message(request.judges, JudgeSpec)
-    sitting = await _Sitting.open(context, spec, request, rationales)
+    spec, images = await _check_request(context, spec, request, rationales)
+    # An HTTP stream is kept alive only once it has begun, and a judge may load for minutes.
+    yield api.JudgeRationalesResponse()
+    sitting = await _Sitting.open(context, spec, request, images)
     async with aclosing(sitting.judge_all(rationales)) as results:
         async for judged in results:
             yield to_message({"judged": judged}, api.JudgeRationalesResponse)
@@ -39,7 +45,9 @@ async def check_judges(
     ratings = from_message(request.ratings, Ratings)
     spec = _for_ratings(from_message(request.judges, JudgeSpec), ratings)
     rationales = ratings.rationales
-    sitting = await _Sitting.open(context, spec, request, rationales)
+    spec, images = await _check_request(context, spec, request, rationales)
+    yield api.CheckJudgesResponse(total=len(rationales))
+    sitting = await _Sitting.open(context, spec, request, images)
     judged: dict[Rationale, JudgedRationale] = {}
     async with aclosing(sitting.judge_all(rationales)) as results:
         async for result in results:
@@ -65,6 +73,33 @@ def _for_ratings(spec: JudgeSpec, ratings: Ratings) -> JudgeSpec:
     return spec.model_copy(update={role: "none" for role, some in rated.items() if not some})
 
 
+async def _check_request(
+    context: Context, spec: JudgeSpec, request: _Request, rationales: Sequence[Rationale]
+) -> tuple[JudgeSpec, dict[str, ImageRef]]:
+    """Gives the judges that have something to judge, and the images by their blob digests."""
+    most = context.settings.max_question_chars
+    if long := [one.id for one in rationales if max(len(one.text), len(one.message)) > most]:
+        raise InputError(
+            f"These rationales have more than VLMGAUGE_MAX_QUESTION_CHARS, {most:,} "
+            f"characters: {long[:20]}."
+        )
+    blobs = sorted({one.image for one in rationales if one.image})
+    images = await asyncio.to_thread(context.store.images.find, blobs)
+    if missing := [blob[:64] for blob in blobs if blob not in images]:
+        raise NotFoundError(f"No uploaded image has these blob digests: {missing[:20]}.")
+    if all(one.decision is None for one in rationales):
+        spec = spec.model_copy(update={"consistency": "none"})
+    if not blobs:
+        spec = spec.model_copy(update={"groundedness": "none"})
+    if spec.consistency == spec.groundedness == "none":
+        raise InputError(
+            "There is nothing to judge. Consistency needs a judge and rationales with "
+            "decisions, and groundedness a judge and rationales with images."
+        )
+    check_prompts(request.prompts)
+    return spec, images
+
+
 @dataclass(frozen=True)
 class _Sitting:
     context: Context
@@ -77,29 +112,9 @@ class _Sitting:
         cls,
         context: Context,
         spec: JudgeSpec,
-        request: api.JudgeRationalesRequest | api.CheckJudgesRequest,
-        rationales: Sequence[Rationale],
+        request: _Request,
+        images: Mapping[str, ImageRef],
     ) -> "_Sitting":
-        """Everything is checked before a model loads."""
-        most = context.settings.max_question_chars
-        if long := [one.id for one in rationales if max(len(one.text), len(one.message)) > most]:
-            raise InputError(
-                f"These rationales have more than VLMGAUGE_MAX_QUESTION_CHARS, {most:,} "
-                f"characters: {long[:20]}."
-            )
-        blobs = sorted({one.image for one in rationales if one.image})
-        images = await asyncio.to_thread(context.store.images.find, blobs)
-        if missing := [blob[:64] for blob in blobs if blob not in images]:
-            raise NotFoundError(f"No uploaded image has these blob digests: {missing[:20]}.")
-        if all(one.decision is None for one in rationales):
-            spec = spec.model_copy(update={"consistency": "none"})
-        if not blobs:
-            spec = spec.model_copy(update={"groundedness": "none"})
-        if spec.consistency == spec.groundedness == "none":
-            raise InputError(
-                "There is nothing to judge. Consistency needs a judge and rationales with "
-                "decisions, and groundedness a judge and rationales with images."
-            )
         panel = await Panel.open(context.model, spec, dict(request.prompts))
         return cls(context, panel, images, request.no_cache)
 

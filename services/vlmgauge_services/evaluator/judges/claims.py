@@ -17,11 +17,12 @@ from vlmgauge_services.evaluator.judges.word_classes import Word, tagged
 _NOT_SEEN = re.compile(r"^(?:\w+ ){0,2}\w+:(?: |$)|\b(?:at|from|facing|for|towards?) the camera\b")
 _MODIFIERS = ("JJ", "JJR", "JJS", "CD", "VBN", "VBG", "VBD")
 _DETERMINERS = ("DT", "PRP$", "POS")
-_JOINERS = ("and", "but", "while", "whereas", "yet", "although", "though", "because", "as")
+_JOINERS = ("and", "but", "while", "whereas", "yet", "although", "though", "because", "since")
 _VOWEL_SOUND = re.compile(r"[aeio]|u(?!ni|s[aeu]|te|k)|hour", re.IGNORECASE)
+_PICTURE = ("image", "photo", "photograph", "picture", "poster", "it")
 _BE = ("is", "are")
-_LETTERING = ("caption", "label", "lettering", "read", "reading", "reads", "saying", "says")
-_LETTERING += ("sign", "slogan", "text", "word", "words")
+_LETTERING = {"caption", "label", "lettering", "read", "reading", "reads", "saying", "says"}
+_LETTERING |= {"sign", "slogan", "text", "word", "words"}
 _IS_MISSING = re.compile(
     r"never\b|(?:is|are) (?:missing|absent|nowhere|never|(?:not|n't) (?:shown|visible))"
 )
@@ -76,7 +77,11 @@ def _clauses(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
         after = words[at + 1]
         joins = word.lower in _JOINERS and (word.lower != "and" or _has_verb_soon(words[at + 1 :]))
         resumes = word.text == "," and after.tag in (*_DETERMINERS, "EX", "PRP")
-        if word.text in (";", ":", "—", "–") or (joins and word.lower != "as") or resumes:
+        if word.lower == "as":
+            joins = after.lower in ("it", "there", "the") and _has_verb_soon(words[at + 1 :])
+        # "It conveys warmth by showing a dog"
+        shows = at > 0 and words[at - 1].lower in ("by", "through") and word.tag == "VBG"
+        if word.text in (";", ":", "—", "–") or joins or resumes or shows:
             yield words[start:at]
             start = at + 1
     yield words[start:]
@@ -112,6 +117,8 @@ def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
             # "No people are enjoying it" does not say that there are no people.
             if thing and (not negated or (_denies(clause[:at]) and _IN_THE_PICTURE.match(rest))):
                 yield VisualClaim(thing, not negated)
+            if _is_aside(clause[:at]) and not rest.startswith("or "):
+                negated = False
             at = end
             continue
         at += 1
@@ -130,8 +137,16 @@ def _ends_the_visual_part(before: Word, word: Word) -> bool:
         return True
     if before.lower in ("look", "looks") and word.tag in ("JJ", "VBN"):
         return True
+    if before.lower in _PICTURE and word.lower in ("highlights", "emphasizes", "illustrates"):
+        return False
     is_noun = before.tag in (*_DETERMINERS, "JJ") and before.lower not in ("this", "that", "her")
     return word.lower in vocabulary.EFFECT_VERBS and not is_noun
+
+
+def _is_aside(words: Sequence[Word]) -> bool:
+    """In "a dog without a collar sits by a cat", the negation ends with the collar."""
+    said = " ".join(word.lower for word in words)
+    return bool(re.search(r"\b(?:without|with no)(?: an?| any| the)?$", said))
 
 
 def _denies(words: Sequence[Word]) -> bool:

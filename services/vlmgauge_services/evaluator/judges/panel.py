@@ -77,6 +77,8 @@ class Panel:
                 "The checkpoint is its own judge, so it may approve of its own mistakes. Choose "
                 "another with --judge-model."
             )
+        if self._vlm:
+            warnings += [f"The judge: {notice}" for notice in self._vlm.info.notices]
         if self._spec.groundedness == "similarity":
             warnings.append(
                 "Groundedness comes from image-text similarity, which is a baseline: it seldom "

@@ -12,10 +12,12 @@ _HEADING = r"(?:(?:my|the) )?(?:final )?(?:answer|verdict|decision|conclusion|la
 _YES_NO = r"[\"'“]?(?:yes|no)[\"'”]?"
 _DEGREE = r"(?:(?:not|very|quite|highly|indeed|really|particularly|\w+ly) ){0,3}"
 _SUBJECT = r"(?:it|this|(?:the|this) (?:image|picture|photo(?:graph)?|poster|ad(?:vert)?|message))"
-_MESSAGE = r"(?:the|its|this)(?: intended)? message(?:,? (?:of |that )?[\"“][^\"”]*[\"”])?"
+_MESSAGE = r"(?:the|its|this|a)(?: intended)? message(?:,? (?:of |that )?[\"“'‘][^\"”]*[\"”'’])?"
 _CONVEYS = r"(?:(?:does|do) not |doesn't |does |fails to )?"
 _STATEMENT = (
-    rf"{_SUBJECT}(?:(?: is|'s| isn't| seems| would be) {_DEGREE}(?:un)?(?:persuasive|convincing)"
+    rf"{_SUBJECT}(?:(?: is|'s| isn't| seems| would be) {_DEGREE}(?:an? {_DEGREE})?"
+    rf"(?:un)?(?:persuasive|convincing)(?: image| picture| photo| one| enough)?"
+    rf"(?: (?:for|in conveying|at conveying|to convey) {_MESSAGE})?"
     rf"| {_CONVEYS}{_DEGREE}conveys? {_MESSAGE}(?: (?:un)?\w+ly)?"
     rf"| {_CONVEYS}persuades?)"
 )

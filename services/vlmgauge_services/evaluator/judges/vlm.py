@@ -48,6 +48,9 @@ class VlmJudge:
         checkpoint = info.checkpoint
         settings = digest_of([checkpoint.dtype, dict(checkpoint.processor_options), answer_prefix])
         self.identity = f"{weights_identity(checkpoint)}, settings {settings[:8]}"
+        if served := info.libraries.get("served_model"):
+            # An endpoint's alias may move to another model.
+            self.identity += f", served by {served}"
 
     @classmethod
     async def open(cls, peer: ModelPeer, spec: JudgeSpec) -> "VlmJudge":

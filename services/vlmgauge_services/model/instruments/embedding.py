@@ -53,7 +53,8 @@ class Embedder:
         pieces = [piece for text in split for piece in text]
         starts = range(0, len(pieces), BATCH)
         vectors = _unit(torch.cat([self._text_batch(pieces[at : at + BATCH]) for at in starts]))
-        return _unit(torch.stack([own.mean(0) for own in vectors.split(list(map(len, split)))]))
+        groups = torch.split(vectors, list(map(len, split)))
+        return _unit(torch.stack([own.mean(0) for own in groups]))
 
     def _image_batch(self, images: Sequence[Pixels]) -> Any:
         # As arrays, images that are one or three pixels high would be read channels first.
