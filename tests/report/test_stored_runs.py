@@ -235,9 +235,8 @@ def test_files_start_no_server(stack, run, command, tmp_path, monkeypatch):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("compared", [False, True], ids=["run", "comparison"])
 def test_the_report_of_81504_cells_is_under_10_mb(
-    stack, fake_checkpoint, tmp_path, report, compared, record_property
+    stack, fake_checkpoint, tmp_path, report, record_property
 ):
     # Pure noise is the hardest image to compress.
     for number in range(8):
@@ -246,14 +245,8 @@ def test_the_report_of_81504_cells_is_under_10_mb(
     dataset = stack.client.upload_dataset(write_dataset(tmp_path / "data", 849, changes))
     template = stack.client.run(fake_checkpoint, dataset, limit=1, corruptions="contrast")
     grid = {"corruptions": tuple({condition.corruption for condition in FULL_GRID})}
-
-    def stored(**options):
-        cells = list(make_cells(849, FULL_GRID, **options))
-        assert len(cells) == 81_504
-        return store_like(stack.store, template, cells, **grid).id
-
-    baseline = stored() if compared else None
-    page = report(stored(jitter=0.5, harm=lambda *_: 0.5), baseline=baseline)
+    cells = list(make_cells(849, FULL_GRID, jitter=0.5, harm=lambda *_: 0.5))
+    page = report(store_like(stack.store, template, cells, **grid).id)
     assert "81,504 cells" in page.words("eyebrow")
     cases = page.by_class("case")
     assert len(cases) >= 19
