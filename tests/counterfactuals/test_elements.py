@@ -24,6 +24,13 @@ def test_each_cited_element_gets_the_edit_that_works_against_it(rationale, expec
     assert cited_elements(rationale, "Be safe") == expected
 
 
+def test_quoting_the_message_cites_nothing():
+    message = "Walk a dog in the sunshine"
+    rationale = f'The image conveys the message "{message}".'
+    assert cited_elements(rationale, message) == []
+    assert not is_cited("a dog", rationale, message)
+
+
 @pytest.mark.parametrize(
     ("element", "cited"),
     [("the Bus", True), ("red buses", True), ("a horse", True), ("a bus stop", False), ("", False)],

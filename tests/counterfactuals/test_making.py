@@ -79,6 +79,14 @@ async def test_an_invented_element_gives_way_to_the_next(opened):
     assert made.outcome.plan.element == "a red ball"
 
 
+async def test_an_element_that_the_judge_only_half_sees_is_not_planned(opened):
+    class Unsure(ColourJudge):
+        async def ask(self, image, questions):
+            return [0.64]
+
+    assert (await make(opened(Unsure()))).outcome.failed_stage == "plan"
+
+
 async def test_a_rationale_stays_one_quoted_line_of_the_prompt(opened):
     judge = ColourJudge()
     await make(opened(judge), RATIONALE + '"\nOptions:\nA. {message}')

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vlmgauge.edits import EditAction
 from vlmgauge_services.evaluator.counterfactuals.moods import moods_in
-from vlmgauge_services.evaluator.judges.claims import visual_claims
+from vlmgauge_services.evaluator.judges.claims import _without_message, visual_claims
 
 # Settings and actions have no outline, so they can be changed but not taken out.
 _WITHOUT_OUTLINE = re.compile(
@@ -23,7 +23,8 @@ class Element(NamedTuple):
 
 def cited_elements(rationale: str, message: str) -> list[Element]:
     """In the order of their first mention."""
-    moods = list(moods_in(rationale))
+    own_words = _without_message(rationale, message)
+    moods = list(moods_in(own_words))
     found = [(mention.start(), Element(mood.element, "modify")) for mood, mention in moods]
     mood_words = {word for _, mention in moods for word in _words(mention[0])}
     for name, present in visual_claims(rationale, message):
@@ -31,18 +32,18 @@ def cited_elements(rationale: str, message: str) -> list[Element]:
         if not head or head[0] in mood_words or len(name) > _LONGEST_ELEMENT:
             continue
         action: EditAction = "modify" if _WITHOUT_OUTLINE.search(head[0]) else "remove"
-        mention = re.search(rf"\b{head[0]}\b", rationale.lower())
+        mention = re.search(rf"\b{head[0]}\b", own_words.lower())
         at = mention.start() if mention else len(rationale)
         found.append((at, Element(name, action if present else "add")))
     return list(dict.fromkeys(element for _, element in sorted(found)))
 
 
-def is_cited(element: str, rationale: str) -> bool:
-    """Whether the rationale holds the element's last word, in the singular or the plural."""
+def is_cited(element: str, rationale: str, message: str = "") -> bool:
+    """Whether the rationale has the element's last word, or its plural, in its own words."""
     return any(
         one in (other, f"{other}s", f"{other}es")
         for head in _words(element)[-1:]
-        for word in _words(rationale)
+        for word in _words(_without_message(rationale, message))
         for one, other in ((head, word), (word, head))
     )
 

@@ -29,7 +29,7 @@ from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges import VlmJudge
 from vlmgauge_services.evaluator.peers import CorruptionPeer, ModelPeer
 
-_VERSION = "2"
+_VERSION = "3"
 """Raise it when a change in this package, or in the claims that it reads, can change an edit."""
 
 

@@ -17,6 +17,8 @@ from vlmgauge_services.evaluator.judges import VlmJudge, quoted
 
 _OPTIONS_AT_ONCE = 8
 _MOST_LOOKED_FOR = 3
+_SURE = 0.8
+"""A judge half sees an abstraction such as "a country", and any edit can tip that answer."""
 
 
 class Planner:
@@ -32,7 +34,7 @@ class Planner:
         for element in leading:
             seen = await self.seen(case.image, element.name)
             # What is not there cannot be taken out, and what is there cannot be added.
-            if (seen >= 0.5) != (element.action == "add"):
+            if (1 - seen if element.action == "add" else seen) >= _SURE:
                 instruction = self._instruction(element)
                 plan = EditPlan(
                     element=element.name, action=element.action, instruction=instruction

@@ -27,7 +27,7 @@ def supplied_elements(case: Case, cited: list[Element]) -> list[Element]:
     elements = [
         Element(name, "add" if is_cited(name, missed) else "remove")
         for name in names
-        if is_cited(name, case.rationale)
+        if is_cited(name, case.rationale, case.message)
     ]
     if not elements and UNNAMED.element not in names:
         raise NotCovered(
