@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from tests.stack.fake_embedder import install_embedder
 from tests.stack.samples import picture
 from vlmgauge import InputError, ModelError, RunError, load_dataset
 from vlmgauge.images import decode_image
-from vlmgauge.judging import Judgement
+from vlmgauge.judging import Judgement, JudgeSpec
 from vlmgauge.teaching.teacher import KINDS
 from vlmgauge.v1.instruments_pb2 import EntailResponse, Instrument
 from vlmgauge_services.evaluator.judges.consistency import EntailmentJudge
@@ -173,6 +174,16 @@ def test_the_filter_keeps_what_passes_and_spares_the_held_out_items(rationales, 
     kept = rows(out / "train.jsonl") + rows(out / "test.jsonl")
     assert {row["answer"] for row in kept} == {"yes"}
     assert {row["answer"] for row in rows(out / "held-out.jsonl")} == {"yes", "no"}
+
+
+def test_a_teacher_that_judges_itself_draws_a_warning(teach, fake_checkpoint, tmp_path):
+    def judged_by(model):
+        fields = {"consistency": "none", "groundedness": "direct", "answer_prefix": ""}
+        report = teach(judges=JudgeSpec(model=str(model), **fields))
+        return any("its own judge" in warning for warning in report.warnings)
+
+    assert judged_by(shutil.copytree(fake_checkpoint, tmp_path / "another name"))
+    assert not judged_by(fake_model.write_checkpoint(tmp_path / "other"))
 
 
 def test_work_that_was_stopped_goes_on_where_it_was(teach, script, out):

@@ -22,6 +22,7 @@ from vlmgauge.datasets import Dataset, ReadOptions, Selection, load_dataset, sel
 from vlmgauge.errors import InputError, RunError, UnavailableError
 from vlmgauge.items import Item
 from vlmgauge.judging import JudgedRationale, JudgeSpec, Rationale
+from vlmgauge.judging.spec import MODEL_FIELDS
 from vlmgauge.runs import RunSpec
 from vlmgauge.selecting.records import DEFAULT_TEXT_EMBEDDER
 from vlmgauge.teaching.curation import Candidate, candidates_for
@@ -79,6 +80,9 @@ def write_rationales(
     judges, progress = options.get("judges"), options.get("progress", lambda _: None)
     if judges and judges.consistency == judges.groundedness == "none":
         raise InputError("Both judges are 'none', so nothing could be filtered.")
+    if judges:
+        folders = {field: checkpoint_name(getattr(judges, field)) for field in MODEL_FIELDS}
+        judges = judges.model_copy(update=folders)
     with ExitStack() as opened:
         if not isinstance(source, Dataset):
             source = opened.enter_context(load_dataset(source, options.get("read_options")))
@@ -94,26 +98,30 @@ def write_rationales(
         transport, embedder = client._transport, options.get("embedder", DEFAULT_TEXT_EMBEDDER)
         stored = send_dataset(transport, source, items)
         # A model that does not load must not come to light after the teacher's hours.
-        progress(f"Loading the embedder{' and the judges' if judges else ''}")
+        progress("Loading the embedder")
         _embed(transport, embedder, ["A trial."])
-        judge = partial(client.judge, judges=judges, prompts=teacher.prompts)
-        if judges:
-            judge([_to_judge(items[0], "A trial.")])
         located = with_uploads(transport, spec).model_dump(include={"model", "adapter"})
         sent = teacher.model_copy(update=located)
-        request = {"dataset": stored.id, "teacher": sent, "request_id": request_id}
-        digest, written = _receive(transport, request, items, progress)
+        request = {
+            "dataset": stored.id,
+            "teacher": sent,
+            "request_id": request_id,
+            "judges": judges,
+        }
+        digest, warnings, written = _receive(transport, request, items, progress)
         candidates = [
             candidate
             for item in items
             for candidate in candidates_for(item, splits[item.id], written[item.id])
         ]
         if judges:
+            judge = partial(client.judge, judges=judges, prompts=teacher.prompts)
             _judge(judge, candidates, progress)
         vectors = _embed(transport, embedder, [one.text for one in candidates if one.text])
         made_by = {"teacher": teacher, "weights_digest": digest, "judges": judges}
         report = validate(
-            {**made_by, "embedder": embedder, **tally(candidates, vectors)}, RationaleReport
+            {**made_by, "embedder": embedder, **tally(candidates, vectors, warnings)},
+            RationaleReport,
         )
         export(folder, source, candidates, teacher.prompts)
     write_bytes(folder / REPORT_FILE, report.model_dump_json(indent=2).encode() + b"\n")
@@ -155,9 +163,10 @@ def _receive(
     fields: Mapping[str, object],
     items: Sequence[Item],
     progress: Callable[[str], object],
-) -> tuple[str, dict[str, list[TeacherRationale]]]:
+) -> tuple[str, list[str], dict[str, list[TeacherRationale]]]:
     request = to_message(fields, api.WriteRationalesRequest)
     digest, count, planned = "", 0, len(items) * len(KINDS)
+    warnings = []
     written: dict[str, list[TeacherRationale]] = defaultdict(list)
     events = transport.receive("WriteRationales", request, api.WriteRationalesResponse)
     with closing(events):
@@ -167,6 +176,9 @@ def _receive(
                 written[rationale.item].append(rationale)
                 count += 1
                 progress(f"Writing rationales ({count:,}/{planned:,})")
+            elif event.warning:
+                warnings.append(event.warning)
+                progress(f"Warning: {event.warning}")
             elif event.activity:
                 progress(event.activity)
             digest = event.weights_digest or digest
@@ -174,7 +186,7 @@ def _receive(
         raise UnavailableError(f"The stream ended after {count:,} of {planned:,} rationales.")
     for rationales in written.values():
         rationales.sort(key=lambda rationale: KINDS.index(rationale.kind))
-    return digest, written
+    return digest, warnings, written
 
 
 def _judge(

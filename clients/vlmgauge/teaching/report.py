@@ -78,7 +78,9 @@ def diversity_of(
 
 
 def tally(
-    candidates: Sequence[Candidate], vectors: Mapping[str, NDArray[np.float32]]
+    candidates: Sequence[Candidate],
+    vectors: Mapping[str, NDArray[np.float32]],
+    warnings: Sequence[str],
 ) -> dict[str, object]:
     """The fields of a report that follow from the rationales."""
     kept = [candidate for candidate in candidates if candidate.outcome == "kept"]
@@ -95,7 +97,7 @@ def tally(
             "written": diversity_of(written, vectors),
             "kept": diversity_of(kept, vectors),
         },
-        "warnings": _warnings(candidates, kept, splits),
+        "warnings": (*warnings, *_warnings(candidates, kept, splits)),
     }
 
 

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from vlmgauge.v1 import judging_pb2 as _judging_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -126,6 +127,7 @@ class WriteRationalesRequest(_message.Message):
     DATASET_FIELD_NUMBER: _builtins.int
     TEACHER_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    JUDGES_FIELD_NUMBER: _builtins.int
     dataset: _builtins.str
     request_id: _builtins.str
     """Rationales are cached as they are written, so a repeated request goes on where it stopped.
@@ -134,16 +136,23 @@ class WriteRationalesRequest(_message.Message):
     """
     @_builtins.property
     def teacher(self) -> Global___Teacher: ...
+    @_builtins.property
+    def judges(self) -> _judging_pb2.JudgeSpec:
+        """The judges that will filter the rationales, if any. They are only loaded, so that a fault
+        shows before the teacher's work, and so does a teacher that is its own judge.
+        """
+
     def __init__(
         self,
         *,
         dataset: _builtins.str = ...,
         teacher: Global___Teacher | None = ...,
         request_id: _builtins.str = ...,
+        judges: _judging_pb2.JudgeSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["teacher", b"teacher"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["judges", b"judges", "teacher", b"teacher"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "request_id", b"request_id", "teacher", b"teacher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dataset", b"dataset", "judges", b"judges", "request_id", b"request_id", "teacher", b"teacher"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,10 +208,13 @@ class WriteRationalesResponse(_message.Message):
     ACTIVITY_FIELD_NUMBER: _builtins.int
     WEIGHTS_DIGEST_FIELD_NUMBER: _builtins.int
     RATIONALE_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
     activity: _builtins.str
-    """What the server is doing, or what the model service has to tell, in words."""
+    """What the server is doing, in words."""
     weights_digest: _builtins.str
     """The digest of the teacher's files, once it is loaded. Empty if they cannot be pinned."""
+    warning: _builtins.str
+    """What a reader of the rationales should know of the teacher or the judges."""
     @_builtins.property
     def rationale(self) -> Global___TeacherRationale: ...
     def __init__(
@@ -211,12 +223,13 @@ class WriteRationalesResponse(_message.Message):
         activity: _builtins.str = ...,
         weights_digest: _builtins.str = ...,
         rationale: Global___TeacherRationale | None = ...,
+        warning: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "event", b"event", "rationale", b"rationale", "weights_digest", b"weights_digest"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "event", b"event", "rationale", b"rationale", "warning", b"warning", "weights_digest", b"weights_digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "event", b"event", "rationale", b"rationale", "weights_digest", b"weights_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "event", b"event", "rationale", b"rationale", "warning", b"warning", "weights_digest", b"weights_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["activity", "weights_digest", "rationale"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["activity", "weights_digest", "rationale", "warning"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 

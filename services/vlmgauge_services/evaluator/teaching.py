@@ -9,6 +9,7 @@ from typing import Any
 from vlmgauge._messages import from_message, to_message
 from vlmgauge.errors import VlmgaugeError
 from vlmgauge.items import Item
+from vlmgauge.judging import JudgeSpec
 from vlmgauge.pixels import pixels_to_message
 from vlmgauge.teaching.teacher import KINDS, Kind, Teacher, TeacherRationale, check_teachable
 from vlmgauge.v1 import model_pb2
@@ -17,6 +18,7 @@ from vlmgauge.v1.teaching_pb2 import WriteRationalesRequest, WriteRationalesResp
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.faults import cell_fault
+from vlmgauge_services.evaluator.judges import Panel
 from vlmgauge_services.evaluator.pictures import load_pixels
 from vlmgauge_services.evaluator.questions import with_image
 from vlmgauge_services.evaluator.setup import model_identity
@@ -29,6 +31,11 @@ async def write_rationales(
     await asyncio.to_thread(context.store.datasets.get, request.dataset)
     items = await asyncio.to_thread(context.store.datasets.items, request.dataset)
     check_teachable(items)
+    panel = None
+    if request.HasField("judges"):
+        judges = from_message(request.judges, JudgeSpec)
+        yield WriteRationalesResponse(activity="Loading the judges")
+        panel = await Panel.open(context.model, judges, teacher.prompts)
     yield WriteRationalesResponse(activity=f"Loading {teacher.model}")
     checkpoint = model_pb2.Checkpoint(
         name=teacher.model,
@@ -40,7 +47,9 @@ async def write_rationales(
     )
     model = await context.model.load(checkpoint)
     for notice in model.notices:
-        yield WriteRationalesResponse(activity=notice)
+        yield WriteRationalesResponse(warning=f"The teacher: {notice}")
+    for warning in panel.warnings_for(model.checkpoint.digest) if panel else ():
+        yield WriteRationalesResponse(warning=warning)
     yield WriteRationalesResponse(weights_digest="" if model.unpinned else model.checkpoint.digest)
 
     # Weights that may change unseen serve one request only, which can then still be resumed.
