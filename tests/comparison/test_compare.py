@@ -208,6 +208,20 @@ def test_the_default_policy_guards_the_faithfulness_that_was_run():
         assert "sensitivity coverage of the candidate" in low.blockers[0]
 
 
+def test_a_rule_on_a_slice_needs_coverage_in_that_slice():
+    clean = persuasion_run(10).cells
+    foggy = [
+        replace(cell, corruption="fog", severity=5, consistent=True if n == 0 else None)
+        for n, cell in enumerate(clean)
+    ]
+    run = Predictions([*clean, *foggy])
+    rule = Rule(metric="consistency", slice="severity=5", floor=0.9)
+    result = compare(run, run, Policy(rules=(rule,)))
+    assert (result.rules[0].verdict, result.verdict) == ("pass", "inconclusive")
+    assert "consistency coverage of the baseline is 0.1 in severity=5" in result.blockers[0]
+    assert verdict(run, run, metric="correct_support_rate", slice="severity=5", floor=0) == "pass"
+
+
 @pytest.mark.parametrize("early_stop", [False, True])
 @pytest.mark.parametrize(
     ("role", "judged"),

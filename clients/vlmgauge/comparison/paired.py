@@ -17,6 +17,12 @@ from vlmgauge.summary import Estimate
 
 SIDES = ("the baseline", "the candidate")
 LOW_COVERAGE = 0.5
+_RESTS_ON = {
+    "consistency": ("consistency", "describes_only"),
+    "groundedness": ("groundedness", "supported_claim"),
+    "sensitivity": ("sensitivity", "correct_support"),
+}
+"""How the names start of the metrics that rest on each judge, or on the editor."""
 
 
 class Paired:
@@ -67,6 +73,7 @@ class Paired:
             *gaps,
             *_low_mass(self._sides),
             *_low_coverage(dict(zip(SIDES, (before, after), strict=True))),
+            *self._low_coverage_of_slices(),
         )
         verdict = combine(outcome.verdict for outcome in outcomes)
         return Comparison(
@@ -87,6 +94,24 @@ class Paired:
             incomplete=bool(gaps),
             warnings=(*data_warnings(self._sides), *_policy_warnings(outcomes)),
         )
+
+    def _low_coverage_of_slices(self) -> Iterator[str]:
+        """The overall coverage says nothing of one category, and leaves corrupted cells out."""
+        guarded = dict.fromkeys(
+            (judged, rule.slice)
+            for rule in self.rules
+            for judged, starts in _RESTS_ON.items()
+            if rule.slice and rule.metric.startswith(starts) and "_coverage" not in rule.metric
+        )
+        for judged, where in guarded:
+            part, metric = self.baseline.select(where), f"{judged}_coverage"
+            for name, scores in self._sides.items():
+                share = tallies(part.of(scores), [metric])[metric].value
+                if share is not None and share < LOW_COVERAGE - ROUNDING:
+                    yield (
+                        f"The {judged} coverage of {name} is {share:.3g} in {where}, under "
+                        f"{LOW_COVERAGE}."
+                    )
 
     def _differences(self, part: Slice, sampled: bool) -> dict[str, Figure]:
         names = _names(part, sampled)
