@@ -44,6 +44,7 @@ _PERSUASION = (
     "sensitivity",
     "sensitivity_flip_rate",
     "correct_support_rate",
+    "sensitivity_control_rate",
     "sensitivity_coverage",
     "corrupted_accuracy",
     "ras",
