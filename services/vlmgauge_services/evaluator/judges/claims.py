@@ -19,7 +19,9 @@ _MODIFIERS = ("JJ", "JJR", "JJS", "CD", "VBN", "VBG", "VBD")
 _DETERMINERS = ("DT", "PRP$", "POS")
 _JOINERS = ("and", "but", "while", "whereas", "yet", "although", "though", "because", "since")
 _VOWEL_SOUND = re.compile(r"[aeio]|u(?!ni|s[aeu]|te|k)|hour", re.IGNORECASE)
-_PICTURE = ("image", "photo", "photograph", "picture", "poster", "it")
+_POINTING = re.compile(r"(?:image|photo|picture|poster|it) (?:highlights|emphasizes) an?$")
+_ASIDE = re.compile(r"\b(?:without|with no)\b")
+_SHOWING = ("depicting", "displaying", "featuring", "portraying", "showcasing", "showing")
 _BE = ("is", "are")
 _LETTERING = {"caption", "label", "lettering", "read", "reading", "reads", "saying", "says"}
 _LETTERING |= {"sign", "slogan", "text", "word", "words"}
@@ -77,14 +79,23 @@ def _clauses(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
         after = words[at + 1]
         joins = word.lower in _JOINERS and (word.lower != "and" or _has_verb_soon(words[at + 1 :]))
         resumes = word.text == "," and after.tag in (*_DETERMINERS, "EX", "PRP")
+        if not vocabulary.NEGATIONS.isdisjoint(it.lower for it in words[start:at]):
+            # The list in "without a bed, a chair or a lamp" is negated to its end.
+            resumes = resumes and _has_verb_soon(words[at + 1 :])
         if word.lower == "as":
             joins = after.lower in ("it", "there", "the") and _has_verb_soon(words[at + 1 :])
         # "It conveys warmth by showing a dog"
-        shows = at > 0 and words[at - 1].lower in ("by", "through") and word.tag == "VBG"
+        shows = word.lower in _SHOWING and _is_by_means_of(words[start:at])
         if word.text in (";", ":", "—", "–") or joins or resumes or shows:
             yield words[start:at]
             start = at + 1
     yield words[start:]
+
+
+def _is_by_means_of(words: Sequence[Word]) -> bool:
+    said = [word.lower for word in words]
+    is_fact = (vocabulary.SUPPOSITIONS | vocabulary.NEGATIONS).isdisjoint(said)
+    return is_fact and said[-1:] in (["by"], ["through"])
 
 
 def _has_verb_soon(words: Sequence[Word]) -> bool:
@@ -103,8 +114,11 @@ def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
     at, negated = 0, False
     while at < len(clause):
         word, before = clause[at], clause[at - 1] if at else Word("", ".")
-        if _ends_the_visual_part(before, word):
+        if _ends_the_visual_part(before, word) and not _points_at_a_thing(clause[max(at - 1, 0) :]):
             return
+        # In "a dog without a collar sits by a cat", the negation ends with its phrase.
+        if word.tag in ("VBZ", "VBP") and _ASIDE.search(" ".join(it.lower for it in clause[:at])):
+            negated = False
         if word.lower in vocabulary.NEGATIONS:
             negated = True
         elif word.tag == "QUOTE" and before.lower in _LETTERING:
@@ -117,8 +131,6 @@ def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
             # "No people are enjoying it" does not say that there are no people.
             if thing and (not negated or (_denies(clause[:at]) and _IN_THE_PICTURE.match(rest))):
                 yield VisualClaim(thing, not negated)
-            if _is_aside(clause[:at]) and not rest.startswith("or "):
-                negated = False
             at = end
             continue
         at += 1
@@ -137,16 +149,12 @@ def _ends_the_visual_part(before: Word, word: Word) -> bool:
         return True
     if before.lower in ("look", "looks") and word.tag in ("JJ", "VBN"):
         return True
-    if before.lower in _PICTURE and word.lower in ("highlights", "emphasizes", "illustrates"):
-        return False
     is_noun = before.tag in (*_DETERMINERS, "JJ") and before.lower not in ("this", "that", "her")
     return word.lower in vocabulary.EFFECT_VERBS and not is_noun
 
 
-def _is_aside(words: Sequence[Word]) -> bool:
-    """In "a dog without a collar sits by a cat", the negation ends with the collar."""
-    said = " ".join(word.lower for word in words)
-    return bool(re.search(r"\b(?:without|with no)(?: an?| any| the)?$", said))
+def _points_at_a_thing(words: Sequence[Word]) -> bool:
+    return bool(_POINTING.match(" ".join(word.lower for word in words[:3])))
 
 
 def _denies(words: Sequence[Word]) -> bool:

@@ -12,7 +12,8 @@ _HEADING = r"(?:(?:my|the) )?(?:final )?(?:answer|verdict|decision|conclusion|la
 _YES_NO = r"[\"'“]?(?:yes|no)[\"'”]?"
 _DEGREE = r"(?:(?:not|very|quite|highly|indeed|really|particularly|\w+ly) ){0,3}"
 _SUBJECT = r"(?:it|this|(?:the|this) (?:image|picture|photo(?:graph)?|poster|ad(?:vert)?|message))"
-_MESSAGE = r"(?:the|its|this|a)(?: intended)? message(?:,? (?:of |that )?[\"“'‘][^\"”]*[\"”'’])?"
+_QUOTATION = r"(?:[\"“][^\"”]*[\"”]|['‘](?:[^'’]|['’]\w)*['’])"
+_MESSAGE = rf"(?:the|its|this|a)(?: intended)? message(?:,? (?:of |that )?{_QUOTATION})?"
 _CONVEYS = r"(?:(?:does|do) not |doesn't |does |fails to )?"
 _STATEMENT = (
     rf"{_SUBJECT}(?:(?: is|'s| isn't| seems| would be) {_DEGREE}(?:an? {_DEGREE})?"

@@ -8,10 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 _TOKEN = re.compile(r"[\"“][^\"“”]+[\"”]|n't|'s\b|\w+?(?=n't)|\w+(?:-\w+)*|\S")
-_ENGLISH = re.compile("the|and|of|with|it|this|that|to|are|has|shows")
-_NOT_ENGLISH = re.compile(
-    "[dl][aeu]s?|de[nr]|di|een|ein|eine|el|en|est?|et|het|il|ist|que|qui|uma?|un[aeod]?|van|y"
-)
 _BEFORE_NOUN = ("DT", "PRP$", "POS")
 _BY_SUFFIX = (("ly", "RB"), ("ing", "VBG"), ("ed", "VBN"), ("ous", "JJ"), ("ful", "JJ"))
 _POINTERS = ("this", "that", "these", "those", "each", "both", "all", "some")
@@ -45,9 +41,8 @@ def tagged(sentence: str) -> list[Word]:
 
 def is_english(text: str) -> bool:
     words = re.findall(r"[^\W\d_]+", text.lower())
-    # The lexicon has the short words of neighbouring languages too, so those are counted apart.
-    ours, theirs = (sum(map(bool, map(it.fullmatch, words))) for it in (_ENGLISH, _NOT_ENGLISH))
-    return theirs <= ours and 2 * sum(word in _lexicon() for word in words) >= len(words)
+    # The lexicon has the short words of neighbouring languages too, tagged as foreign.
+    return 2 * sum(_lexicon().get(word, "FW") != "FW" for word in words) >= len(words)
 
 
 @cache
