@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,17 +31,59 @@ class OutputPath(click.Path):
         return path
 
 
+class OutputOption(click.Option):
+    """Refuses a file that the command line names a second time, as an input or another output."""
+
+    def handle_parse_result(
+        self, ctx: click.Context, opts: Mapping[str, Any], args: list[str]
+    ) -> tuple[Any, list[str]]:
+        # From the raw words, since a result is cleared before any other parameter is read.
+        target = opts.get(self.name or "")
+        if isinstance(target, str) and target != "-" and not ctx.resilient_parsing:
+            for other in ctx.command.params:
+                if other is not self and _names_file(other, opts.get(other.name or ""), target):
+                    raise click.BadParameter(
+                        f"it would replace {target}, which is also given as "
+                        f"{other.get_error_hint(ctx)}. Name another file.",
+                        ctx,
+                        self,
+                    )
+        return super().handle_parse_result(ctx, opts, args)
+
+
+def _names_file(parameter: click.Parameter, given: object, target: str) -> bool:
+    if os.path.isfile(target):  # noqa: PTH113
+        files = filter(os.path.isfile, _possible_paths(given))
+        return any(Path(file).samefile(target) for file in files)
+    # A device, such as /dev/null, can take several outputs.
+    is_new = not os.path.exists(target)  # noqa: PTH110
+    is_output = isinstance(parameter.type, OutputPath) and isinstance(given, str)
+    return is_new and is_output and os.path.realpath(str(given)) == os.path.realpath(target)
+
+
+def _possible_paths(given: object) -> Iterator[str]:
+    """Each word, and the FILE of a NAME=FILE."""
+    for word in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(word, str):
+            yield from (word, word.partition("=")[2])
+
+
 def result_flag(*names: str, allow_dash: bool = False, help: str) -> Callable[[F], F]:
     """A file for a result. An older one is removed first, so CI never reads it as this one's."""
 
     def clear(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+        # The shell is only completing a word.
+        if context.resilient_parsing:
+            return path
         # A link, such as /dev/stdout, is not this command's to remove.
         if path and str(path) != "-" and path.is_file() and not path.is_symlink():
             path.unlink()
         return path
 
     path_type = OutputPath(allow_dash=allow_dash)
-    return click.option(*names, type=path_type, callback=clear, is_eager=True, help=help)
+    return click.option(
+        *names, cls=OutputOption, type=path_type, callback=clear, is_eager=True, help=help
+    )
 
 
 class StoreClient(Client):

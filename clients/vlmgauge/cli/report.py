@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from vlmgauge._sdk.client import Client
-from vlmgauge.cli.flags import OutputPath, result_flag, seed_flag, server_flag
+from vlmgauge.cli.flags import OutputOption, OutputPath, result_flag, seed_flag, server_flag
 from vlmgauge.cli.output import note
 from vlmgauge.errors import NotFoundError
 from vlmgauge.predictions import read_predictions
@@ -29,7 +29,14 @@ class ReportClient(Client):
 
 @click.command()
 @click.argument("result")
-@click.option("-o", "--output", required=True, type=OutputPath(), help="The HTML file to write.")
+@click.option(
+    "-o",
+    "--output",
+    cls=OutputOption,
+    required=True,
+    type=OutputPath(),
+    help="The HTML file to write.",
+)
 @seed_flag
 @server_flag
 def report(result: str, output: Path, seed: int | None, server: str | None) -> None:
@@ -37,8 +44,6 @@ def report(result: str, output: Path, seed: int | None, server: str | None) -> N
 
     A file starts no server, and its report has no images.
     """
-    if output.exists() and Path(result).exists() and output.samefile(result):
-        raise click.UsageError(f"The report would replace {result}. Give it another name.")
     with ReportClient(server) as client:
         publish(client, subject_of(load_result(client, result), seed=seed, runs=client), output)
 
