@@ -13,7 +13,7 @@ from tests.report.samples import HOSTILE, explained
 from vlmgauge import Cell, CellCounts, InputError, Policy, Predictions, Provenance, Rule
 from vlmgauge.conditions import Condition
 from vlmgauge.items import ImageRef
-from vlmgauge.report import phrasing
+from vlmgauge.report import phrasing, tables
 from vlmgauge.report.cases import find_cases
 from vlmgauge.report.confidence import reliability_bins
 from vlmgauge.report.subject import Result, alone
@@ -241,3 +241,28 @@ def test_numbers_keep_their_units_and_their_doubt():
     assert [phrasing.percent(p) for p in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
     rule = Rule(metric="silent_degradation_rate", max_drop=0.0025, ceiling=0.2)
     assert phrasing.rule_demand(rule) == "may rise by 0.25\xa0points, at most 20%"
+
+
+def test_a_broken_floor_is_shown_though_the_rule_also_allows_a_drop():
+    policy = Policy(rules=[Rule(metric="clean_accuracy", max_drop=0.02, floor=0.99)])
+    assert "at least 99%" in page_of(RUN, RUN, policy=policy).words("findings")
+    gauge = tables.gauge(vlmgauge.compare(RUN, RUN, policy).rules[0])
+    ((start, end),) = gauge.barred
+    assert start <= gauge.value < end
+
+
+def test_a_category_is_marked_and_cleared_only_for_what_was_tested():
+    def run(margin=1.0, grounded=True):
+        sound = {"category": "a", "grounded": True}
+        changed = {"category": "b", "grounded": grounded}
+        return Predictions(
+            [dataclasses.replace(persuasion_cell(f"a{n}", "yes", 1.0), **sound) for n in range(30)]
+            + [
+                dataclasses.replace(persuasion_cell(f"b{n}", "yes", margin), **changed)
+                for n in range(30)
+            ]
+        )
+
+    assert "b Worse −100.0" in page_of(run(margin=-1.0), run()).words("slices")
+    findings = page_of(run(grounded=False), run()).words("findings")
+    assert "worse beyond chance in accuracy or RAS" in findings

@@ -17,7 +17,7 @@ from vlmgauge.report.phrasing import (
     slice_words,
     spelt,
 )
-from vlmgauge.report.subject import Figures, Subject, clearest_first, figure_of
+from vlmgauge.report.subject import Figures, Subject, clearest_first, figure_of, turns_on_change
 
 _LISTED = 3
 _UNCLEAR = " The interval includes no change."
@@ -132,7 +132,8 @@ def _of_comparison(comparison: Comparison) -> Iterator[Finding]:
             "slices",
         )
     elif any(len(comparison.slices.get(name, {})) > 1 for name in ("corruption", "category")):
-        yield Finding("No single corruption or category is worse beyond chance.", "", "slices")
+        lead = "No single corruption or category is worse beyond chance"
+        yield Finding(lead, "in accuracy or RAS.", "slices")
     flips = comparison.flips
     if flips.total_items:
         yield Finding(
@@ -153,12 +154,13 @@ def _of_rule(outcome: RuleOutcome) -> Finding:
     rule, change = outcome.rule, outcome.difference
     if outcome.verdict == "inconclusive":
         return Finding(f"{rule_name(rule)} is not settled.", outcome.reason, "rules")
-    if rule.max_drop is None or change.value is None:
+    if not turns_on_change(outcome) or change.value is None:
         lead = f"{rule_name(rule)} is {in_full(rule.metric, outcome.candidate)}."
         return Finding(lead, f"The rule: {rule_demand(rule)}.", "rules")
     label = METRICS[rule.metric].label if not rule.slice else f"{rule_name(rule)},"
     before, after = (amount(rule.metric, f.value) for f in (outcome.baseline, outcome.candidate))
-    if before == after:
+    # A rule can be broken by less than the figures' last digit.
+    if before == after and outcome.verdict == "pass":
         return Finding(f"{label} stayed at {after}.", "", "rules")
     return Finding(
         f"{label} {'fell' if change.value < 0 else 'rose'} from {before} to {after},",

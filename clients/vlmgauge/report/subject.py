@@ -9,6 +9,7 @@ from vlmgauge.comparison import Comparison
 from vlmgauge.comparison.paired import SIDES
 from vlmgauge.comparison.pairing import by_key, pair_runs
 from vlmgauge.comparison.results import RuleOutcome
+from vlmgauge.comparison.rules import apply_rule
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.summarize import summarize_scores
@@ -110,6 +111,15 @@ class Subject:
 def clearest_first(outcomes: Iterable[RuleOutcome]) -> list[RuleOutcome]:
     """A change whose interval leaves out 0 says more than one that may be chance."""
     return sorted(outcomes, key=lambda outcome: not is_clear(outcome.difference))
+
+
+def turns_on_change(outcome: RuleOutcome) -> bool:
+    """Whether the limit on the difference explains the outcome, and not a floor or a ceiling."""
+    if outcome.rule.max_drop is None:
+        return False
+    drop_alone = outcome.rule.model_copy(update={"floor": None, "ceiling": None})
+    figures = (outcome.baseline, outcome.candidate, outcome.difference)
+    return apply_rule(drop_alone, *figures).verdict == outcome.verdict
 
 
 def figure_of(figures: Figures, name: str) -> Estimate:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from vlmgauge.comparison.results import RuleOutcome
+from vlmgauge.comparison.results import Mover, RuleOutcome
 from vlmgauge.comparison.rules import limits
 from vlmgauge.metrics import METRICS
 from vlmgauge.persuasion import FAITHFULNESS
 from vlmgauge.report.heat_map import in_grid_order
-from vlmgauge.report.subject import Figures, Side, Subject, figure_of
+from vlmgauge.report.subject import Figures, Side, Subject, figure_of, turns_on_change
 
 _ROBUSTNESS = ("clean_accuracy", "corrupted_accuracy", "ras", "silent_degradation_rate")
 _PERSUASION = ("persuasion_accuracy", *FAITHFULNESS)
@@ -47,8 +47,7 @@ def all_figures(subject: Subject) -> list[str]:
 
 
 def gauge(outcome: RuleOutcome) -> Gauge | None:
-    """Of the difference if the rule limits that, and else of the candidate's own figure."""
-    on_difference = outcome.rule.max_drop is not None
+    on_difference = turns_on_change(outcome)
     figure = outcome.difference if on_difference else outcome.candidate
     if figure.value is None:
         return None
@@ -88,6 +87,15 @@ def slice_tables(subject: Subject) -> Iterator[SliceTable]:
                 order.sort(key=lambda value: figure_of(rows[value], shown[0]).value or 0)
             kept = {value: rows[value] for value in order[:_SLICES_SHOWN]}
             yield SliceTable(dimension, shown, kept, len(rows) - len(kept))
+
+
+def mover_of(subject: Subject, dimension: str, value: str, metric: str) -> Mover | None:
+    # A category's persuasion accuracy is its clean accuracy, and is tested under that name.
+    if (dimension, metric) == ("category", "persuasion_accuracy"):
+        metric = "clean_accuracy"
+    movers = subject.comparison.movers if subject.comparison else ()
+    wanted = (f"{dimension}={value}", metric)
+    return next((mover for mover in movers if (mover.slice, mover.metric) == wanted), None)
 
 
 def provenance_rows(subject: Subject) -> Iterator[tuple[str, list[str]]]:
