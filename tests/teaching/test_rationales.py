@@ -225,3 +225,11 @@ def test_mistakes_are_refused_before_the_teacher_runs(rationales, script, questi
     (out / "train.jsonl").write_text("mine")
     assert "did not write" in rationales().err
     assert ((out / "train.jsonl").read_text(), script.prompts) == ("mine", [])
+
+
+def test_the_records_never_replace_their_own_dataset(rationales, script, out):
+    assert rationales().code == 0
+    held_out = (out / "held-out.jsonl").read_text()
+    again = rationales("--test-share", 0, data=out / "held-out.jsonl")
+    assert (again.code, "would replace" in again.err) == (2, True), again.err
+    assert (out / "held-out.jsonl").read_text() == held_out

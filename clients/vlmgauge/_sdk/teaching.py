@@ -83,6 +83,8 @@ def write_rationales(
     if judges:
         folders = {field: checkpoint_name(getattr(judges, field)) for field in MODEL_FIELDS}
         judges = judges.model_copy(update=folders)
+    if isinstance(source, str | os.PathLike):
+        _refuse_own_file(Path(source), folder)
     with ExitStack() as opened:
         if not isinstance(source, Dataset):
             source = opened.enter_context(load_dataset(source, options.get("read_options")))
@@ -139,6 +141,11 @@ def _settings(model: "PathLike", options: RationaleOptions) -> tuple[Teacher, Ru
     spec = build_spec(model, run_options)
     named = spec.model_dump(include=Teacher.model_fields.keys() - {"prompts"})
     return validate(named | own, Teacher), spec
+
+
+def _refuse_own_file(source: Path, folder: Path) -> None:
+    if os.path.realpath(source) in {os.path.realpath(folder / name) for name in FILES}:
+        raise InputError(f"The records would replace the dataset {source}. Name another folder.")
 
 
 def _claim(folder: Path) -> str:
