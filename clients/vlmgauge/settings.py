@@ -145,7 +145,9 @@ class Settings(Limits):
     def shared(self) -> bool:
         """Whether callers may be other people than the operator."""
         has_tokens = bool(self.write_tokens or self.read_tokens)
-        return not self.embedded and (has_tokens or not is_loopback(self.host))
+        # A server that waives tokens may be on loopback behind a proxy.
+        reachable = self.allow_unauthenticated or not is_loopback(self.host)
+        return not self.embedded and (has_tokens or reachable)
 
 
 def load_settings() -> Settings:

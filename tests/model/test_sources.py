@@ -23,6 +23,12 @@ def test_a_server_with_one_user_reads_any_folder(tmp_path, settings):
     assert fetch(Settings(**settings), f"file://{folder}").folder == folder
 
 
+def test_a_server_on_loopback_behind_a_proxy_reads_no_folder(tmp_path):
+    folder = write_stand_in(tmp_path / "m")
+    with pytest.raises(AccessError, match="VLMGAUGE_CHECKPOINT_FOLDERS"):
+        fetch(Settings(allow_unauthenticated=True), str(folder))
+
+
 @pytest.mark.parametrize("roots", [[], ["allowed"]])
 @pytest.mark.parametrize(
     "name",

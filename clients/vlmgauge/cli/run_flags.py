@@ -11,6 +11,7 @@ import click
 from vlmgauge._sdk.options import RunOptions, build_spec
 from vlmgauge.cli.dataset import dataset_options, describe_dataset
 from vlmgauge.cli.flags import (
+    OutputOption,
     OutputPath,
     json_flag,
     key_values,
@@ -132,6 +133,7 @@ _FLAGS: Callable[[Any], Any] = stacked(
     click.option(
         "--predictions",
         "predictions_path",
+        cls=OutputOption,
         type=OutputPath(),
         help="Write the cells as JSON Lines, or as .csv or .parquet.",
     ),
