@@ -31,6 +31,8 @@ def files(monkeypatch, tmp_path):
         "leaderboard b.jsonl a.jsonl --json a.jsonl",
         "score a.jsonl --json a.jsonl",
         "report a.jsonl -o a.jsonl",
+        "corrupt a.jsonl -o a.jsonl",
+        "gate --baseline a.jsonl --model m --dataset d --predictions a.jsonl",
         "run --model m --dataset a.jsonl --json a.jsonl",
         "run --model m --dataset d --replace-prompt persuasion_reason=a.jsonl --report a.jsonl",
     ],

@@ -6,6 +6,7 @@ import click
 from PIL import Image
 
 from vlmgauge._extras import require_server_extra
+from vlmgauge.cli.flags import OutputOption
 from vlmgauge.conditions import CORRUPTIONS
 from vlmgauge.errors import ImageError, InputError
 from vlmgauge.images import decode_image, limit_side
@@ -32,6 +33,7 @@ from vlmgauge_services import corruption
 @click.option(
     "-o",
     "--output",
+    cls=OutputOption,
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
     help="The PNG file to write.",
