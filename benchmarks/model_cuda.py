@@ -1,12 +1,13 @@
 """Questions a second on CUDA with batching against without, and how far their answers agree.
 
-The checkpoint has the architecture and size of Qwen2.5-VL-7B. It is randomly initialised and built
+The checkpoint has the architecture and size of Qwen2.5-VL-3B. It is randomly initialised and built
 here, so nothing is downloaded.
 """
 
 import asyncio
 import gc
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,16 +22,16 @@ from tests.model.tiny_checkpoints import build_checkpoint
 from vlmgauge.settings import Settings
 from vlmgauge_services.model.servicer import ModelServicer
 
-IMAGES = 64
+IMAGES = 32
 OPTIONS = ["red", "green", "blue", "yellow"]
 TEXT = {
-    "vocab_size": 152_064,
-    "hidden_size": 3584,
-    "intermediate_size": 18_944,
-    "num_hidden_layers": 28,
-    "layer_types": ["full_attention"] * 28,
-    "num_attention_heads": 28,
-    "num_key_value_heads": 4,
+    "vocab_size": 151_936,
+    "hidden_size": 2048,
+    "intermediate_size": 11_008,
+    "num_hidden_layers": 36,
+    "layer_types": ["full_attention"] * 36,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]},
 }
 VISION = {
@@ -38,7 +39,7 @@ VISION = {
     "hidden_size": 1280,
     "intermediate_size": 3420,
     "num_heads": 16,
-    "out_hidden_size": 3584,
+    "out_hidden_size": 2048,
     "fullatt_block_indexes": [7, 15, 23, 31],
     "window_size": 112,
 }
@@ -73,7 +74,11 @@ async def _sweep(settings: Settings, wanted: Any, images: int) -> tuple[list[flo
         answers = [answer for call in await asyncio.gather(*calls) for answer in call]
         if errors := {answer.error for answer in answers} - {""}:
             raise RuntimeError(errors)
-        return len(answers) / (time.perf_counter() - started), [list(a.probs) for a in answers]
+        pace = len(answers) / (time.perf_counter() - started)
+        print(
+            f"{wanted.dtype}, {settings.batch_tokens=}, {rotations=}: {pace:.1f}/s", file=sys.stderr
+        )
+        return pace, [list(answer.probs) for answer in answers]
 
     try:
         loaded = (await load(servicer, wanted)).checkpoint
