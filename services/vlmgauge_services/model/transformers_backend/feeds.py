@@ -119,6 +119,9 @@ class ReusingFeed:
         """Padded on the right, where it moves no position and no real token can attend to it."""
         lengths = torch.tensor([len(prompt.tokens) for prompt in prompts])
         longest = int(lengths.max())
+        # With one key head and a mask, the CUDA attention kernel of torch 2.11 gets a last block of
+        # just one token wrong, and that token is where the labels are read.
+        longest += len(prompts) > 1 and longest % 32 == 1
         # The padding repeats the last token, which is certain not to stand for an image.
         ids = torch.tensor([p.tokens + p.tokens[-1:] * (longest - len(p.tokens)) for p in prompts])
         mask = (torch.arange(longest) < lengths[:, None]).long()
