@@ -17,7 +17,7 @@ from tests.model.tiny_checkpoints import build_checkpoint
 from vlmgauge.errors import InputError, ModelError, SetupError, UnavailableError
 from vlmgauge.settings import Settings
 from vlmgauge_services.model import choice
-from vlmgauge_services.model.vllm_backend import VllmBackend
+from vlmgauge_services.model.vllm_backend import VllmBackend, engine
 from vlmgauge_services.model.vllm_backend.arguments import engine_arguments, engine_environment
 
 IMAGES = [picture(0)]
@@ -175,3 +175,10 @@ async def test_an_adapter_that_a_real_engine_would_apply_in_part_is_refused(serv
     wanted, _ = adapted(tmp_path, ["q_proj", "v_proj"])
     with engine_settings() as settings, pytest.raises(ModelError, match=r"leave out.*vision_model"):
         await load(serve(**settings), wanted)
+
+
+async def test_an_engine_that_hangs_as_it_starts_is_given_up(stand_in, tiny, monkeypatch):
+    monkeypatch.setattr(engine, "_START_SECONDS", 0.1)
+    with pytest.raises(ModelError, match="gave no answer"):
+        await load(stand_in("hang"), checkpoint(tiny("idefics3"), backend="vllm"))
+    assert not engines()

@@ -1,6 +1,7 @@
 """What a persuasion run takes from earlier ones, and what a fault costs it."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -152,3 +153,20 @@ def test_a_resumed_run_shares_the_weights_that_are_loaded(client, bench, model):
     bench.fails_on = lambda call: False
     client.wait(client.resume_run(run.id).id)
     assert bench.loads == 1
+
+
+def test_a_judge_on_another_back_end_judges_anew(plain_stack, client, bench, model, judge, options):
+    first = client.run(model, ITEMS[:1], **options)
+    asked, load = len(bench.made(judge, "score")), plain_stack.backend.load
+
+    async def load_judge_otherwise(checkpoint):
+        loaded = await load(checkpoint)
+        if checkpoint.name == str(judge):
+            loaded.info = replace(loaded.info, backend="other")
+        return loaded
+
+    plain_stack.backend.load = load_judge_otherwise
+    plain_stack.restart("model")
+    second = client.run(model, ITEMS[:1], **options)
+    assert len(bench.made(judge, "score")) == 2 * asked
+    assert second.provenance.judges == first.provenance.judges

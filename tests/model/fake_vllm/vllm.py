@@ -6,6 +6,7 @@ FAKE_VLLM_FAULT names a way to go wrong. Some words in a prompt name others.
 import asyncio
 import os
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,8 @@ __version__ = "fake"
 _FAULT = os.environ.get("FAKE_VLLM_FAULT")
 if _FAULT == "unsupported":
     raise ValueError("Model architectures ['Tiny'] are not supported for now.")
+if _FAULT == "hang":
+    time.sleep(600)
 if _FAULT == "crash":
     sys.stderr.write("(EngineCore pid=1) ERROR torch.OutOfMemoryError: No room.\n")
     os._exit(3)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vlmgauge.edits import EditAction
 from vlmgauge_services.evaluator.counterfactuals.moods import moods_in
-from vlmgauge_services.evaluator.judges.claims import _without_message, visual_claims
+from vlmgauge_services.evaluator.judges.claims import without_message, visual_claims
 
 # Settings and actions have no outline, so they can be changed but not taken out.
 _WITHOUT_OUTLINE = re.compile(
@@ -23,7 +23,7 @@ class Element(NamedTuple):
 
 def cited_elements(rationale: str, message: str) -> list[Element]:
     """In the order of their first mention."""
-    own_words = _without_message(rationale, message)
+    own_words = without_message(rationale, message)
     moods = list(moods_in(own_words))
     found = [(mention.start(), Element(mood.element, "modify")) for mood, mention in moods]
     mood_words = {word for _, mention in moods for word in _words(mention[0])}
@@ -43,7 +43,7 @@ def is_cited(element: str, rationale: str, message: str = "") -> bool:
     return any(
         one in (other, f"{other}s", f"{other}es")
         for head in _words(element)[-1:]
-        for word in _words(_without_message(rationale, message))
+        for word in _words(without_message(rationale, message))
         for one, other in ((head, word), (word, head))
     )
 

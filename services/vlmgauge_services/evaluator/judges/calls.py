@@ -162,7 +162,7 @@ class _Sitting:
         if not self.panel.cacheable(role):
             return await judge()
         cache = self.context.store.cache
-        key = digest_of(["judgement", self.panel.identity[role], asked])
+        key = digest_of(["judgement", self.panel.cache_identity(role), asked])
         known = {} if self.no_cache else await asyncio.to_thread(cache.find, [key])
         judgement = Judgement.model_validate(known[key]) if known else await judge()
         if judgement and not judgement.transient:

@@ -48,7 +48,7 @@ def visual_claims(rationale: str, message: str) -> list[VisualClaim]:
     """In the rationale's order, each once."""
     claims: dict[tuple[str, bool], VisualClaim] = {}
     for sentence in sentences_of(without_verdicts(rationale)):
-        words = tagged(_without_message(_NOT_SEEN.sub("", sentence), message))
+        words = tagged(without_message(_NOT_SEEN.sub("", sentence), message))
         for clause in _clauses(words):
             for claim in _claims_in(clause):
                 claims.setdefault((_bare(claim.thing), claim.present), claim)
@@ -60,7 +60,7 @@ def visual_claims(rationale: str, message: str) -> list[VisualClaim]:
     ]
 
 
-def _without_message(sentence: str, message: str) -> str:
+def without_message(sentence: str, message: str) -> str:
     """The message need not be written in the image, so quoting it claims nothing."""
     if not (words := re.findall(r"\w+", message)):
         return sentence

@@ -13,6 +13,7 @@ from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults
 from vlmgauge_services.evaluator.judges.groundedness import DirectJudge, SimilarityJudge
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge
 from vlmgauge_services.evaluator.peers import ModelPeer
+from vlmgauge_services.evaluator.setup import model_identity
 
 
 class Panel:
@@ -64,10 +65,15 @@ class Panel:
         judges = {"consistency": self._consistency, "groundedness": self._groundedness}
         return {role: judge.identity for role, judge in judges.items() if judge}
 
+    def cache_identity(self, role: Role) -> object:
+        """Adds what ran the judge, which `identity` leaves out so that machines can compare."""
+        vlm = self._vlm_of(role)
+        return [self.identity[role], vlm and model_identity(vlm.info)]
+
     def cacheable(self, role: Role) -> bool:
         """False for an endpoint with no revision, whose weights may change unseen."""
-        uses_vlm = getattr(self._spec, role) in ("llm", "atomic", "direct")
-        return not (uses_vlm and self._vlm and self._vlm.info.unpinned)
+        vlm = self._vlm_of(role)
+        return not (vlm and vlm.info.unpinned)
 
     def warnings_for(self, weights_digest: str) -> list[str]:
         """What a reader should know of these judges' figures for the checkpoint under test."""
@@ -101,6 +107,9 @@ class Panel:
         return await self._settle(
             self._spec.groundedness, self._groundedness.judge(image, rationale, message)
         )
+
+    def _vlm_of(self, role: Role) -> VlmJudge | None:
+        return self._vlm if getattr(self._spec, role) in ("llm", "atomic", "direct") else None
 
     async def _settle(self, method: str, judging: Awaitable[Judgement]) -> Judgement:
         try:

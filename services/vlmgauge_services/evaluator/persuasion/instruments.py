@@ -18,6 +18,7 @@ from vlmgauge_services.evaluator.counterfactuals import Counterfactuals, Supplie
 from vlmgauge_services.evaluator.judges import Panel
 from vlmgauge_services.evaluator.persuasion.showing import Showing
 from vlmgauge_services.evaluator.persuasion.steps import Steps
+from vlmgauge_services.evaluator.setup import model_identity
 
 # A judge's timeout includes its wait, and a CPU takes one call at a time.
 _CALLS_ON_A_CPU = 2
@@ -71,7 +72,7 @@ class Instruments:
         self, role: Role, steps: Steps, showing: Showing, message: str, rationale: str, yes: bool
     ) -> Judgement | None:
         """None if the run has no such judge."""
-        if (judge := self.panel.identity.get(role)) is None:
+        if role not in self.panel.identity:
             return None
 
         async def compute() -> Judgement:
@@ -85,7 +86,7 @@ class Instruments:
             return judgement
 
         seen = yes if role == "consistency" else [showing.clean_identity, message]
-        asked = [role, judge, rationale, seen]
+        asked = [role, self.panel.cache_identity(role), rationale, seen]
         return await steps.take(asked, Judgement, compute, cacheable=self.panel.cacheable(role))
 
     async def edit(
@@ -113,7 +114,8 @@ class Instruments:
             return StoredEdit(outcome=made.outcome, edited=edited, control=control)
 
         given = [edit.identity for edit in item.edits]
-        asked = ["edit", editor.identity, showing.clean_identity, given, message, rationale, yes]
+        made_by = [editor.identity, model_identity((await self.panel.vlm()).info)]
+        asked = ["edit", made_by, showing.clean_identity, given, message, rationale, yes]
         return await steps.take(
             asked, StoredEdit, compute, cacheable=editor.cacheable, is_usable=self._is_whole
         )

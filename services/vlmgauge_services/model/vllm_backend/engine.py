@@ -22,6 +22,8 @@ from vlmgauge_services.model.vllm_backend.child.vlmgauge_engine import Message, 
 _log = logging.getLogger(__name__)
 _EXCEPTION_LINE = re.compile(r"\b\w+(Error|Exception): .*")
 _EXIT_SECONDS = 10
+# Engines start one at a time, so one that hangs would hold up all the others for good.
+_START_SECONDS = 3600
 # vLLM's words for a fault in a process of its own, whose cause is then only in the log.
 _CAUSE_IS_LOGGED = "See root cause above"
 
@@ -61,7 +63,10 @@ class Engine:
         """Returns the engine's `device` and `libraries`."""
         reader, self._writer = await asyncio.open_connection(sock=self._channel)
         send(self._writer, {"arguments": dict(arguments), "adapter": adapter and str(adapter)})
-        answer = await receive(reader)
+        try:
+            answer = await asyncio.wait_for(receive(reader), _START_SECONDS)
+        except TimeoutError:
+            answer = {"failed": f"It gave no answer in {_START_SECONDS} s."}
         if answer is None or "failed" in answer:
             await self.close()
             reason = answer["failed"] if answer else f"It exited with {self._process.returncode}."
