@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vlmgauge.edits import EditAction
 from vlmgauge_services.evaluator.counterfactuals.moods import moods_in
-from vlmgauge_services.evaluator.judges.claims import without_message, visual_claims
+from vlmgauge_services.evaluator.judges.claims import visual_claims, without_message
 
 # Settings and actions have no outline, so they can be changed but not taken out.
 _WITHOUT_OUTLINE = re.compile(
