@@ -67,6 +67,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.system
 def test_a_real_checkpoint_overwritten_in_place_is_scored_anew(launch, questions, tmp_path):
     from tests.model.tiny_checkpoints import build_checkpoint
 
@@ -89,6 +90,7 @@ def test_a_real_checkpoint_overwritten_in_place_is_scored_anew(launch, questions
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.system
 def test_a_stopped_command_leaves_no_process_and_repeating_it_resumes(
     launch, fake_peers, questions, tmp_path, stop, code
 ):

@@ -108,6 +108,7 @@ def test_cancelling_a_gate_cancels_its_baseline_too(stack, good, poor, questions
     assert [listed.state for listed in stack.client.list_runs()] == ["succeeded"] * 2
 
 
+@pytest.mark.system
 def test_an_early_stop_survives_a_restart_and_promotion_completes_it(stack, good, tmp_path):
     better = write_checkpoint(tmp_path / "better", skill=9)
     dataset = write_dataset(tmp_path / "data", 63)

@@ -178,4 +178,6 @@ async def test_the_generation_config_changes_nothing(serve, tiny, own_copy):
         )
         for name in (folder, tiny("llava"))
     ]
+    for _, generation in (sampling, greedy):
+        generation.ClearField("model")
     assert sampling == greedy

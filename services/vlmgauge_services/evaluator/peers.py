@@ -128,8 +128,8 @@ def _check_same(answered: model_pb2.ModelInfo, expected: model_pb2.ModelInfo) ->
     if _without_notices(answered) != _without_notices(expected):
         raise StateError(
             "The model service, or one of its replicas, now has other weights, another back end, "
-            "device or libraries, so its results would not match the run's earlier ones. Make the "
-            "replicas alike, and start a new run."
+            "device or libraries, so its results would not match the run's earlier ones. Start a "
+            "new run, once the replicas are alike."
         )
 
 
