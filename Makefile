@@ -26,7 +26,7 @@ test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not system'
 
 test-system: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m system
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m system --timeout 900
 
 # VLLM_PYTHON is the Python of an environment that holds vLLM.
 test-vllm: setup
