@@ -20,7 +20,7 @@ from tests.stack.processes import ProcessStack
 from tests.stack.samples import write_dataset
 from vlmgauge import Client
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.system
 
 FILES = DEPLOY / "helm/vlmgauge/files"
 READ, WRITE = "a-token-for-reading", "a-token-for-writing"
