@@ -12,13 +12,13 @@ from vlmgauge.conditions import CLEAN
 from vlmgauge.datasets import dataset_digest, rotate_options
 from vlmgauge.errors import InputError
 from vlmgauge.items import Item
+from vlmgauge.metrics.cautions import LOW_MASS
 from vlmgauge.predictions import Predictions
 from vlmgauge.selecting.greedy import gini
 from vlmgauge.selecting.pool import Source
 from vlmgauge.selecting.records import Selector
 
 _Grid: TypeAlias = dict[tuple[str | None, int], Cell]
-_LOW_MASS = 0.5
 
 
 def read_selectors(
@@ -138,7 +138,7 @@ def _warnings(
             "questions have changed since, its κ is out of date."
         )
     masses = [cell.option_mass for grid in grids.values() for cell in grid.values()]
-    if low := sum(mass is not None and mass < _LOW_MASS for mass in masses):
+    if low := sum(mass is not None and mass < LOW_MASS for mass in masses):
         yield (
             f"In {low:,} of {len(masses):,} cells of {name}, the options held under half of the "
             "probability. Such answers vary by chance, which raises κ."

@@ -83,15 +83,11 @@ class CheckpointRpcs:
         digests: set[str] = set()
         for stored in self._context.store.monitors.page():
             digests.update(SHA256.findall(stored.monitor.spec.model_dump_json()))
-        token = ""
-        while True:
-            runs, token = self._context.store.runs.page(500, token)
-            for run in runs:
-                last_use = run.finished_at or run.created_at
-                if run.spec and (not run.ended or last_use.timestamp() > since):
-                    digests.update(SHA256.findall(run.spec.model_dump_json()))
-            if not token:
-                return digests
+        for run in self._context.store.runs.every():
+            last_use = run.finished_at or run.created_at
+            if run.spec and (not run.ended or last_use.timestamp() > since):
+                digests.update(SHA256.findall(run.spec.model_dump_json()))
+        return digests
 
     def _check_uploads_allowed(self) -> None:
         if not self._context.settings.allow_checkpoint_uploads:

@@ -1,6 +1,6 @@
 """A model line's runs over time. Only runs that a gate could compare share a curve."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -50,7 +50,7 @@ class History:
 
 
 def history_of(store: Store, line: str) -> History:
-    runs = list(islice((run for run in _all_runs(store) if line_of(run) == line), _MOST_RUNS + 1))
+    runs = list(islice((run for run in store.runs.every() if line_of(run) == line), _MOST_RUNS + 1))
     if not runs:
         raise NotFoundError(f"No run belongs to the model line {line!r}.")
     grids: dict[str, Grid] = {}
@@ -60,15 +60,6 @@ def history_of(store: Store, line: str) -> History:
     unprepared = [run for run in runs[:_MOST_RUNS] if run.provenance is None]
     cut_at = _MOST_RUNS if len(runs) > _MOST_RUNS else None
     return History(line, list(grids.values()), unprepared, cut_at)
-
-
-def _all_runs(store: Store) -> Iterator[Run]:
-    token = ""
-    while True:
-        runs, token = store.runs.page(500, token)
-        yield from runs
-        if not token:
-            return
 
 
 def _chart(runs: Sequence[Run], metric: str) -> Json:

@@ -90,6 +90,15 @@ class RunStore:
         runs = [stored.run for stored in self._select(query)]
         return runs, f"{runs[-1].created_at.timestamp()}_{runs[-1].id}" if len(runs) == size else ""
 
+    def every(self) -> Iterator[Run]:
+        """Newest first and without slices, read a page at a time."""
+        token = ""
+        while True:
+            runs, token = self.page(500, token)
+            yield from runs
+            if not token:
+                return
+
     def stamps(self) -> list[Stamp]:
         """Of every run that has figures or is getting them, oldest first."""
         at = sa.func.coalesce(_runs.c.finished_at, _runs.c.created_at)
