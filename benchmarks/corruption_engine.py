@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 from skimage import data
 
-from vlmgauge.conditions import CORRUPTIONS, SEVERITIES
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.conditions import CORRUPTIONS, SEVERITIES
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption import corrupt
 
 # The fast engine's passes are too short to time once. Each has its own seed, and all count.

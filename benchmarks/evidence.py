@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from vlmgauge.cells import Cell, Evidence, Trial
-from vlmgauge.conditions import CLEAN, CORRUPTIONS, SEVERITIES, Condition
-from vlmgauge.items import ImageRef
-from vlmgauge.judging import Claim, Judgement
+from vlmgauge.core.cells import Cell, Evidence, Trial
+from vlmgauge.core.conditions import CLEAN, CORRUPTIONS, SEVERITIES, Condition
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.judges import Claim, Judgement
+from vlmgauge.core.settings import Settings
 from vlmgauge.metrics import summarize
 from vlmgauge.metrics.formulas import yes_no_probs
-from vlmgauge.settings import Settings
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.runs import new_run
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.hosting.bento import HostedService
 from vlmgauge_services.model.backend import Backend, Checkpoint, ModelInfo, Prediction, Question

@@ -16,7 +16,7 @@ import skimage.data
 
 from benchmarks.workloads import serving
 from vlmgauge import Client, JudgeSpec, Rationale
-from vlmgauge.judging import LabelledRationale, Ratings
+from vlmgauge.core.judges import LabelledRationale, Ratings
 
 PLANTED = Path(__file__).with_name("planted")
 ROLES = {

@@ -22,7 +22,8 @@ from PIL.Image import Image
 
 from benchmarks.workloads import FREE_MODEL, examples, photos
 from tests.stack.processes import ProcessStack
-from vlmgauge import Client, errors
+from vlmgauge import Client
+from vlmgauge.core import errors
 from vlmgauge_services.hosting import SERVICE_NAMES
 
 CLIENTS = 50

@@ -19,7 +19,7 @@ import transformers
 
 from tests.model.calls import checkpoint, load, picture, question, score, worded
 from tests.model.tiny_checkpoints import build_checkpoint
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.servicer import ModelServicer
 
 IMAGES = 32

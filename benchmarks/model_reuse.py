@@ -14,7 +14,7 @@ import numpy as np
 from skimage import data
 
 from tests.model.calls import checkpoint, load, question, score, worded
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.servicer import ModelServicer
 
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"

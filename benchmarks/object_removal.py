@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.workloads import serving
-from vlmgauge.edits import EditorSpec, EditPlan
-from vlmgauge.images import decode_image
-from vlmgauge.judging import JudgeSpec
-from vlmgauge.pixels import Pixels
-from vlmgauge.settings import Settings
+from vlmgauge.core.edits import EditorSpec, EditPlan
+from vlmgauge.core.images import decode_image
+from vlmgauge.core.judges import JudgeSpec
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.evaluator.counterfactuals.editor import Case, NoControl, NotCovered
 from vlmgauge_services.evaluator.counterfactuals.inpainting import InpaintingEditor
 from vlmgauge_services.evaluator.counterfactuals.locator import Locator

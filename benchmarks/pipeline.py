@@ -7,7 +7,7 @@ import imagecorruptions
 import numpy as np
 
 from benchmarks.workloads import FREE_MODEL, photos, serving, timed_run
-from vlmgauge.conditions import CORRUPTIONS, SEVERITIES
+from vlmgauge.core.conditions import CORRUPTIONS, SEVERITIES
 
 
 def measure() -> dict[str, float]:

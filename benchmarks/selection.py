@@ -10,12 +10,12 @@ import time
 import numpy as np
 
 from vlmgauge import CORRUPTIONS, Cell, Predictions
-from vlmgauge.conditions import SEVERITIES
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.selecting.benchmark import select_benchmark
-from vlmgauge.selecting.pool import Source, draw_pool
-from vlmgauge.selecting.records import SelectSpec
-from vlmgauge.selecting.selectors import read_selectors
+from vlmgauge.core.conditions import SEVERITIES
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.curation.selecting.benchmark import select_benchmark
+from vlmgauge.curation.selecting.pool import Source, draw_pool
+from vlmgauge.curation.selecting.records import SelectSpec
+from vlmgauge.curation.selecting.selectors import read_selectors
 
 POOL, SIZE, SELECTORS, CATEGORIES = 4000, 849, 3, 20
 WIDTHS = (768, 384)

@@ -1,26 +1,14 @@
 """vlmgauge tells you whether a vision-language checkpoint is still reliable. See docs/sdk.md."""
 
 from importlib.metadata import version as _version
+from typing import TYPE_CHECKING
 
-from vlmgauge._sdk.async_client import AsyncClient
-from vlmgauge._sdk.client import Client
-from vlmgauge._sdk.options import RunOptions
-from vlmgauge.cells import Cell, Evidence
-from vlmgauge.comparison import (
-    Comparison,
-    Leaderboard,
-    Policy,
-    Rule,
-    compare,
-    leaderboard,
-    load_policy,
-    to_junit,
-    to_markdown,
-)
-from vlmgauge.conditions import CORRUPTIONS
-from vlmgauge.datasets import Dataset, Example, ReadOptions, load_dataset
-from vlmgauge.edits import EditorSpec
-from vlmgauge.errors import (
+from vlmgauge import _moved
+from vlmgauge.comparison import compare, leaderboard, load_policy, to_junit, to_markdown
+from vlmgauge.core.cells import Cell, Evidence
+from vlmgauge.core.conditions import CORRUPTIONS
+from vlmgauge.core.edits import EditorSpec
+from vlmgauge.core.errors import (
     AccessError,
     AuthenticationError,
     BusyError,
@@ -30,6 +18,7 @@ from vlmgauge.errors import (
     InputError,
     ModelError,
     NotFoundError,
+    PluginError,
     RunError,
     ServiceError,
     SetupError,
@@ -38,22 +27,33 @@ from vlmgauge.errors import (
     UnavailableError,
     VlmgaugeError,
 )
-from vlmgauge.judging import JudgeSpec, Rationale
-from vlmgauge.monitors import Monitor
+from vlmgauge.core.judges import JudgeSpec, Rationale
+from vlmgauge.core.monitors import Monitor
+from vlmgauge.core.plugins import load_plugins
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.runs import Baseline, Run
+from vlmgauge.core.specs import CheckpointSpec, RunSpec
+from vlmgauge.core.summary import CellCounts, Estimate, Summary
+from vlmgauge.core.verdicts import Comparison, Leaderboard, Policy, Rule
+from vlmgauge.curation.selecting.records import Benchmark
+from vlmgauge.curation.teaching.report import RationaleReport
+from vlmgauge.datasets import Dataset, Example, ReadOptions, StoredDataset, load_dataset
 from vlmgauge.predictions import (
     Predictions,
     read_predictions,
     score_predictions,
     write_predictions,
 )
-from vlmgauge.provenance import Provenance
 from vlmgauge.report.writing import write_report
-from vlmgauge.runs import Baseline, Run, RunSpec, StoredDataset
-from vlmgauge.selecting.records import Benchmark
-from vlmgauge.summary import CellCounts, Estimate, Summary
-from vlmgauge.teaching.report import RationaleReport
+from vlmgauge.sdk.async_client import AsyncClient
+from vlmgauge.sdk.client import Client
+from vlmgauge.sdk.options import RunOptions
 
 __version__ = _version("vlmgauge")
+
+_moved.install()
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for a moved module.
+    __getattr__ = _moved.moved_module
 
 __all__ = [
     "CORRUPTIONS",
@@ -65,6 +65,7 @@ __all__ = [
     "BusyError",
     "Cell",
     "CellCounts",
+    "CheckpointSpec",
     "Client",
     "Comparison",
     "Dataset",
@@ -81,6 +82,7 @@ __all__ = [
     "ModelError",
     "Monitor",
     "NotFoundError",
+    "PluginError",
     "Policy",
     "Predictions",
     "Provenance",
@@ -103,6 +105,7 @@ __all__ = [
     "compare",
     "leaderboard",
     "load_dataset",
+    "load_plugins",
     "load_policy",
     "read_predictions",
     "score_predictions",

@@ -13,7 +13,7 @@ from PIL import Image
 import vlmgauge
 from tests.stack.fake_model import write_checkpoint
 from tests.stack.samples import picture, write_dataset
-from vlmgauge import _extras
+from vlmgauge.core import extras as _extras
 from vlmgauge_services.corruption import corrupt
 
 GRID = ("--corruptions", "gaussian_noise,contrast", "--severities", "1,5")

@@ -3,25 +3,18 @@ from dataclasses import replace
 import pytest
 
 from tests.metrics.synthetic import make_cells, make_run, persuasion_cell
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.cells import Cell
-from vlmgauge.comparison import (
-    Comparison,
-    Leaderboard,
-    Policy,
-    Rule,
-    check_comparable,
-    compare,
-    leaderboard,
-)
+from vlmgauge.comparison import check_comparable, compare, leaderboard
 from vlmgauge.comparison.findings import holm
-from vlmgauge.conditions import CORRUPTIONS, Condition
-from vlmgauge.errors import IncomparableError, InputError
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import CORRUPTIONS, Condition
+from vlmgauge.core.errors import IncomparableError, InputError
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.summary import CellCounts
+from vlmgauge.core.verdicts import Comparison, Leaderboard, Policy, Rule
 from vlmgauge.metrics import summarize
 from vlmgauge.predictions import Predictions, score_predictions
-from vlmgauge.provenance import Provenance
-from vlmgauge.summary import CellCounts
 from vlmgauge.v1 import comparison_pb2
+from vlmgauge.wire.messages import from_message, to_message
 
 BASELINE = make_run(60)
 WORSE_IN_FOG = make_run(

@@ -6,12 +6,13 @@ import pytest
 
 from benchmarks import early_stopping as simulation
 from tests.metrics.synthetic import FULL_GRID, make_run, reference_ras
-from vlmgauge.comparison import GridItem, Policy, Rule, SequentialGate, compare
+from vlmgauge.comparison import GridItem, SequentialGate, compare
 from vlmgauge.comparison.stopping import Terms
-from vlmgauge.conditions import CLEAN
-from vlmgauge.errors import InputError, StateError
+from vlmgauge.core.conditions import CLEAN
+from vlmgauge.core.errors import InputError, StateError
+from vlmgauge.core.summary import CellCounts
+from vlmgauge.core.verdicts import Policy, Rule
 from vlmgauge.predictions import Predictions
-from vlmgauge.summary import CellCounts
 
 ITEMS, GRID = 250, FULL_GRID[:10]
 GRID_ITEMS = [GridItem(f"q{n}", category=f"c{n % 3}") for n in range(ITEMS)]

@@ -7,7 +7,8 @@ from rich.console import Console
 
 from tests.metrics.synthetic import make_run, persuasion_cell
 from vlmgauge.cli.tables import comparison_view, leaderboard_view, summary_view
-from vlmgauge.comparison import Policy, Rule, compare, leaderboard, to_junit, to_markdown
+from vlmgauge.comparison import compare, leaderboard, to_junit, to_markdown
+from vlmgauge.core.verdicts import Policy, Rule
 from vlmgauge.metrics import summarize
 from vlmgauge.predictions import Predictions
 

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.comparison import Policy, Rule, load_policy, policy_from_max_drops
-from vlmgauge.errors import InputError
+from vlmgauge.comparison import load_policy, policy_from_max_drops
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.verdicts import Policy, Rule
 from vlmgauge.v1 import comparison_pb2
+from vlmgauge.wire.messages import from_message, to_message
 
 POLICY = Policy(
     rules=(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vlmgauge.conditions import CORRUPTIONS
+from vlmgauge.core.conditions import CORRUPTIONS
 from vlmgauge_services.corruption import corrupt
 from vlmgauge_services.corruption._variants import DETERMINISTIC
 

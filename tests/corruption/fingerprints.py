@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.corruption.photos import static
-from vlmgauge.conditions import CORRUPTIONS, SEVERITIES
+from vlmgauge.core.conditions import CORRUPTIONS, SEVERITIES
 from vlmgauge_services.corruption import corrupt
 from vlmgauge_services.corruption._engines import load_engine
 

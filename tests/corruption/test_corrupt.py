@@ -11,8 +11,8 @@ import pytest
 
 from tests.corruption.fidelity import FIXED, RANDOM
 from tests.corruption.photos import photo, static
-from vlmgauge.conditions import CORRUPTIONS, SEVERITIES
-from vlmgauge.errors import ImageError, InputError
+from vlmgauge.core.conditions import CORRUPTIONS, SEVERITIES
+from vlmgauge.core.errors import ImageError, InputError
 from vlmgauge_services.corruption import corrupt
 from vlmgauge_services.corruption._variants import Source
 

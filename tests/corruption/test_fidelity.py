@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.corruption.fidelity import FIXED, RANDOM, disagreements, sample, share_within_one_level
 from tests.corruption.photos import photo, static
-from vlmgauge.conditions import SEVERITIES
+from vlmgauge.core.conditions import SEVERITIES
 from vlmgauge_services.corruption import corrupt
 
 # One draw shapes the whole of these variants, so their figures vary widely between seeds.

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from tests.corruption.photos import photo, static
-from vlmgauge.errors import InputError, StateError
-from vlmgauge.pixels import pixel_digest, pixels_from_message, pixels_to_message
+from vlmgauge.core.errors import InputError, StateError
+from vlmgauge.core.pixels import pixel_digest
 from vlmgauge.v1 import corruption_pb2 as pb
 from vlmgauge.v1.editing_pb2 import Box
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.corruption.servicer import CorruptionServicer
 
 Request = pb.EditRegionRequest

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests.corruption.photos import photo, static
-from vlmgauge.conditions import CORRUPTIONS, SEVERITIES
-from vlmgauge.errors import ImageError, InputError, StateError, UnavailableError
-from vlmgauge.pixels import pixels_from_message, pixels_to_message
+from vlmgauge.core.conditions import CORRUPTIONS, SEVERITIES
+from vlmgauge.core.errors import ImageError, InputError, StateError, UnavailableError
 from vlmgauge.v1 import corruption_pb2 as pb
 from vlmgauge.v1.image_pb2 import RawImage
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.corruption import _fast, _service, corrupt
 from vlmgauge_services.corruption._workers import Workers, available_cores
 from vlmgauge_services.corruption.servicer import CorruptionServicer

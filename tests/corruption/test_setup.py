@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from vlmgauge.errors import SetupError
+from vlmgauge.core.errors import SetupError
 from vlmgauge_services.corruption._fast import frost, jit
 
 
@@ -42,7 +42,7 @@ def test_an_opencv_that_cannot_load_names_the_fix(tmp_path, fault, fix):
     (tmp_path / "cv2.py").write_text(f"raise ImportError({fault!r})")
     code = """
 import numpy as np
-from vlmgauge.errors import SetupError
+from vlmgauge.core.errors import SetupError
 from vlmgauge_services.corruption import corrupt
 
 for engine in ("fast", "reference"):

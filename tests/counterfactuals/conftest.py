@@ -1,8 +1,8 @@
 import pytest
 
 from tests.counterfactuals.scene import ColourJudge, Services
-from vlmgauge.edits import EditorSpec
-from vlmgauge.settings import Settings
+from vlmgauge.core.edits import EditorSpec
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.evaluator.counterfactuals import Counterfactuals
 from vlmgauge_services.model.editing.calls import EditingCalls
 from vlmgauge_services.model.instruments.shelf import Shelf

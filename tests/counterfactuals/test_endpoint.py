@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from tests.counterfactuals.scene import BALL, RATIONALE, is_red, lawn
-from vlmgauge.edits import region_mask
-from vlmgauge.errors import AccessError, InputError
-from vlmgauge.settings import Settings
+from vlmgauge.core.edits import region_mask
+from vlmgauge.core.errors import AccessError, InputError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.editing.calls import EditingCalls
 from vlmgauge_services.model.instruments.shelf import Shelf
 

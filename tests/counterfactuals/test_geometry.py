@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.counterfactuals.scene import lawn
-from vlmgauge.edits import Box, region_mask
+from vlmgauge.core.edits import Box, region_mask
 from vlmgauge_services.evaluator.counterfactuals.editor import NoControl
 from vlmgauge_services.evaluator.counterfactuals.regions import changed_region, place_control
 

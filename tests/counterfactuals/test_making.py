@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from tests.counterfactuals.scene import RATIONALE, ColourJudge, is_red, lawn
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.edits import EditorSpec, EditOutcome, region_mask
-from vlmgauge.errors import DeadlineError, ImageError, InputError, ModelError, StateError
+from vlmgauge.core.edits import EditorSpec, EditOutcome, region_mask
+from vlmgauge.core.errors import DeadlineError, ImageError, InputError, ModelError, StateError
 from vlmgauge.v1 import editing_pb2
+from vlmgauge.wire.messages import from_message, to_message
 from vlmgauge_services.evaluator.counterfactuals import SuppliedEdit
 from vlmgauge_services.evaluator.judges import JudgeFault
 

@@ -9,10 +9,10 @@ import pytest
 from skimage import data
 
 from tests.counterfactuals.scene import RATIONALE, lawn
-from vlmgauge.errors import InputError, ModelError, StateError
-from vlmgauge.pixels import pixels_from_message, pixels_to_message
+from vlmgauge.core.errors import InputError, ModelError, StateError
 from vlmgauge.v1.editing_pb2 import EditImageRequest, LocateRequest
 from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.evaluator.counterfactuals.locator import DEFAULT_DETECTOR, DEFAULT_SEARCHER
 
 pytestmark = pytest.mark.system

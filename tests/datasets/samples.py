@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets import ReadOptions, load_dataset
-from vlmgauge.errors import DatasetError
 
 
 def encoded(image, kind="PNG", **parameters):

@@ -4,7 +4,7 @@ from click.testing import CliRunner
 
 from tests.datasets.samples import lettered, native, png, write_delimited, write_jsonl
 from vlmgauge.cli.dataset import dataset
-from vlmgauge.images import describe_image
+from vlmgauge.core.images import describe_image
 
 
 def show(*arguments):

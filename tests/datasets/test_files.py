@@ -26,8 +26,8 @@ from tests.datasets.samples import (
     write_xlsx,
     write_zip,
 )
+from vlmgauge.core.errors import DatasetError, StateError
 from vlmgauge.datasets import Example, load_dataset
-from vlmgauge.errors import DatasetError, StateError
 
 CSV = """id,image,question,A,B,answer
 1,pics/a.png,"Café, or

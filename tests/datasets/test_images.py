@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.datasets.samples import encoded, png, raw_png, read
-from vlmgauge.conditions import CORRUPTIONS, SEVERITIES
+from vlmgauge.core.conditions import CORRUPTIONS, SEVERITIES
+from vlmgauge.core.errors import ImageError, InputError
+from vlmgauge.core.images import decode_image, describe_image, limit_side
+from vlmgauge.core.pixels import pixel_digest
+from vlmgauge.core.settings import Limits
 from vlmgauge.datasets import Example
-from vlmgauge.errors import ImageError, InputError
-from vlmgauge.images import decode_image, describe_image, limit_side
-from vlmgauge.pixels import pixel_digest
-from vlmgauge.settings import Limits
 
 WHITE = [255, 255, 255]
 PICTURE = np.arange(18, dtype=np.uint8).reshape(2, 3, 3) * 10

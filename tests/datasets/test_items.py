@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vlmgauge.datasets import Selection, check_items, dataset_digest, rotate_options, select_items
-from vlmgauge.errors import DatasetError
-from vlmgauge.items import ImageRef, Item, Rotation
-from vlmgauge.settings import Limits
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.items import ImageRef, Item, Rotation
+from vlmgauge.core.settings import Limits
+from vlmgauge.core.specs import Selection
+from vlmgauge.datasets import check_items, dataset_digest, rotate_options, select_items
 
 IMAGE = ImageRef("a" * 64, 4, 3, "b" * 64)
 ITEM = Item("q", "Which?", ("cat", "dog", "eel"), 1, (IMAGE,))

@@ -17,7 +17,7 @@ from tests.datasets.samples import (
     write_parquet,
     write_xlsx,
 )
-from vlmgauge.items import Rotation
+from vlmgauge.core.items import Rotation
 
 TABLES = [write_delimited, write_jsonl, write_parquet, write_xlsx]
 

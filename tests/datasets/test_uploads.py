@@ -29,13 +29,13 @@ from tests.datasets.samples import (
     write_xlsx,
     write_zip,
 )
-from vlmgauge.settings import Limits
+from vlmgauge.core.settings import Limits
 
 CAPPED = """
 import json, resource, sys
 import openpyxl, pyarrow.parquet
 from vlmgauge.datasets import load_dataset
-from vlmgauge.errors import DatasetError
+from vlmgauge.core.errors import DatasetError
 
 in_use = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_DATA, (in_use + 300_000_000,) * 2)

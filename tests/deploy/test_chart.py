@@ -7,7 +7,7 @@ import yaml
 
 from tests.deploy.api_server import api_server
 from tests.deploy.tools import DEPLOY, output, run
-from vlmgauge.settings import Settings, load_settings
+from vlmgauge.core.settings import Settings, load_settings
 
 CHART = DEPLOY / "helm" / "vlmgauge"
 

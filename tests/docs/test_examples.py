@@ -13,11 +13,11 @@ import pytest
 
 import vlmgauge
 from tests.stack.fake_model import write_checkpoint
-from vlmgauge._routes import ROUTES
 from vlmgauge.cli import cli
-from vlmgauge.prompts import DEFAULT_PROMPT
-from vlmgauge.settings import Settings
+from vlmgauge.core.prompts import DEFAULT_PROMPT
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1.evaluator_pb2 import DESCRIPTOR
+from vlmgauge.wire.routes import ROUTES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -13,11 +13,11 @@ from tests.stack import background
 from tests.stack.in_process import InProcessStack
 from tests.stack.processes import ProcessStack
 from vlmgauge import Client, RunSpec
-from vlmgauge._sdk import checkpoints
 from vlmgauge.cli.checkpoint import checkpoint as command
-from vlmgauge.errors import AccessError, InputError, ModelError, StateError, StorageError
-from vlmgauge.monitors import Monitor, line_of
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import AccessError, InputError, ModelError, StateError, StorageError
+from vlmgauge.core.monitors import Monitor, line_of
+from vlmgauge.core.settings import Settings
+from vlmgauge.sdk import checkpoints
 from vlmgauge_services.evaluator.checkpoint_rpcs import _is_this_machine
 from vlmgauge_services.evaluator.store.checkpoints import File, UploadedCheckpoints
 from vlmgauge_services.model import progress

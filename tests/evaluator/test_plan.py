@@ -4,8 +4,8 @@ from itertools import islice
 import pytest
 
 from vlmgauge import DatasetError, RunSpec
-from vlmgauge.conditions import CLEAN
-from vlmgauge.items import ImageRef, Item
+from vlmgauge.core.conditions import CLEAN
+from vlmgauge.core.items import ImageRef, Item
 from vlmgauge_services.evaluator.plan import Plan
 
 

@@ -12,7 +12,7 @@ from tests.stack.background import eventually
 from tests.stack.fake_model import write_checkpoint
 from tests.stack.in_process import InProcessStack
 from tests.stack.samples import GRID
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.evaluator.store import Store, tables
 from vlmgauge_services.evaluator.store.cells import Result
 from vlmgauge_services.evaluator.store.leases import LeaseLostError

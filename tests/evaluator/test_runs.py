@@ -10,7 +10,7 @@ import vlmgauge
 from tests.stack.background import eventually
 from tests.stack.fake_model import write_checkpoint
 from tests.stack.samples import GRID, picture, write_dataset
-from vlmgauge.images import limit_side
+from vlmgauge.core.images import limit_side
 from vlmgauge_services.corruption import corrupt
 
 

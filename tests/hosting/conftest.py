@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse
 
 from tests.hosting.keys import issue
 from tests.stack import background
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import evaluator_pb2, run_pb2
 from vlmgauge_services.hosting.gateway import Gateway
 from vlmgauge_services.hosting.grpc_server import serve_grpc

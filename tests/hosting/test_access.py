@@ -10,10 +10,10 @@ import vlmgauge
 from tests.hosting.keys import READER, STRANGER, TOKENS, WRITER, bearer, issue
 from tests.stack import background
 from tests.stack.in_process import InProcessStack
-from vlmgauge import errors
-from vlmgauge._routes import ROUTES
 from vlmgauge.cli import cli
-from vlmgauge.settings import Settings
+from vlmgauge.core import errors
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.routes import ROUTES
 from vlmgauge_services.hosting import cli as serve_command
 from vlmgauge_services.hosting.access import Role, Tokens, check_exposure, role_for
 from vlmgauge_services.hosting.tls import server_certificate

@@ -11,8 +11,8 @@ import pytest
 import vlmgauge
 from tests.hosting.keys import TOKENS, WRITER
 from tests.stack import background
-from vlmgauge import errors
-from vlmgauge.settings import Settings
+from vlmgauge.core import errors
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.v1.evaluator_pb2_grpc import EvaluatorServiceStub
 from vlmgauge_services.hosting.logs import configure_logging, working_on

@@ -21,8 +21,8 @@ from tests.hosting.keys import READER, STRANGER, TOKENS, WRITER, bearer
 from tests.stack.fake_model import write_checkpoint
 from tests.stack.processes import ProcessStack
 from tests.stack.samples import GRID, write_dataset
-from vlmgauge._sdk.embedded import EmbeddedStack
-from vlmgauge.errors import AuthenticationError
+from vlmgauge.core.errors import AuthenticationError
+from vlmgauge.sdk.embedded import EmbeddedStack
 from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
 from vlmgauge_services.hosting.access import Role, role_for
 

@@ -7,7 +7,7 @@ import hashlib
 import numpy as np
 from PIL import Image
 
-from vlmgauge.errors import StateError
+from vlmgauge.core.errors import StateError
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.judges.scripted import photo
 from vlmgauge import InputError, Rationale
-from vlmgauge.judging import JudgedRationale, Judgement, LabelledRationale, Preference, Ratings
+from vlmgauge.core.judges import JudgedRationale, Judgement, LabelledRationale, Preference, Ratings
 from vlmgauge.judging.check import measure_judges
 from vlmgauge.judging.ratings_file import read_ratings
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 import transformers
 
-from vlmgauge.errors import InputError, ModelError, StateError
-from vlmgauge.pixels import pixels_to_message
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import InputError, ModelError, StateError
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1.instruments_pb2 import EmbedRequest, EntailRequest, Instrument
+from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.model.instruments.calls import InstrumentCalls
 from vlmgauge_services.model.instruments.shelf import Shelf
 

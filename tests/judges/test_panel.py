@@ -3,7 +3,7 @@ import pytest
 from tests.judges.scripted import photo
 from tests.stack import background
 from vlmgauge import InputError, JudgeSpec, NotFoundError, Rationale
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1.instruments_pb2 import Entailment, EntailResponse
 from vlmgauge_services.evaluator.judges import Panel
 from vlmgauge_services.evaluator.peers import ModelPeer

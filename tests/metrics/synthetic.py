@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from vlmgauge.cells import Cell
-from vlmgauge.conditions import CLEAN, CORRUPTIONS, SEVERITIES, Condition
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import CLEAN, CORRUPTIONS, SEVERITIES, Condition
 from vlmgauge.predictions import Predictions
 
 FULL_GRID = [Condition(name, severity) for name in CORRUPTIONS for severity in SEVERITIES]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tests.metrics.synthetic import make_cells, persuasion_cell
-from vlmgauge.cells import Cell
-from vlmgauge.conditions import Condition
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import Condition
 from vlmgauge.metrics import summarize
 from vlmgauge.metrics.definitions import tallies
 from vlmgauge.metrics.intervals import MAX_CLUSTERS, Resampler, difference, mean_tally

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.metrics.synthetic import make_cells, persuasion_cell, reference_ras
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.cells import Cell
-from vlmgauge.conditions import Condition
-from vlmgauge.errors import InputError
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.summary import CellCounts, Estimate, Summary
 from vlmgauge.metrics import METRICS, RunningMetrics, formulas, summarize
 from vlmgauge.predictions import read_predictions, score_predictions
-from vlmgauge.summary import CellCounts, Estimate, Summary
 from vlmgauge.v1 import results_pb2
+from vlmgauge.wire.messages import from_message, to_message
 
 RIGHT, WRONG = (0.8, 0.2), (0.3, 0.7)
 

@@ -5,8 +5,8 @@ import json
 import numpy as np
 from PIL import Image
 
-from vlmgauge.pixels import pixels_to_message
 from vlmgauge.v1 import model_pb2
+from vlmgauge.wire.messages import pixels_to_message
 
 
 def picture(seed, width=90, height=60):

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.servicer import ModelServicer
 
 

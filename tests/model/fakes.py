@@ -4,7 +4,7 @@ import asyncio
 import math
 from dataclasses import replace
 
-from vlmgauge.errors import ModelError
+from vlmgauge.core.errors import ModelError
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction
 
 

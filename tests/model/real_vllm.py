@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.vllm_backend.arguments import engine_environment
 
 # With these the CPU build binds no cores, and starts one process fewer.

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.model.calls import checkpoint, edit_json, load, picture, question, resolve, score
 from tests.model.reference import Reference, assert_agrees
-from vlmgauge.errors import AccessError, ModelError, StateError
+from vlmgauge.core.errors import AccessError, ModelError, StateError
 
 ASK = [picture(0)], question(0, "Which?")
 LAYERS = ["q_proj", "v_proj"]

@@ -23,8 +23,8 @@ from tests.model.calls import (
     score,
 )
 from tests.model.reference import Reference, assert_agrees
-from vlmgauge.errors import ModelError, SetupError, StateError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError, SetupError, StateError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import checkpoint_files
 from vlmgauge_services.model.checkpoint_files import Digester
 from vlmgauge_services.model.sources import fetch

@@ -23,8 +23,8 @@ from tests.model.fake_endpoint import FakeEndpoint, Serving
 from tests.model.real_vllm import engine_settings, vllm_server
 from tests.model.reference import Reference, assert_agrees
 from tests.model.tiny_checkpoints import build_checkpoint
-from vlmgauge.errors import InputError, StateError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import InputError, StateError
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.model.servicer import ModelServicer
 

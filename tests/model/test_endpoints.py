@@ -12,7 +12,7 @@ from tests.model.fake_endpoint import FakeEndpoint, Reply, Scripted, completion,
 from tests.model.fakes import FakeBackend
 from tests.stack.in_process import InProcessStack
 from tests.stack.samples import write_dataset
-from vlmgauge.errors import (
+from vlmgauge.core.errors import (
     AccessError,
     BusyError,
     DeadlineError,
@@ -23,7 +23,7 @@ from vlmgauge.errors import (
     StateError,
     UnavailableError,
 )
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import endpoint_client
 from vlmgauge_services.model.endpoints import Endpoints
 

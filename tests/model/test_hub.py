@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants
 
 from tests.model.calls import checkpoint, load, picture, question, resolve, score
-from vlmgauge.errors import AccessError, ModelError
+from vlmgauge.core.errors import AccessError, ModelError
 from vlmgauge_services.model.progress import Transfer
 
 NAME, ADAPTER, COMMIT = "team/tiny", "team/lora", "c0" * 20

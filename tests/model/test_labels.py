@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
 from vlmgauge_services.model.labels import LabelTokens
 
 

@@ -12,7 +12,7 @@ import torch
 from tests.model.calls import checkpoint, generate, load, picture, question, score, stream
 from tests.model.fakes import settle
 from tests.model.reference import Reference, assert_agrees
-from vlmgauge.errors import UnavailableError
+from vlmgauge.core.errors import UnavailableError
 from vlmgauge_services.model.batching import Batcher
 from vlmgauge_services.model.transformers_backend.feeds import PlainFeed
 
@@ -204,8 +204,8 @@ def test_starting_and_refusing_an_unknown_folder_need_no_torch(tmp_path):
     script = f"""
 import asyncio, sys
 from tests.model.calls import checkpoint, load
-from vlmgauge.errors import ModelError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.servicer import ModelServicer
 try:
     asyncio.run(load(ModelServicer(Settings()), checkpoint({str(tmp_path / "absent")!r})))

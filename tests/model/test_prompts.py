@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, processors
 from tests.model.calls import checkpoint, edit_json, generate, load, picture, question, score
 from tests.model.reference import Reference, assert_agrees
 from tests.model.tiny_checkpoints import ARCHITECTURES
-from vlmgauge.errors import InputError, ModelError
+from vlmgauge.core.errors import InputError, ModelError
 from vlmgauge_services.model.transformers_backend import self_check
 
 IMAGES = [picture(0, 300, 120)]

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from tests.model.fakes import FakeBackend, settle
-from vlmgauge.errors import ModelError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import progress, registry
 from vlmgauge_services.model.backend import Checkpoint
 from vlmgauge_services.model.registry import Registry

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from tests.model.calls import checkpoint, find_prefix, load, loaded_names, picture, question, score
 from tests.model.fakes import FakeBackend, settle
-from vlmgauge.errors import BusyError, InputError, ModelError, UnavailableError
+from vlmgauge.core.errors import BusyError, InputError, ModelError, UnavailableError
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.model.gauges import export_gauges
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.model.calls import checkpoint, find_prefix, generate, load, question, score, worded
 from tests.model.reference import Reference, assert_agrees
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.servicer import ModelServicer
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

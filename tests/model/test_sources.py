@@ -8,8 +8,8 @@ from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
 from tests.model.stand_ins import write_stand_in
-from vlmgauge.errors import AccessError, ModelError, StateError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import AccessError, ModelError, StateError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import buckets, copies
 from vlmgauge_services.model.sources import fetch
 

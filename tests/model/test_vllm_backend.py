@@ -14,8 +14,8 @@ from tests.model.calls import checkpoint, generate, load, picture, question, res
 from tests.model.real_vllm import engine_settings
 from tests.model.reference import Reference, assert_agrees
 from tests.model.tiny_checkpoints import build_checkpoint
-from vlmgauge.errors import InputError, ModelError, SetupError, UnavailableError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import InputError, ModelError, SetupError, UnavailableError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import choice
 from vlmgauge_services.model.vllm_backend import VllmBackend, engine
 from vlmgauge_services.model.vllm_backend.arguments import engine_arguments, engine_environment

@@ -8,7 +8,7 @@ import pytest
 
 from tests.model.calls import checkpoint, load, question, score, worded
 from tests.model.real_vllm import engine_settings, vllm_python, vllm_server
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.corruption import corrupt
 from vlmgauge_services.model.servicer import ModelServicer
 from vlmgauge_services.model.sources import fetch

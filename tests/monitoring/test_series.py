@@ -10,7 +10,7 @@ from tests.stack.in_process import InProcessStack
 from tests.stack.samples import write_dataset
 from vlmgauge import Run, RunSpec, StateError
 from vlmgauge.comparison import stopping
-from vlmgauge.monitors import line_of
+from vlmgauge.core.monitors import line_of
 
 LINE = {"corruptions": "brightness", "line": "main"}
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 from tests.stack.fake_model import write_checkpoint
 from vlmgauge import Example
-from vlmgauge.prompt_library import default_prompts
+from vlmgauge.core.prompt_library import default_prompts
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction
 
 _SIDE = 64

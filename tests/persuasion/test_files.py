@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import vlmgauge
 from tests.metrics.synthetic import persuasion_cell
 from tests.persuasion.fakes import picture
-from vlmgauge.cells import Evidence, Trial
+from vlmgauge.core.cells import Evidence, Trial
+from vlmgauge.core.edits import Box, EditOutcome, EditPlan
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.judges import Claim, Judgement
 from vlmgauge.datasets import dataset_digest
-from vlmgauge.edits import Box, EditOutcome, EditPlan
-from vlmgauge.items import ImageRef
-from vlmgauge.judging import Claim, Judgement
 from vlmgauge.metrics import RunningMetrics, summarize
 
 

@@ -5,9 +5,9 @@ import pytest
 
 import vlmgauge
 from tests.persuasion.fakes import Bench, example, picture, write_persuadable
-from vlmgauge._sdk.options import build_spec
-from vlmgauge.images import decode_image
-from vlmgauge.persuasion import MODES
+from vlmgauge.core.images import decode_image
+from vlmgauge.core.persuasion import MODES
+from vlmgauge.sdk.options import build_spec
 from vlmgauge_services.corruption import corrupt
 
 UNJUDGED = {"task": "persuasion", "faithfulness": "none"}

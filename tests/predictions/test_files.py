@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.metrics.synthetic import make_cells, persuasion_cell
-from vlmgauge.cells import Cell
-from vlmgauge.errors import InputError, StorageError
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.errors import InputError, StorageError
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.summary import CellCounts
 from vlmgauge.predictions import Predictions, read_predictions, score_predictions, write_predictions
 from vlmgauge.predictions.rows import CELL_FIELDS
-from vlmgauge.provenance import Provenance
-from vlmgauge.summary import CellCounts
 
 SUFFIXES = [".jsonl", ".csv", ".parquet", ".txt"]
 CLEAN = {"item": "q", "answer": 0, "corruption": None, "severity": 0, "probs": [0.75, 0.25]}

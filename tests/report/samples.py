@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from tests.metrics.synthetic import persuasion_cell
 from vlmgauge import CellCounts, Summary
-from vlmgauge.cells import Evidence, Trial
-from vlmgauge.edits import Box, EditOutcome, EditPlan
-from vlmgauge.judging import Claim, Judgement
+from vlmgauge.core.cells import Evidence, Trial
+from vlmgauge.core.edits import Box, EditOutcome, EditPlan
+from vlmgauge.core.judges import Claim, Judgement
 from vlmgauge_services.evaluator.store.runs import new_run
 
 HOSTILE = (

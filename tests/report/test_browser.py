@@ -14,7 +14,7 @@ from tests.report.samples import HOSTILE, explained
 from tests.stack.fake_model import write_checkpoint
 from tests.stack.processes import ProcessStack
 from tests.stack.samples import GRID, write_dataset
-from vlmgauge.items import ImageRef
+from vlmgauge.core.items import ImageRef
 
 pytestmark = [
     pytest.mark.system,

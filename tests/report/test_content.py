@@ -11,8 +11,8 @@ from tests.metrics.synthetic import FULL_GRID, make_run, persuasion_cell, refere
 from tests.report.reading import Page, page_of, text
 from tests.report.samples import HOSTILE, explained
 from vlmgauge import Cell, CellCounts, InputError, Policy, Predictions, Provenance, Rule
-from vlmgauge.conditions import Condition
-from vlmgauge.items import ImageRef
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.items import ImageRef
 from vlmgauge.report import phrasing, tables
 from vlmgauge.report.cases import find_cases
 from vlmgauge.report.confidence import reliability_bins

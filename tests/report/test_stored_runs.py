@@ -14,8 +14,8 @@ from tests.stack.fake_model import write_checkpoint
 from tests.stack.in_process import InProcessStack
 from tests.stack.samples import GRID, picture, write_dataset
 from vlmgauge import InputError, NotFoundError
-from vlmgauge._sdk import connection
 from vlmgauge.report.exhibits import Shot
+from vlmgauge.sdk import connection
 from vlmgauge_services.evaluator import exhibits
 from vlmgauge_services.evaluator.pages.history import history_of
 from vlmgauge_services.evaluator.store.runs import new_run

@@ -1,5 +1,5 @@
-from vlmgauge.items import ImageRef, Item, Rotation
-from vlmgauge.prompts import DEFAULT_PROMPT, render_prompt
+from vlmgauge.core.items import ImageRef, Item, Rotation
+from vlmgauge.core.prompts import DEFAULT_PROMPT, render_prompt
 
 IMAGE = ImageRef("pixels", 1, 1, "blob")
 CLOSING = "Answer with the option's letter from the given choices directly."

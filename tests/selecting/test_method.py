@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from vlmgauge import Cell, CellCounts, InputError, Predictions, Provenance
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.curation.selecting import greedy
+from vlmgauge.curation.selecting.benchmark import select_benchmark
+from vlmgauge.curation.selecting.card import to_card
+from vlmgauge.curation.selecting.greedy import Cosines, take_greedily
+from vlmgauge.curation.selecting.pool import Source, draw_pool
+from vlmgauge.curation.selecting.records import SelectSpec
+from vlmgauge.curation.selecting.selectors import read_selectors
 from vlmgauge.datasets import dataset_digest
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.selecting import greedy
-from vlmgauge.selecting.benchmark import select_benchmark
-from vlmgauge.selecting.card import to_card
-from vlmgauge.selecting.greedy import Cosines, take_greedily
-from vlmgauge.selecting.pool import Source, draw_pool
-from vlmgauge.selecting.records import SelectSpec
-from vlmgauge.selecting.selectors import read_selectors
 
 GRID = [(None, 0), ("fog", 1), ("fog", 5), ("snow", 1)]
 

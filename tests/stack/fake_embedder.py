@@ -4,8 +4,8 @@ import zlib
 
 import numpy as np
 
-from vlmgauge.pixels import pixels_from_message
 from vlmgauge.v1.instruments_pb2 import Embedding, EmbedResponse, Instrument
+from vlmgauge.wire.messages import pixels_from_message
 from vlmgauge_services.model.servicer import ModelServicer
 
 _WIDTH = 256

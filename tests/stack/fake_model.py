@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vlmgauge.errors import ModelError, StateError
+from vlmgauge.core.errors import ModelError, StateError
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction
 
 _DEFAULTS = {"skill": 2.0, "seed": 0, "delay": 0.0, "mass": 0.99, "several_images": True}

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry
 from tests.stack import background
 from tests.stack.fake_model import FakeBackend
 from vlmgauge import Client
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import corruption_pb2, evaluator_pb2, model_pb2
 from vlmgauge_services.corruption.servicer import CorruptionServicer
 from vlmgauge_services.evaluator.context import Context

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlmgauge import InputError
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.judging import Judgement
-from vlmgauge.teaching.curation import candidates_for
-from vlmgauge.teaching.report import mean_distance
-from vlmgauge.teaching.splits import assign_splits
-from vlmgauge.teaching.teacher import KINDS, TeacherRationale
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.judges import Judgement
+from vlmgauge.curation.teaching.curation import candidates_for
+from vlmgauge.curation.teaching.report import mean_distance
+from vlmgauge.curation.teaching.splits import assign_splits
+from vlmgauge.curation.teaching.teacher import KINDS, TeacherRationale
 
 
 def item(name, message, image, split=None):

@@ -15,9 +15,9 @@ from tests.stack import fake_model
 from tests.stack.fake_embedder import install_embedder
 from tests.stack.samples import picture
 from vlmgauge import InputError, ModelError, RunError, load_dataset
-from vlmgauge.images import decode_image
-from vlmgauge.judging import Judgement, JudgeSpec
-from vlmgauge.teaching.teacher import KINDS
+from vlmgauge.core.images import decode_image
+from vlmgauge.core.judges import Judgement, JudgeSpec
+from vlmgauge.curation.teaching.teacher import KINDS
 from vlmgauge.v1.instruments_pb2 import EntailResponse, Instrument
 from vlmgauge_services.evaluator.judges.consistency import EntailmentJudge
 from vlmgauge_services.model.backend import Finish

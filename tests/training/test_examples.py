@@ -5,8 +5,8 @@ from itertools import groupby
 import pytest
 
 from vlmgauge import DatasetError, ReadOptions
-from vlmgauge._sdk.options import build_spec
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
+from vlmgauge.sdk.options import build_spec
 from vlmgauge_services.training.records import lessons_of, open_records
 
 RECORDS = [("Buy red", "A red circle.", "yes"), ("Swim", "It is blue, and it is a square.", "no")]

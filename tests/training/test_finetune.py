@@ -9,13 +9,13 @@ from tests.model import calls
 from tests.model.conftest import serve  # noqa: F401
 from tests.model.tiny_checkpoints import ARCHITECTURES
 from vlmgauge import load_dataset
-from vlmgauge.images import decode_image
-from vlmgauge.pixels import pixels_to_message
-from vlmgauge.prompts import DECISION_LABELS, persuasion_prompt
-from vlmgauge.teaching.curation import candidates_for
-from vlmgauge.teaching.export import export
-from vlmgauge.teaching.teacher import TeacherRationale
+from vlmgauge.core.images import decode_image
+from vlmgauge.core.prompts import DECISION_LABELS, persuasion_prompt
+from vlmgauge.curation.teaching.curation import candidates_for
+from vlmgauge.curation.teaching.export import export
+from vlmgauge.curation.teaching.teacher import TeacherRationale
 from vlmgauge.v1 import model_pb2
+from vlmgauge.wire.messages import pixels_to_message
 
 pytestmark = pytest.mark.system
 

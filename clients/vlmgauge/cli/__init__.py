@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 
 import click
 
-from vlmgauge.errors import InputError, VlmgaugeError
+from vlmgauge.core.errors import InputError, VlmgaugeError
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141

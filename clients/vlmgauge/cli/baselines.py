@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 from rich.text import Text
 
-from vlmgauge._sdk.client import Client
 from vlmgauge.cli import run
 from vlmgauge.cli.flags import StoreClient, json_flag, server_flag
 from vlmgauge.cli.output import note, show
-from vlmgauge.monitors import line_of
+from vlmgauge.core.monitors import line_of
+from vlmgauge.sdk.client import Client
 
 
 @click.group()

@@ -10,7 +10,7 @@ from vlmgauge.cli.output import show
 from vlmgauge.cli.report import ReportClient, load_result, publish, report_flag
 from vlmgauge.cli.tables import leaderboard_view
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
-from vlmgauge.errors import RunError
+from vlmgauge.core.errors import RunError
 from vlmgauge.predictions import Predictions
 from vlmgauge.report.subject import compared
 

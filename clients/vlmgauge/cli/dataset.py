@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import click
 
 from vlmgauge import datasets
-from vlmgauge._writing import json_line
 from vlmgauge.cli.flags import stacked
-from vlmgauge.datasets import Dataset, ReadOptions, Selection
-from vlmgauge.items import Item
+from vlmgauge.core.items import Item
+from vlmgauge.core.specs import Selection
+from vlmgauge.curation.files import json_line
+from vlmgauge.datasets import Dataset, ReadOptions
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from vlmgauge._sdk.client import Client
-from vlmgauge.runs import MAX_SEED
+from vlmgauge.core.specs import MAX_SEED
+from vlmgauge.sdk.client import Client
 
 F = TypeVar("F", bound=Callable[..., Any])
 

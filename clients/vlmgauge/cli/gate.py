@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from vlmgauge._sdk.client import Client
 from vlmgauge.cli.report import report_run
 from vlmgauge.cli.run import publish, run_fields, see_through
 from vlmgauge.cli.run_flags import RunRequest, run_flags
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
-from vlmgauge.comparison import Comparison
-from vlmgauge.runs import Run
+from vlmgauge.core.runs import Run
+from vlmgauge.core.verdicts import Comparison
+from vlmgauge.sdk.client import Client
 
 
 @click.command()

@@ -9,15 +9,15 @@ import click
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from vlmgauge._sdk.client import Client
 from vlmgauge.cli.flags import json_flag, seed_flag, server_flag
 from vlmgauge.cli.judge_flags import judge_flags, judge_spec_from
 from vlmgauge.cli.output import note, show
 from vlmgauge.cli.persuasion_flags import replace_prompt_flag
 from vlmgauge.comparison.wording import interval, number, printable
-from vlmgauge.errors import RunError
+from vlmgauge.core.errors import RunError
+from vlmgauge.core.summary import Estimate
 from vlmgauge.judging.check import JudgeCheck
-from vlmgauge.summary import Estimate
+from vlmgauge.sdk.client import Client
 
 _PROGRESS_SECONDS = 10.0
 

@@ -5,11 +5,10 @@ from typing import Any, get_args
 
 import click
 
-from vlmgauge._messages import validate
-from vlmgauge._sdk.options import checkpoint_name
 from vlmgauge.cli.flags import key_values, stacked
-from vlmgauge.judging import JudgeSpec
-from vlmgauge.judging.spec import MODEL_FIELDS
+from vlmgauge.core.judges import MODEL_FIELDS, JudgeSpec
+from vlmgauge.core.records import validate
+from vlmgauge.sdk.options import checkpoint_name
 
 _PREFIX = "judge_"
 

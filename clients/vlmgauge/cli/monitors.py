@@ -11,7 +11,7 @@ from vlmgauge.cli.flags import StoreClient, json_flag, server_flag
 from vlmgauge.cli.output import note, show
 from vlmgauge.cli.run_flags import RunRequest, run_flags
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
-from vlmgauge.monitors import Monitor
+from vlmgauge.core.monitors import Monitor
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _FOR_ONE_RUN = {

@@ -6,12 +6,17 @@ from typing import Any
 
 import click
 
-from vlmgauge._messages import validate
-from vlmgauge._sdk.options import checkpoint_name
 from vlmgauge.cli.flags import key_values, read_template, stacked
 from vlmgauge.cli.judge_flags import judge_flags, judge_spec_from
-from vlmgauge.edits import EditorSpec
-from vlmgauge.persuasion import DEFAULT_RATIONALE_TOKENS, FAITHFULNESS, MODES, REASON_THEN_DECIDE
+from vlmgauge.core.edits import EditorSpec
+from vlmgauge.core.persuasion import (
+    DEFAULT_RATIONALE_TOKENS,
+    FAITHFULNESS,
+    MODES,
+    REASON_THEN_DECIDE,
+)
+from vlmgauge.core.records import validate
+from vlmgauge.sdk.options import checkpoint_name
 
 _EDITOR_FLAGS = {
     "editor_kind": "kind",

@@ -9,10 +9,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from vlmgauge._sdk.client import Client
 from vlmgauge.cli.output import note
 from vlmgauge.comparison.wording import interval, number, printable
-from vlmgauge.runs import Run
+from vlmgauge.core.runs import Run
+from vlmgauge.sdk.client import Client
 
 _PLAIN_LINE_SECONDS = 10.0
 _RUNNING_FIGURES = {

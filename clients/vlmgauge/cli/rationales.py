@@ -8,17 +8,17 @@ import click
 from rich.console import Group
 from rich.text import Text
 
-from vlmgauge._sdk.client import Client
 from vlmgauge.cli.judge_flags import judge_flags, judge_spec_from
 from vlmgauge.cli.output import show
 from vlmgauge.cli.shared_flags import CHECKPOINT, FILTERS, READING, as_options, flags_of_run
 from vlmgauge.cli.steps import Steps
 from vlmgauge.comparison.wording import number, printable
-from vlmgauge.judging import JudgeSpec
-from vlmgauge.selecting.records import DEFAULT_TEXT_EMBEDDER
-from vlmgauge.teaching.report import RationaleReport
-from vlmgauge.teaching.splits import DEFAULT_TEST_SHARE
-from vlmgauge.teaching.teacher import Teacher
+from vlmgauge.core.judges import JudgeSpec
+from vlmgauge.curation.selecting.records import DEFAULT_TEXT_EMBEDDER
+from vlmgauge.curation.teaching.report import RationaleReport
+from vlmgauge.curation.teaching.splits import DEFAULT_TEST_SHARE
+from vlmgauge.curation.teaching.teacher import Teacher
+from vlmgauge.sdk.client import Client
 
 
 @click.command()

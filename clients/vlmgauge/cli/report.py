@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from vlmgauge._sdk.client import Client
 from vlmgauge.cli.flags import OutputOption, OutputPath, result_flag, seed_flag, server_flag
 from vlmgauge.cli.output import note
-from vlmgauge.errors import NotFoundError
+from vlmgauge.core.errors import NotFoundError
 from vlmgauge.predictions import read_predictions
 from vlmgauge.report.subject import Result, Subject
 from vlmgauge.report.writing import save, stored_result, subject_of
+from vlmgauge.sdk.client import Client
 
 _FILE_SUFFIXES = (".jsonl", ".json", ".csv", ".parquet")
 

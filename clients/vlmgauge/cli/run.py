@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from vlmgauge._sdk.client import Client
 from vlmgauge.cli.output import note, show
 from vlmgauge.cli.progress import follow
 from vlmgauge.cli.report import report_run
 from vlmgauge.cli.run_flags import RunRequest, run_flags
 from vlmgauge.cli.tables import summary_view
-from vlmgauge.runs import Run
+from vlmgauge.core.runs import Run
+from vlmgauge.sdk.client import Client
 
 
 @click.command()

@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import click
 
-from vlmgauge._sdk.options import RunOptions, build_spec
 from vlmgauge.cli.dataset import dataset_options, describe_dataset
 from vlmgauge.cli.flags import (
     OutputOption,
@@ -23,8 +22,9 @@ from vlmgauge.cli.flags import (
 from vlmgauge.cli.output import note
 from vlmgauge.cli.persuasion_flags import persuasion_flags, take_instruments
 from vlmgauge.cli.report import report_flag
+from vlmgauge.core.runs import check_baseline_name
 from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
-from vlmgauge.runs import check_baseline_name
+from vlmgauge.sdk.options import RunOptions, build_spec
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from vlmgauge._sdk.client import Client
 from vlmgauge.cli.flags import OutputPath, StoreClient, json_flag, server_flag
 from vlmgauge.cli.gate import report_gate
 from vlmgauge.cli.output import note, show
@@ -17,8 +16,9 @@ from vlmgauge.cli.run import show_run
 from vlmgauge.cli.tables import comparison_view, summary_view
 from vlmgauge.cli.verdicts import VerdictRequest
 from vlmgauge.comparison.wording import number, printable
-from vlmgauge.runs import Run
-from vlmgauge.summary import Estimate
+from vlmgauge.core.runs import Run
+from vlmgauge.core.summary import Estimate
+from vlmgauge.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN")
 _limit_flag = click.option("--limit", type=click.IntRange(min=1), default=20, show_default=True)

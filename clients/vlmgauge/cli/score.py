@@ -8,7 +8,7 @@ from vlmgauge.cli.compare import seed_for
 from vlmgauge.cli.flags import json_flag, seed_flag
 from vlmgauge.cli.output import show
 from vlmgauge.cli.tables import summary_view
-from vlmgauge.errors import RunError
+from vlmgauge.core.errors import RunError
 from vlmgauge.predictions import read_predictions, score_predictions
 
 

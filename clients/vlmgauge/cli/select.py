@@ -7,15 +7,15 @@ import click
 from rich.console import Group
 from rich.text import Text
 
-from vlmgauge._sdk.client import Client
-from vlmgauge._sdk.selecting import card_path
 from vlmgauge.cli.flags import OutputPath
 from vlmgauge.cli.output import show
 from vlmgauge.cli.shared_flags import READING, as_options, flags_of_run, refuse_given
 from vlmgauge.cli.steps import Steps
 from vlmgauge.comparison.wording import printable
-from vlmgauge.selecting.card import HARDER_BY_DESIGN, headline
-from vlmgauge.selecting.records import SelectSpec
+from vlmgauge.curation.selecting.card import HARDER_BY_DESIGN, headline
+from vlmgauge.curation.selecting.records import SelectSpec
+from vlmgauge.sdk.client import Client
+from vlmgauge.sdk.selecting import card_path
 
 _DEFAULT = SelectSpec()
 _FOR_SELECTORS = (

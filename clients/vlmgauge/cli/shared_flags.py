@@ -7,7 +7,8 @@ import click
 from click.core import ParameterSource
 
 from vlmgauge.cli.run import run
-from vlmgauge.datasets import ReadOptions, Selection
+from vlmgauge.core.specs import Selection
+from vlmgauge.datasets import ReadOptions
 
 READING = tuple(ReadOptions.model_fields)
 FILTERS = tuple(Selection.model_fields)

@@ -8,10 +8,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from vlmgauge.comparison import Comparison, Leaderboard, wording
+from vlmgauge.comparison import wording
 from vlmgauge.comparison.wording import NO_FIGURE, interval, number, printable
+from vlmgauge.core.summary import Estimate, Summary
+from vlmgauge.core.verdicts import Comparison, Leaderboard
 from vlmgauge.metrics import METRICS
-from vlmgauge.summary import Estimate, Summary
 
 _Slices: TypeAlias = Mapping[str, Mapping[str, Estimate]]
 

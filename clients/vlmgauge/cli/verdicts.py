@@ -11,14 +11,8 @@ import click
 from vlmgauge.cli.flags import result_flag, stacked
 from vlmgauge.cli.output import show
 from vlmgauge.cli.tables import comparison_view
-from vlmgauge.comparison import (
-    Comparison,
-    Policy,
-    load_policy,
-    policy_from_max_drops,
-    to_junit,
-    to_markdown,
-)
+from vlmgauge.comparison import load_policy, policy_from_max_drops, to_junit, to_markdown
+from vlmgauge.core.verdicts import Comparison, Policy
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from vlmgauge.comparison.results import FlippedItem, Flips, Mover
+from vlmgauge.core.verdicts import FlippedItem, Flips, Mover
 from vlmgauge.metrics.formulas import Mask
 from vlmgauge.metrics.intervals import Figure
 from vlmgauge.metrics.registry import METRICS

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from vlmgauge.cells import Cell
 from vlmgauge.comparison.gate import GridItem, SequentialGate
 from vlmgauge.comparison.paired import SIDES, Paired
 from vlmgauge.comparison.pairing import check_runs, file_warnings, pair_runs
-from vlmgauge.comparison.policy import Policy, check_policy
-from vlmgauge.comparison.results import CellsUsed, Comparison
-from vlmgauge.conditions import Condition
+from vlmgauge.comparison.policy import check_policy
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.verdicts import CellsUsed, Comparison, Policy
 from vlmgauge.metrics import cautions
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.record import judges_of

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlmgauge.cells import Cell
 from vlmgauge.comparison.paired import SIDES, Paired, needs_corrupted_cells
 from vlmgauge.comparison.pairing import Pairing
-from vlmgauge.comparison.policy import Policy, Rule, check_policy
-from vlmgauge.comparison.results import CellsUsed, Comparison, Verdict
+from vlmgauge.comparison.policy import check_policy
 from vlmgauge.comparison.rules import limits
 from vlmgauge.comparison.stopping import Design, Terms, can_estimate, settled_verdict
-from vlmgauge.conditions import CLEAN, Condition
-from vlmgauge.errors import InputError, StateError
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import CLEAN, Condition
+from vlmgauge.core.errors import InputError, StateError
+from vlmgauge.core.verdicts import CellsUsed, Comparison, Policy, Rule, Verdict
 from vlmgauge.metrics.cautions import LOW_MASS, low_masses
 from vlmgauge.metrics.checks import describe
 from vlmgauge.metrics.definitions import cell_terms

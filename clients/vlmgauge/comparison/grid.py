@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vlmgauge.provenance import Provenance
+from vlmgauge.core.provenance import Provenance
 
 _ALWAYS = {
     "task": "task",

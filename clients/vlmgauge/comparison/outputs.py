@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
 from vlmgauge.comparison import wording
-from vlmgauge.comparison.results import Comparison
 from vlmgauge.comparison.wording import interval, number, printable
+from vlmgauge.core.verdicts import Comparison
 
 # An underscore inside a word is plain text already, and metric names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$!]|(?<![^\W_])_|_(?![^\W_])")

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from vlmgauge.comparison.findings import find_flips, find_movers
 from vlmgauge.comparison.pairing import Pairing, attributed
-from vlmgauge.comparison.policy import Policy, Rule, default_rules, idle_limits
-from vlmgauge.comparison.results import CellsUsed, Comparison, RuleOutcome, Verdict
+from vlmgauge.comparison.policy import default_rules, idle_limits
 from vlmgauge.comparison.rules import apply_rule, combine, limits
+from vlmgauge.core.summary import Estimate
+from vlmgauge.core.verdicts import CellsUsed, Comparison, Policy, Rule, RuleOutcome, Verdict
 from vlmgauge.metrics import cautions
 from vlmgauge.metrics.definitions import reported, tallies
 from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Figure, Resampler, difference
 from vlmgauge.metrics.registry import METRICS
 from vlmgauge.metrics.scores import JUDGED_FIELDS, Scores, Slice
-from vlmgauge.summary import Estimate
 
 SIDES = ("the baseline", "the candidate")
 LOW_COVERAGE = 0.5

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from vlmgauge.cells import Cell, CellKey
 from vlmgauge.comparison.grid import GRID_FIELDS, WITH_CORRUPTION
-from vlmgauge.errors import IncomparableError, InputError
+from vlmgauge.core.cells import Cell, CellKey
+from vlmgauge.core.errors import IncomparableError, InputError
+from vlmgauge.core.provenance import Provenance
 from vlmgauge.metrics.cautions import cells as count_of_cells
 from vlmgauge.metrics.checks import describe
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.table import ItemFacts, TableBuilder
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.record import judges_of
-from vlmgauge.provenance import Provenance
 
 
 def check_comparable(baseline: Provenance, candidate: Provenance) -> None:

@@ -4,54 +4,11 @@ import difflib
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from pydantic import ConfigDict, field_validator
-
-from vlmgauge.conditions import CLEAN, Condition
-from vlmgauge.errors import InputError
+from vlmgauge.core.conditions import CLEAN, Condition
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.verdicts import Policy, Rule
 from vlmgauge.metrics.registry import CONDITION_DIMENSIONS, DIMENSIONS, METRICS, Metric
 from vlmgauge.metrics.scores import condition_label
-from vlmgauge.records import Record
-
-
-class Rule(Record):
-    """One demand on the candidate: a largest drop, a floor or ceiling, or both."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    metric: str
-    slice: str = ""
-    """Empty for the whole grid, or as `corruption=fog`."""
-    max_drop: float | None = None
-    """The largest allowed move from the baseline in the metric's worse direction."""
-    floor: float | None = None
-    ceiling: float | None = None
-    significance: bool = False
-    """Judge the 95% interval instead of the figure."""
-
-    @field_validator("max_drop", "floor", "ceiling", mode="before")
-    @classmethod
-    def _refuse_lookalikes(cls, limit: object) -> object:
-        # Python would read true, and the slip 0_01, as 1.
-        if isinstance(limit, bool) or (isinstance(limit, str) and "_" in limit):
-            raise ValueError(f"The limit {limit!r} is not a number.")
-        return limit
-
-    @property
-    def subject(self) -> str:
-        return f"{self.metric} on {self.slice}" if self.slice else self.metric
-
-    @property
-    def demand(self) -> str:
-        limits = (("drop ≤", self.max_drop), ("≥", self.floor), ("≤", self.ceiling))
-        parts = [f"{sign} {limit:g}" for sign, limit in limits if limit is not None]
-        return ", ".join(parts + ["significant"] * self.significance)
-
-
-class Policy(Record):
-    model_config = ConfigDict(extra="forbid")
-
-    rules: tuple[Rule, ...] = ()
-    """No rules means the default policy."""
 
 
 def default_rules(measured: Collection[str]) -> tuple[Rule, ...]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import yaml
 
-from vlmgauge._messages import validate
-from vlmgauge.comparison.policy import Policy, check_policy
-from vlmgauge.errors import InputError
+from vlmgauge.comparison.policy import check_policy
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.records import validate
+from vlmgauge.core.verdicts import Policy
 from vlmgauge.predictions.formats import decode, unique_keys
 
 

@@ -6,8 +6,8 @@ from itertools import combinations, permutations
 from vlmgauge.comparison.findings import SIGNIFICANCE, holm
 from vlmgauge.comparison.paired import data_warnings
 from vlmgauge.comparison.pairing import check_runs, file_warnings, pair_runs
-from vlmgauge.comparison.results import CellsUsed, Disagreement, Leaderboard, Standing
-from vlmgauge.errors import InputError, RunError
+from vlmgauge.core.errors import InputError, RunError
+from vlmgauge.core.verdicts import CellsUsed, Disagreement, Leaderboard, Standing
 from vlmgauge.metrics.definitions import reported, tallies
 from vlmgauge.metrics.intervals import Resampler, Tally, difference
 from vlmgauge.predictions import Predictions

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from vlmgauge.comparison.policy import Rule
-from vlmgauge.comparison.results import RuleOutcome, Verdict
+from vlmgauge.core.summary import Estimate
+from vlmgauge.core.verdicts import Rule, RuleOutcome, Verdict
 from vlmgauge.metrics.registry import METRICS
-from vlmgauge.summary import Estimate
 
 # A drop that equals its limit passes, however the sums happened to round.
 _ROUNDING = 1e-9

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlmgauge.comparison.policy import Rule
-from vlmgauge.comparison.results import Verdict
 from vlmgauge.comparison.rules import combine, limits
+from vlmgauge.core.verdicts import Rule, Verdict
 from vlmgauge.metrics.formulas import Floats, Ints
 from vlmgauge.metrics.intervals import check_seed
 from vlmgauge.metrics.registry import METRICS

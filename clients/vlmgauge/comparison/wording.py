@@ -1,7 +1,7 @@
 """Figures and findings as words, the same in a terminal, a pull request and a test report."""
 
-from vlmgauge.comparison.results import Comparison, FlippedItem, Flips
-from vlmgauge.summary import Estimate
+from vlmgauge.core.summary import Estimate
+from vlmgauge.core.verdicts import Comparison, FlippedItem, Flips
 
 NO_FIGURE = "–"
 MOVERS_SHOWN = 10

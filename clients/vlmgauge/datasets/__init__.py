@@ -1,11 +1,12 @@
 """Reads the datasets that people already have into one item type, and selects from them."""
 
+from vlmgauge.core.specs import Selection
 from vlmgauge.datasets._checks import check_items, dataset_digest
-from vlmgauge.datasets._dataset import Dataset, ReadOptions, ReadReport
+from vlmgauge.datasets._dataset import Dataset, ReadOptions, ReadReport, StoredDataset
 from vlmgauge.datasets._load import DatasetSource, load_dataset
 from vlmgauge.datasets._python import Example
 from vlmgauge.datasets._rotation import rotate_options
-from vlmgauge.datasets._selection import Selection, select_items
+from vlmgauge.datasets._selection import select_items
 
 __all__ = [
     "Dataset",
@@ -14,6 +15,7 @@ __all__ = [
     "ReadOptions",
     "ReadReport",
     "Selection",
+    "StoredDataset",
     "check_items",
     "dataset_digest",
     "load_dataset",

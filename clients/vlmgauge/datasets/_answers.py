@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from enum import Enum
 from string import ascii_uppercase
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._cells import whole_number
 from vlmgauge.datasets._checks import quote
-from vlmgauge.errors import DatasetError
 
 _LETTER = re.compile(r"(?:option\s+)?[(\[]?([a-z])[)\].:]{0,2}", re.ASCII | re.IGNORECASE)
 _LETTER_AND_TEXT = re.compile(r"\(?([A-Za-z])[).:]\s*(.+)", re.DOTALL)

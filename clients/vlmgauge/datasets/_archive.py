@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.settings import Limits
 from vlmgauge.datasets._checks import quote
-from vlmgauge.errors import DatasetError
-from vlmgauge.settings import Limits
 
 # Tables shrink some 10 to 50 times, photographs not at all, and a bomb's filler 1,000 times.
 MAX_RATIO = 200

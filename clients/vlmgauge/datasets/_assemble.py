@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from vlmgauge.core.errors import DatasetError, InputError
+from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.datasets._answers import Convention
 from vlmgauge.datasets._cells import PADDING
 from vlmgauge.datasets._checks import check_count, check_some_weight, item_faults, quote
@@ -19,8 +21,6 @@ from vlmgauge.datasets._persuasion import Ratings
 from vlmgauge.datasets._questions import UNANSWERABLE, identify, read_question
 from vlmgauge.datasets._rotated_rows import fold_rotations
 from vlmgauge.datasets._tables import Reading, Table
-from vlmgauge.errors import DatasetError, InputError
-from vlmgauge.items import ImageRef, Item
 
 _NAMED_IN_NOTES = 20
 

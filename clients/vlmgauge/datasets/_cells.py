@@ -11,9 +11,9 @@ from decimal import Decimal
 
 import numpy as np
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._escapes import unescape
-from vlmgauge.errors import DatasetError
 
 PADDING = "nan"
 """What pandas leaves of an empty cell. `NaN`, `None`, `NA` and `null` are people's own text."""

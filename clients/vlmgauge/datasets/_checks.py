@@ -5,10 +5,9 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from vlmgauge.errors import DatasetError
-from vlmgauge.items import BAD_DIGESTS, IMAGE_PLACEHOLDER, ImageRef, Item
-from vlmgauge.metrics.checks import WEIGHTS, is_weight
-from vlmgauge.settings import Limits, load_settings
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.items import BAD_DIGESTS, IMAGE_PLACEHOLDER, WEIGHTS, ImageRef, Item, is_weight
+from vlmgauge.core.settings import Limits, load_settings
 
 YES_NO = ("yes", "no")
 # At four bytes a character, this still fits in an entry of a PostgreSQL index.

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
-from vlmgauge.errors import DatasetError
 
 # For each field, the names that it goes by, the preferred one first.
 _NAMES = {

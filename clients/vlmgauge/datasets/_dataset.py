@@ -1,13 +1,14 @@
 """What reading a dataset takes and gives."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Self
 
 from pydantic import Field
 
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.records import Record
 from vlmgauge.datasets._image_store import ImageStore
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.records import Record
 
 
 class ReadOptions(Record):
@@ -62,3 +63,14 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r}: {len(self.items)} items>"
+
+
+class StoredDataset(Record):
+    """A dataset that the evaluator holds."""
+
+    id: str
+    name: str
+    digest: str
+    item_count: int
+    report: ReadReport
+    created_at: datetime

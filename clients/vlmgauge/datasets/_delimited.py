@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import check_count
 from vlmgauge.datasets._columns import Layout
 from vlmgauge.datasets._paths import Folder
@@ -17,7 +18,6 @@ from vlmgauge.datasets._tables import (
     require_columns,
 )
 from vlmgauge.datasets._text import TextFile
-from vlmgauge.errors import DatasetError
 
 _SEPARATORS = "\t,;|"
 _MAX_COLUMNS = 16_384

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vlmgauge.core.items import Item
 from vlmgauge.datasets._answers import Answer, Position
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._tables import Table
-from vlmgauge.items import Item
 
 
 @dataclass(frozen=True, slots=True)

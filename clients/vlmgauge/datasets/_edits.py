@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.items import DatasetEdit, ImageRef
 from vlmgauge.datasets._cells import as_list, optional_text
 from vlmgauge.datasets._drafts import Draft, EditFiles, ImageFile
 from vlmgauge.datasets._image_cells import ImageCells, image_entries
 from vlmgauge.datasets._tables import Row
-from vlmgauge.errors import DatasetError
-from vlmgauge.items import DatasetEdit, ImageRef
 
 _FIELDS = ("edited_image", "control_image", "edited_element")
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from vlmgauge.errors import DatasetError
+from vlmgauge.core.errors import DatasetError
 
 _BACKSLASH = re.compile(
     r"\\(?:(?P<code>u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}"

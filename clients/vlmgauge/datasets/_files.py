@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._archive import open_archive, unpack
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._delimited import read_delimited
@@ -16,7 +17,6 @@ from vlmgauge.datasets._shards import check_complete, is_shard, split_of
 from vlmgauge.datasets._tables import HEADER_SEARCH_ROWS, NotADatasetError, Reading, Table
 from vlmgauge.datasets._text import open_text
 from vlmgauge.datasets._workbook import check_workbook, is_workbook, read_workbook
-from vlmgauge.errors import DatasetError
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".tsv", ".csv", ".txt", ".xlsx", ".parquet")
 _UNSUPPORTED = {

@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._files import TABLE_SUFFIXES
 from vlmgauge.datasets._parquet import read_parquet
 from vlmgauge.datasets._paths import Folder
 from vlmgauge.datasets._shards import split_of
 from vlmgauge.datasets._tables import Reading, Table
-from vlmgauge.errors import DatasetError
 
 T = TypeVar("T")
 

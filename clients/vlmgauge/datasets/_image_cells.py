@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.images import check_file_size, encode_png
+from vlmgauge.core.settings import Limits
 from vlmgauge.datasets._cells import PADDING, as_list, cell_text, is_blank, whole_number
 from vlmgauge.datasets._checks import quote, too_many_images
 from vlmgauge.datasets._drafts import Draft, ImageFile
 from vlmgauge.datasets._image_store import ImageStore
 from vlmgauge.datasets._paths import Folder
-from vlmgauge.errors import DatasetError
-from vlmgauge.images import check_file_size, encode_png
-from vlmgauge.settings import Limits
 
 _MAX_INDEX_CHARS = 64
 _DATA_URL = re.compile(r"data:[\w/+.-]*;base64,")

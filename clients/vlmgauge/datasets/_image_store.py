@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
-from vlmgauge.errors import DatasetError, ImageError, NotFoundError, StateError
-from vlmgauge.images import check_file_size, describe_image
-from vlmgauge.items import ImageRef
-from vlmgauge.settings import Limits
+from vlmgauge.core.errors import DatasetError, ImageError, NotFoundError, StateError
+from vlmgauge.core.images import check_file_size, describe_image
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.settings import Limits
 
 # Each thread may hold the largest image allowed, several times over.
 _MAX_DECODERS = 4

@@ -4,8 +4,8 @@ import re
 from string import ascii_uppercase
 from typing import NamedTuple
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._cells import PADDING
-from vlmgauge.errors import DatasetError
 
 _HEADING = re.compile(
     r"(?<![A-Za-z])(?i:options|choices):\s*+(?=(?P<open>\(?)A(?P<close>[:.)]))",

@@ -7,11 +7,11 @@ from decimal import Decimal
 from itertools import islice
 from typing import TextIO
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import check_count, quote
 from vlmgauge.datasets._paths import Folder
 from vlmgauge.datasets._tables import Reading, Row, Table
 from vlmgauge.datasets._text import CHUNK, TextFile
-from vlmgauge.errors import DatasetError
 
 # Parsed, a value costs some thirty times its shortest text, so a row's size is no bound.
 _MAX_VALUES = 1_000_000

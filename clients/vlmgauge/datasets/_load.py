@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
+from vlmgauge.core.errors import DatasetError, StorageError
+from vlmgauge.core.items import Item
+from vlmgauge.core.settings import Limits, load_settings
 from vlmgauge.datasets._assemble import assemble
 from vlmgauge.datasets._columns import check_mapping
 from vlmgauge.datasets._dataset import Dataset, ReadOptions, ReadReport
@@ -15,9 +18,6 @@ from vlmgauge.datasets._image_store import ImageStore
 from vlmgauge.datasets._paths import Folder
 from vlmgauge.datasets._python import read_python
 from vlmgauge.datasets._tables import Reading, Table
-from vlmgauge.errors import DatasetError, StorageError
-from vlmgauge.items import Item
-from vlmgauge.settings import Limits, load_settings
 
 DatasetSource: TypeAlias = str | os.PathLike[str] | Iterable[object]
 

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._archive import HARMLESS_BYTES, MAX_RATIO, bomb_error, check_unpacked_bytes
 from vlmgauge.datasets._cells import MAX_LIST_ENTRIES
 from vlmgauge.datasets._columns import Layout
 from vlmgauge.datasets._paths import Folder
 from vlmgauge.datasets._tables import Reading, Row, Table, require_columns
-from vlmgauge.errors import DatasetError
 
 BATCH_ROWS = 16
 _BATCH_BYTES = 100_000_000

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.items import Item
 from vlmgauge.datasets._cells import as_list, cell_number, cell_text, optional_text
 from vlmgauge.datasets._checks import YES_NO, quote
 from vlmgauge.datasets._drafts import Draft, ImageFile
 from vlmgauge.datasets._image_cells import row_key
 from vlmgauge.datasets._tables import Row
-from vlmgauge.errors import DatasetError
-from vlmgauge.items import Item
 
 _LABELS = {"yes": 0, "true": 0, "no": 1, "false": 1}
 _MAX_PROMPT_CHARS = 100_000

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 from PIL import Image
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._parquet import BATCH_ROWS, arrow_rows
 from vlmgauge.datasets._paths import Folder
 from vlmgauge.datasets._tables import Reading, Row, Table, require_columns
-from vlmgauge.errors import DatasetError
 
 _ImageInput: TypeAlias = Image.Image | bytes | str | os.PathLike[str]
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping, ValuesView
 from string import ascii_uppercase
 
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.items import IMAGE_PLACEHOLDER, Item
 from vlmgauge.datasets._answers import Position, parse_answer
 from vlmgauge.datasets._cells import (
     PADDING,
@@ -24,8 +26,6 @@ from vlmgauge.datasets._image_cells import ImageCells, image_entries, row_key
 from vlmgauge.datasets._inline_options import split_inline_options
 from vlmgauge.datasets._persuasion import persuasion_label, persuasion_message
 from vlmgauge.datasets._tables import Reading, Row
-from vlmgauge.errors import DatasetError
-from vlmgauge.items import IMAGE_PLACEHOLDER, Item
 
 UNANSWERABLE = "unanswerable (the right option is nan)"
 _ROTATION_STRIDE = 1_000_000

@@ -4,11 +4,11 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 
+from vlmgauge.core.items import Item, Rotation
 from vlmgauge.datasets._cells import whole_number
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._drafts import Draft
 from vlmgauge.datasets._tables import Reading
-from vlmgauge.items import Item, Rotation
 
 
 def fold_rotations(drafts: Iterable[Draft], reading: Reading) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from string import ascii_uppercase
 
-from vlmgauge.items import Item, Rotation
+from vlmgauge.core.items import Item, Rotation
 
 _BY_POSITION = re.compile(
     r"\b(?:all|none|both|neither|either|any|one|two|some)\s+of\s+(?:the\s+)?"

@@ -4,21 +4,10 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pydantic import Field
-
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.items import Item
+from vlmgauge.core.specs import Selection
 from vlmgauge.datasets._checks import check_some_weight, quote
-from vlmgauge.errors import DatasetError
-from vlmgauge.items import Item
-from vlmgauge.records import Record
-
-
-class Selection(Record):
-    categories: tuple[str, ...] = ()
-    splits: tuple[str, ...] = ()
-    sample: int | None = Field(default=None, ge=1)
-    """Draw this many items, from each category in proportion to its size."""
-    limit: int | None = Field(default=None, ge=1)
-    """Keep only the first so many."""
 
 
 def select_items(items: Sequence[Item], selection: Selection, seed: int) -> list[Item]:

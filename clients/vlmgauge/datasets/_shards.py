@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePath
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
-from vlmgauge.errors import DatasetError
 
 _SHARD = re.compile(r"(.+?)-[0-9]{5}-of-([0-9]{5}).*")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|validation|valid|val|dev|testmini|test)(?![a-z])")

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.settings import Limits
 from vlmgauge.datasets._columns import Layout, find_layout
 from vlmgauge.datasets._dataset import ReadOptions
 from vlmgauge.datasets._paths import Folder
-from vlmgauge.errors import DatasetError
-from vlmgauge.settings import Limits
 
 HEADER_SEARCH_ROWS = 50
 

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._tables import NotADatasetError, Reading
-from vlmgauge.errors import DatasetError
 
 CHUNK = 1 << 20
 # Nearly any bytes decode as Windows-1252. These do not occur in real text of that kind: its five

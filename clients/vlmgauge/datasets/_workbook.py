@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from xml.parsers import expat
 
+from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._archive import check_archive
 from vlmgauge.datasets._cells import ShownNumber, Unreadable, is_blank
 from vlmgauge.datasets._checks import quote
@@ -25,7 +26,6 @@ from vlmgauge.datasets._tables import (
     best_header,
     require_columns,
 )
-from vlmgauge.errors import DatasetError
 
 _MAX_SHEET_ROWS = 1_048_576
 _NUMBER_FORMAT = re.compile(

@@ -1,14 +1,15 @@
 """The judges of consistency and groundedness: how they are chosen, and what they report."""
 
-from vlmgauge.judging.judgements import Claim, Judgement
-from vlmgauge.judging.rationales import (
+from vlmgauge.core.judges import (
+    Claim,
     JudgedRationale,
+    Judgement,
+    JudgeSpec,
     LabelledRationale,
     Preference,
     Ratings,
     Rationale,
 )
-from vlmgauge.judging.spec import JudgeSpec
 
 __all__ = [
     "Claim",

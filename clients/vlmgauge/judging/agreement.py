@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vlmgauge.core.summary import Estimate
 from vlmgauge.metrics.formulas import Floats, balanced_accuracy, f1
 from vlmgauge.metrics.intervals import MAX_CLUSTERS, Bounds, Resampler, Tally, mean_tally
-from vlmgauge.summary import Estimate
 
 _SHARE, _KAPPA = (0.0, 1.0), (-1.0, 1.0)
 

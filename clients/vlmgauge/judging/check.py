@@ -8,11 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
+from vlmgauge.core.judges import (
+    ROLES,
+    JudgedRationale,
+    Judgement,
+    Preference,
+    Ratings,
+    Rationale,
+    Role,
+)
+from vlmgauge.core.records import Record
+from vlmgauge.core.summary import Estimate
 from vlmgauge.judging.agreement import Outcome, confusion_figures, fleiss_kappa, share
-from vlmgauge.judging.judgements import ROLES, Judgement, Role
-from vlmgauge.judging.rationales import JudgedRationale, Preference, Ratings, Rationale
-from vlmgauge.records import Record
-from vlmgauge.summary import Estimate
 
 _CALIBRATED_JUDGES = ("atomic", "similarity")
 

@@ -3,9 +3,9 @@
 import math
 from pathlib import Path
 
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.judges import LabelledRationale, Preference, Ratings, Rationale
 from vlmgauge.datasets._paths import Folder
-from vlmgauge.errors import InputError
-from vlmgauge.judging.rationales import LabelledRationale, Preference, Ratings, Rationale
 from vlmgauge.predictions.formats import Columns, read_rows
 from vlmgauge.predictions.rows import Row, RowError
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from vlmgauge.core.persuasion import FAITHFULNESS
+from vlmgauge.core.summary import CellCounts
 from vlmgauge.metrics.definitions import tallies
 from vlmgauge.metrics.formulas import ROUNDING, SMALLEST_PROBABILITY
 from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.metrics.table import Table
-from vlmgauge.persuasion import FAITHFULNESS
-from vlmgauge.summary import CellCounts
 
 LOW_MASS = 0.5
 FEW_IMAGES = 20

@@ -2,19 +2,13 @@
 
 import math
 
-from vlmgauge.cells import Cell
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.items import WEIGHTS, is_weight
 
 # Wide enough for four probabilities that were each rounded to two decimals.
 _SUM_TOLERANCE = 0.0201
 _LARGEST_INDEX = 2**31 - 1
 _ITEM_FIELDS = ("weight", "category", "cluster")
-# Far enough inside a float's range that no sum, share or square of weights leaves it.
-_LIGHTEST, _HEAVIEST = 1e-100, 1e100
-WEIGHTS = f"0 or a number from {_LIGHTEST:g} to {_HEAVIEST:g}"
-
-
-def is_weight(weight: float) -> bool:
-    return weight == 0 or _LIGHTEST <= weight <= _HEAVIEST
 
 
 def describe(cell: Cell) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.cells import Cell
+from vlmgauge.core.cells import Cell
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]

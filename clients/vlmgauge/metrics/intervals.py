@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.summary import Estimate
 from vlmgauge.metrics.formulas import Floats
-from vlmgauge.summary import Estimate
 
 RESAMPLES = 1000
 MAX_CLUSTERS = 2048

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vlmgauge.cells import Cell
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.summary import Estimate
 from vlmgauge.metrics import formulas
 from vlmgauge.metrics.formulas import Floats, Reading
 from vlmgauge.metrics.intervals import MAX_CLUSTERS, Resampler, mean_tally
 from vlmgauge.metrics.registry import METRICS
 from vlmgauge.metrics.scores import cluster_name
-from vlmgauge.summary import Estimate
 
 _HEADLINES = (
     "clean_accuracy",

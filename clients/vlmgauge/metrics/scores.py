@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from vlmgauge.conditions import CORRUPTIONS, FAMILIES, FAMILY_OF, Condition
+from vlmgauge.core.conditions import CORRUPTIONS, FAMILIES, FAMILY_OF, Condition
+from vlmgauge.core.persuasion import DIRECT
 from vlmgauge.metrics import formulas, temperature
 from vlmgauge.metrics.formulas import Floats, Ints, Mask
 from vlmgauge.metrics.intervals import MAX_CLUSTERS
 from vlmgauge.metrics.registry import CONDITION_DIMENSIONS, DIMENSIONS
 from vlmgauge.metrics.table import Table
-from vlmgauge.persuasion import DIRECT
 
 UNCHANGED, PERSISTENT, TEMPORARY = range(3)
 JUDGED_FIELDS = {

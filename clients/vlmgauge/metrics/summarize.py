@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterable
 
-from vlmgauge.cells import Cell
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.summary import CellCounts, Estimate, Summary
 from vlmgauge.metrics import cautions
 from vlmgauge.metrics.definitions import reported, tallies
 from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Resampler
 from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.metrics.table import tabulate
-from vlmgauge.summary import CellCounts, Estimate, Summary
 
 
 def summarize(

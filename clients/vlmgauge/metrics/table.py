@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.cells import Cell
-from vlmgauge.conditions import Condition
-from vlmgauge.errors import InputError
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.persuasion import FAITHFULNESS
 from vlmgauge.metrics.checks import CellChecker, describe
 from vlmgauge.metrics.formulas import Floats, Ints, Mask, Reading, read
-from vlmgauge.persuasion import FAITHFULNESS
 
 K = TypeVar("K", bound=Hashable)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
 from vlmgauge.predictions.rows import (
     CELL_FIELDS,
     FILE_FIELDS,

@@ -4,17 +4,16 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from vlmgauge._messages import validate
-from vlmgauge.cells import Cell, CellKey
-from vlmgauge.conditions import CORRUPTIONS
-from vlmgauge.errors import InputError
+from vlmgauge.core.cells import Cell, CellKey
+from vlmgauge.core.conditions import CORRUPTIONS
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.records import Record, validate
+from vlmgauge.core.summary import CellCounts
 from vlmgauge.metrics.checks import CellChecker, describe
 from vlmgauge.predictions.formats import Located, read_rows
 from vlmgauge.predictions.record import Predictions
 from vlmgauge.predictions.rows import FORMAT_VERSION, Row, RowError, field, to_cell
-from vlmgauge.provenance import Provenance
-from vlmgauge.records import Record
-from vlmgauge.summary import CellCounts
 
 _FAULTS_SHOWN = 100
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from vlmgauge.cells import Cell
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.summary import CellCounts, Summary
 from vlmgauge.metrics import summarize
-from vlmgauge.provenance import Provenance
-from vlmgauge.summary import CellCounts, Summary
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from vlmgauge._messages import validate
-from vlmgauge.cells import Cell, Evidence
-from vlmgauge.errors import InputError
+from vlmgauge.core.cells import Cell, Evidence
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.records import validate
 from vlmgauge.metrics.formulas import yes_no_probs
 from vlmgauge.predictions.record import Predictions
 

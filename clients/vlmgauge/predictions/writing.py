@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from vlmgauge.errors import InputError, StorageError
+from vlmgauge.core.errors import InputError, StorageError
 from vlmgauge.predictions import formats
 from vlmgauge.predictions.record import Predictions
 from vlmgauge.predictions.rows import to_rows

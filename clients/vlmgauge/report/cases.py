@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from vlmgauge.cells import Cell
-from vlmgauge.comparison import Rule
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.prompts import option_labels
+from vlmgauge.core.verdicts import Rule
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.definitions import cell_terms
 from vlmgauge.metrics.scores import Slice
-from vlmgauge.prompts import option_labels
 from vlmgauge.report.exhibits import Shot
 from vlmgauge.report.selection import Choice, doubtful_rationales, worst_cases
 from vlmgauge.report.subject import Side, Subject

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlmgauge.conditions import FAMILIES
+from vlmgauge.core.conditions import FAMILIES
+from vlmgauge.core.summary import Estimate
 from vlmgauge.metrics.definitions import confidence_bins, tallies
 from vlmgauge.metrics.intervals import Resampler
 from vlmgauge.report import plotting
@@ -13,7 +14,6 @@ from vlmgauge.report.heat_map import in_grid_order
 from vlmgauge.report.phrasing import amount, capital, condition_words, counted, in_full, spelt
 from vlmgauge.report.plotting import Json, label
 from vlmgauge.report.subject import Figures, Side, Subject, figure_of
-from vlmgauge.summary import Estimate
 
 # Past this many cells the plane shows their density, so the page's size does not follow the run's.
 _MOST_POINTS = 1500

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from vlmgauge.core.summary import Estimate
 from vlmgauge.metrics import METRICS
 from vlmgauge.report import plotting
 from vlmgauge.report.heat_map import in_grid_order
 from vlmgauge.report.phrasing import capital, in_full, spelt
 from vlmgauge.report.plotting import Json, label
 from vlmgauge.report.subject import Side, Subject, figure_of
-from vlmgauge.summary import Estimate
 
 _TITLES = {
     "corrupted_accuracy": "Accuracy",

@@ -2,10 +2,10 @@
 
 from typing import Literal, Self
 
-from vlmgauge.cells import Cell
-from vlmgauge.conditions import Condition
-from vlmgauge.items import Item
-from vlmgauge.records import Record
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.items import Item
+from vlmgauge.core.records import Record
 
 MOST_SHOTS = 128
 FEWEST_SHOT_BYTES, MOST_SHOT_BYTES = 8_000, 100_000

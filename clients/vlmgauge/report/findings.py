@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from vlmgauge.comparison import Comparison
-from vlmgauge.comparison.results import RuleOutcome
+from vlmgauge.core.verdicts import Comparison, RuleOutcome
 from vlmgauge.metrics import METRICS
 from vlmgauge.report.phrasing import (
     amount,

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from vlmgauge.errors import VlmgaugeError
-from vlmgauge.items import Item
+from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.items import Item
 from vlmgauge.report.cases import Case
 from vlmgauge.report.exhibits import MOST_SHOT_BYTES, Exhibit, Preview, Shot
 from vlmgauge.report.subject import Side, Subject

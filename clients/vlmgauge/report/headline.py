@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vlmgauge.cells import Cell
-from vlmgauge.comparison import Comparison
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.verdicts import Comparison
 from vlmgauge.metrics import cautions
 from vlmgauge.report.phrasing import amount, counted, is_clear, size
 from vlmgauge.report.subject import Side, Subject, figure_of

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from vlmgauge.conditions import FAMILY_OF
+from vlmgauge.core.conditions import FAMILY_OF
+from vlmgauge.core.summary import Estimate
 from vlmgauge.report.subject import Figures, Subject, figure_of
-from vlmgauge.summary import Estimate
 
 Slices = Mapping[str, Mapping[str, Figures]]
 

@@ -1,10 +1,10 @@
 """Figures and names as a page prints them: rates as percentages, and their changes as points."""
 
-from vlmgauge.comparison import Rule
 from vlmgauge.comparison.wording import NO_FIGURE
-from vlmgauge.conditions import Condition
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.summary import Estimate
+from vlmgauge.core.verdicts import Rule
 from vlmgauge.metrics import METRICS
-from vlmgauge.summary import Estimate
 
 _SPELLINGS = {
     "jpeg_compression": "JPEG compression",

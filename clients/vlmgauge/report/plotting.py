@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from vlmgauge.comparison.wording import printable
+from vlmgauge.core.summary import Estimate
 from vlmgauge.metrics import METRICS
-from vlmgauge.summary import Estimate
 
 Json: TypeAlias = dict[str, Any]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlmgauge.comparison import Rule
+from vlmgauge.core.verdicts import Rule
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.definitions import cell_terms
 from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints

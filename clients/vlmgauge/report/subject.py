@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from vlmgauge.cells import Cell, CellKey
-from vlmgauge.comparison import Comparison
 from vlmgauge.comparison.paired import SIDES
 from vlmgauge.comparison.pairing import by_key, pair_runs
-from vlmgauge.comparison.results import RuleOutcome
 from vlmgauge.comparison.rules import apply_rule
+from vlmgauge.core.cells import Cell, CellKey
+from vlmgauge.core.runs import Run
+from vlmgauge.core.summary import Estimate, Summary
+from vlmgauge.core.verdicts import Comparison, RuleOutcome
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.summarize import summarize_scores
@@ -17,8 +18,6 @@ from vlmgauge.metrics.table import tabulate
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.record import judges_of
 from vlmgauge.report.phrasing import is_clear
-from vlmgauge.runs import Run
-from vlmgauge.summary import Estimate, Summary
 
 Figures = Mapping[str, Estimate]
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from vlmgauge.comparison.results import Mover, RuleOutcome
 from vlmgauge.comparison.rules import limits
+from vlmgauge.core.persuasion import FAITHFULNESS
+from vlmgauge.core.verdicts import Mover, RuleOutcome
 from vlmgauge.metrics import METRICS
-from vlmgauge.persuasion import FAITHFULNESS
 from vlmgauge.report.heat_map import in_grid_order
 from vlmgauge.report.subject import Figures, Side, Subject, figure_of, turns_on_change
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from vlmgauge.comparison import Policy, compare
-from vlmgauge.errors import InputError, NotFoundError, StateError
+from vlmgauge.comparison import compare
+from vlmgauge.core.errors import InputError, NotFoundError, StateError
+from vlmgauge.core.runs import Run
+from vlmgauge.core.verdicts import Policy
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.writing import write_whole
 from vlmgauge.report.gallery import Fetch
 from vlmgauge.report.subject import Result, Subject, alone, compared
-from vlmgauge.runs import Run
 
 
 class Runs(Protocol):

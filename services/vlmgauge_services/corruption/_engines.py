@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 
-from vlmgauge.errors import InputError, SetupError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import InputError, SetupError
+from vlmgauge.core.pixels import Pixels
 
 DEFAULT_ENGINE = "fast"
 

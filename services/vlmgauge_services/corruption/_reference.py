@@ -9,8 +9,8 @@ import numpy as np
 from imagecorruptions import corruptions
 from PIL import Image
 
-from vlmgauge.errors import ImageError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import ImageError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._engines import Engine, installed_versions
 
 _ADAPTER_VERSION = 1

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.edits import Box, region_mask
-from vlmgauge.errors import InputError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.edits import Box, region_mask
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1.corruption_pb2 import EditRegionRequest as Request
 
 VERSION = f"1+opencv-{cv2.__version__}"

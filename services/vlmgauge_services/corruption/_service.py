@@ -5,13 +5,12 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
-from vlmgauge._messages import from_message
-from vlmgauge.conditions import CORRUPTIONS, check_corruption, check_severity
-from vlmgauge.edits import Box
-from vlmgauge.errors import ImageError, InputError, StateError
-from vlmgauge.pixels import pixels_from_message, pixels_to_message
-from vlmgauge.settings import Limits
+from vlmgauge.core.conditions import CORRUPTIONS, check_corruption, check_severity
+from vlmgauge.core.edits import Box
+from vlmgauge.core.errors import ImageError, InputError, StateError
+from vlmgauge.core.settings import Limits
 from vlmgauge.v1 import corruption_pb2 as pb
+from vlmgauge.wire.messages import from_message, pixels_from_message, pixels_to_message
 from vlmgauge_services.corruption._engines import DEFAULT_ENGINE, Engine, load_engine
 from vlmgauge_services.corruption._variants import MIN_SIDE, Source, working_pixels
 from vlmgauge_services.corruption._workers import Workers, available_cores

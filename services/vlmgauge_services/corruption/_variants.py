@@ -6,9 +6,9 @@ from numbers import Integral
 
 import numpy as np
 
-from vlmgauge.conditions import check_corruption, check_severity
-from vlmgauge.errors import ImageError, InputError
-from vlmgauge.pixels import Pixels, pixel_digest
+from vlmgauge.core.conditions import check_corruption, check_severity
+from vlmgauge.core.errors import ImageError, InputError
+from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge_services.corruption._engines import DEFAULT_ENGINE, Engine, load_engine
 
 MIN_SIDE = 32

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from vlmgauge.errors import UnavailableError
+from vlmgauge.core.errors import UnavailableError
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import corruption_pb2
 from vlmgauge_services.corruption.servicer import CorruptionServicer
 from vlmgauge_services.hosting.bento import HostedService

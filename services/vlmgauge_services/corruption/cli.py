@@ -5,12 +5,12 @@ from pathlib import Path
 import click
 from PIL import Image
 
-from vlmgauge._extras import require_server_extra
 from vlmgauge.cli.flags import OutputOption
-from vlmgauge.conditions import CORRUPTIONS
-from vlmgauge.errors import ImageError, InputError
-from vlmgauge.images import decode_image, limit_side
-from vlmgauge.settings import load_settings
+from vlmgauge.core.conditions import CORRUPTIONS
+from vlmgauge.core.errors import ImageError, InputError
+from vlmgauge.core.extras import require_server_extra
+from vlmgauge.core.images import decode_image, limit_side
+from vlmgauge.core.settings import load_settings
 from vlmgauge_services import corruption
 
 

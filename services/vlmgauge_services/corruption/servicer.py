@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
-from vlmgauge.settings import load_settings
+from vlmgauge.core.settings import load_settings
 from vlmgauge.v1 import corruption_pb2 as pb
 from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceServicer
 from vlmgauge_services.corruption._service import CorruptionService
 
 
 class CorruptionServicer(CorruptionServiceServicer):
-    """Raises `vlmgauge.errors` exceptions, for whatever hosts it to turn into statuses."""
+    """Raises `vlmgauge.core.errors` exceptions, for whatever hosts it to turn into statuses."""
 
     def __init__(self) -> None:
         self._service = CorruptionService(load_settings())

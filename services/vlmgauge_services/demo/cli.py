@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import click
 
-from vlmgauge._extras import require_server_extra
 from vlmgauge.cli.output import note
 from vlmgauge.cli.run import run
-from vlmgauge.errors import SetupError
-from vlmgauge.settings import load_settings
+from vlmgauge.core.errors import SetupError
+from vlmgauge.core.extras import require_server_extra
+from vlmgauge.core.settings import load_settings
 from vlmgauge_services.demo.questions import write_messages, write_questions
 
 _MODEL = "--model HuggingFaceTB/SmolVLM-500M-Instruct --processor-option do_image_splitting=false"

@@ -3,10 +3,10 @@
 import asyncio
 from typing import NamedTuple
 
-from vlmgauge.errors import ModelError
-from vlmgauge.prompt_library import prompt_text
-from vlmgauge.prompts import DECISION_LABELS
-from vlmgauge.runs import RunSpec
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.prompt_library import prompt_text
+from vlmgauge.core.prompts import DECISION_LABELS
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.v1.model_pb2 import FindAnswerPrefixRequest, ModelInfo
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.digests import digest_of

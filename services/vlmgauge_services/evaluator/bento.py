@@ -4,7 +4,7 @@ import asyncio
 
 from prometheus_client import CollectorRegistry
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import evaluator_pb2
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.pages import PAGES

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from vlmgauge._channels import is_loopback
-from vlmgauge._checkpoint_manifest import SHA256, upload_name
-from vlmgauge.errors import AccessError, InputError
+from vlmgauge.core.errors import AccessError, InputError
+from vlmgauge.core.settings import is_loopback
 from vlmgauge.v1 import checkpoint_pb2 as api
+from vlmgauge.wire.checkpoint_files import SHA256, upload_name
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.store.checkpoints import File, UploadedCheckpoints
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.evaluator.peers import CorruptionPeer, ModelPeer
 from vlmgauge_services.evaluator.store import Store
 

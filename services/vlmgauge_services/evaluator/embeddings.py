@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.errors import InputError, ModelError, ServiceError
-from vlmgauge.items import ImageRef
-from vlmgauge.pixels import pixels_to_message
-from vlmgauge.selecting.records import DEFAULT_TEXT_EMBEDDER
+from vlmgauge.core.errors import InputError, ModelError, ServiceError
+from vlmgauge.core.items import ImageRef
+from vlmgauge.curation.selecting.records import DEFAULT_TEXT_EMBEDDER
 from vlmgauge.v1.instruments_pb2 import Embedding, EmbedRequest, EmbedResponse, Instrument
 from vlmgauge.v1.teaching_pb2 import EmbedTextsRequest
+from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.pictures import load_pixels

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from vlmgauge.comparison import Comparison
-from vlmgauge.errors import ServiceError, StorageError, VlmgaugeError
-from vlmgauge.runs import Run, RunState
-from vlmgauge.summary import Summary
+from vlmgauge.core.errors import ServiceError, StorageError, VlmgaugeError
+from vlmgauge.core.runs import Run, RunState
+from vlmgauge.core.summary import Summary
+from vlmgauge.core.verdicts import Comparison
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.gating import Gating
 from vlmgauge_services.evaluator.live_run import LiveRun

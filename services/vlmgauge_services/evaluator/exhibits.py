@@ -6,14 +6,21 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from vlmgauge.cells import CellKey
-from vlmgauge.conditions import CLEAN
+from vlmgauge.core.cells import CellKey
+from vlmgauge.core.conditions import CLEAN
+from vlmgauge.core.errors import (
+    InputError,
+    NotFoundError,
+    StateError,
+    UnavailableError,
+    VlmgaugeError,
+)
+from vlmgauge.core.images import decode_image, limit_side
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.pixels import Pixels, pixel_digest
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.datasets import rotate_options
-from vlmgauge.errors import InputError, NotFoundError, StateError, UnavailableError, VlmgaugeError
-from vlmgauge.images import decode_image, limit_side
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.pixels import Pixels, pixel_digest, pixels_from_message, pixels_to_message
-from vlmgauge.provenance import Provenance
 from vlmgauge.report.exhibits import (
     FEWEST_SHOT_BYTES,
     MOST_SHOT_BYTES,
@@ -22,8 +29,8 @@ from vlmgauge.report.exhibits import (
     Preview,
     Shot,
 )
-from vlmgauge.runs import RunSpec
 from vlmgauge.v1.corruption_pb2 import Engine
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.evaluator.context import Context
 
 _IMAGES_SHOWN = 4

@@ -1,6 +1,6 @@
 """Which faults end a run, and which cost it one cell."""
 
-from vlmgauge.errors import (
+from vlmgauge.core.errors import (
     AccessError,
     AuthenticationError,
     ModelError,

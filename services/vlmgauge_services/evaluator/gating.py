@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from vlmgauge.comparison import Comparison, GridItem, SequentialGate, check_comparable, compare
+from vlmgauge.comparison import GridItem, SequentialGate, check_comparable, compare
 from vlmgauge.comparison.paired import SIDES
 from vlmgauge.comparison.pairing import attributed
-from vlmgauge.errors import ModelError, StateError
-from vlmgauge.records import is_endpoint
-from vlmgauge.runs import Run, RunSpec
-from vlmgauge.summary import CellCounts, Summary
+from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.records import is_endpoint
+from vlmgauge.core.runs import Run
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.core.summary import CellCounts, Summary
+from vlmgauge.core.verdicts import Comparison
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.live_run import LiveRun
 from vlmgauge_services.evaluator.plan import Plan, Visit

@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime
 
-from vlmgauge.errors import InputError
-from vlmgauge.monitors import Publication
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.monitors import Publication
+from vlmgauge.core.runs import Run
 from vlmgauge.predictions import Predictions, score_predictions
-from vlmgauge.runs import Run
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.cells import cell_row

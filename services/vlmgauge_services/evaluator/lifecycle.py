@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from vlmgauge.comparison import Policy, check_policy
-from vlmgauge.errors import InputError, ModelError, StateError
-from vlmgauge.runs import Run, RunSpec, check_baseline_name
-from vlmgauge.summary import CellCounts, Summary
+from vlmgauge.comparison import check_policy
+from vlmgauge.core.errors import InputError, ModelError, StateError
+from vlmgauge.core.runs import Run, check_baseline_name
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.core.summary import CellCounts, Summary
+from vlmgauge.core.verdicts import Policy
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
 from vlmgauge_services.evaluator.plan import Plan

@@ -8,10 +8,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from vlmgauge.errors import StorageError, VlmgaugeError
+from vlmgauge.core.errors import StorageError, VlmgaugeError
+from vlmgauge.core.runs import Failure, Run, RunState
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.core.summary import CellCounts, Summary
 from vlmgauge.metrics import RunningMetrics
-from vlmgauge.runs import Failure, Run, RunSpec, RunState
-from vlmgauge.summary import CellCounts, Summary
 from vlmgauge_services.evaluator.monitoring.operation import CELLS
 from vlmgauge_services.evaluator.results import summary_of
 from vlmgauge_services.evaluator.store import Store

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from vlmgauge.errors import VlmgaugeError
+from vlmgauge.core.errors import VlmgaugeError
 from vlmgauge.v1.model_pb2 import Checkpoint, ListModelsRequest, ModelInfo
 from vlmgauge_services.evaluator.peers import ModelPeer
 

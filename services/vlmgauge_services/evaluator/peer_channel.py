@@ -15,10 +15,10 @@ from tenacity import (
     wait_random_exponential,
 )
 
-from vlmgauge._channels import open_peer_channel
-from vlmgauge._status import translate_rpc_error
-from vlmgauge.errors import BusyError, DeadlineError, UnavailableError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import BusyError, DeadlineError, UnavailableError
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.channels import open_peer_channel
+from vlmgauge.wire.status import translate_rpc_error
 
 logger = logging.getLogger(__name__)
 

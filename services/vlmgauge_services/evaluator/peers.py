@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
-from vlmgauge._status import KIND_METADATA, translate_rpc_error
-from vlmgauge.conditions import Condition
-from vlmgauge.errors import ServiceError, StateError, UnavailableError
-from vlmgauge.settings import Settings
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.errors import ServiceError, StateError, UnavailableError
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import corruption_pb2, model_pb2
 from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceStub
 from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.v1.model_pb2_grpc import ModelServiceStub
+from vlmgauge.wire.status import KIND_METADATA, translate_rpc_error
 from vlmgauge_services.evaluator.peer_channel import Peer
 from vlmgauge_services.evaluator.turns import Turns
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from vlmgauge.errors import ImageError
-from vlmgauge.images import decode_image, limit_side
-from vlmgauge.items import ImageRef
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import ImageError
+from vlmgauge.core.images import decode_image, limit_side
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.evaluator.context import Context
 
 # A larger image counts as several cells in flight, which bounds the memory that they hold.

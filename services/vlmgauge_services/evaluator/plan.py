@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vlmgauge.cells import Cell
-from vlmgauge.conditions import CLEAN, Condition
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import CLEAN, Condition
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.items import Item
+from vlmgauge.core.persuasion import DIRECT
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.datasets import rotate_options, select_items
-from vlmgauge.errors import DatasetError
-from vlmgauge.items import Item
-from vlmgauge.persuasion import DIRECT
-from vlmgauge.runs import RunSpec
 
 
 class Visit(NamedTuple):

@@ -3,10 +3,10 @@
 import asyncio
 from typing import TypeAlias
 
+from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.datasets import dataset_digest
-from vlmgauge.errors import ModelError, StateError
-from vlmgauge.provenance import Provenance
-from vlmgauge.runs import RunSpec
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.v1.model_pb2 import Checkpoint, ModelInfo
 from vlmgauge_services.evaluator.answer_reading import AnswerReading, find_reading

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.pixels import pixels_to_message
-from vlmgauge.prompts import DECISION_LABELS, option_labels, persuasion_prompt, render_prompt
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.prompts import DECISION_LABELS, option_labels, persuasion_prompt, render_prompt
 from vlmgauge.v1 import model_pb2
+from vlmgauge.wire.messages import pixels_to_message
 
 _PROBE_SIDE = 224
 _COLOURS = ("red", "green", "blue", "yellow")

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from vlmgauge.comparison import Comparison, Leaderboard, Policy, compare, leaderboard
-from vlmgauge.errors import InputError, StateError
+from vlmgauge.comparison import compare, leaderboard
+from vlmgauge.core.errors import InputError, StateError
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.runs import Run
+from vlmgauge.core.summary import Summary
+from vlmgauge.core.verdicts import Comparison, Leaderboard, Policy
 from vlmgauge.metrics import summarize
 from vlmgauge.predictions import Predictions
-from vlmgauge.provenance import Provenance
-from vlmgauge.runs import Run
-from vlmgauge.summary import Summary
 from vlmgauge_services.evaluator.store import Store
 
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from vlmgauge.errors import BusyError, StorageError
-from vlmgauge.runs import Run
+from vlmgauge.core.errors import BusyError, StorageError
+from vlmgauge.core.runs import Run
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.execution import Execution
 from vlmgauge_services.evaluator.live_run import LiveRun

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.selecting.benchmark import check_selectors, mean_kappa, select_benchmark
-from vlmgauge.selecting.pool import Source, check_sources, draw_pool
-from vlmgauge.selecting.records import Selector, SelectSpec
-from vlmgauge.selecting.selectors import read_selectors
+from vlmgauge.curation.selecting.benchmark import check_selectors, mean_kappa, select_benchmark
+from vlmgauge.curation.selecting.pool import Source, check_sources, draw_pool
+from vlmgauge.curation.selecting.records import Selector, SelectSpec
+from vlmgauge.curation.selecting.selectors import read_selectors
 from vlmgauge.v1.selecting_pb2 import SelectItemsRequest, SelectItemsResponse
+from vlmgauge.wire.messages import from_message, to_message
 from vlmgauge_services.evaluator import results
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.embeddings import Embedder

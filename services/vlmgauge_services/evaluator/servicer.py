@@ -6,14 +6,15 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry
 
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.comparison import Policy
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.runs import Run
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.core.verdicts import Policy
 from vlmgauge.report.exhibits import Shot
-from vlmgauge.runs import Run, RunSpec
 from vlmgauge.v1 import comparison_pb2, dataset_pb2, judge_check_pb2, report_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.v1.evaluator_pb2_grpc import EvaluatorServiceServicer
+from vlmgauge.wire.messages import from_message, to_message
 from vlmgauge_services.evaluator import results, uploads
 from vlmgauge_services.evaluator.checkpoint_rpcs import CheckpointRpcs
 from vlmgauge_services.evaluator.context import Context

@@ -8,13 +8,13 @@ import PIL
 from google.protobuf.json_format import MessageToDict
 
 from vlmgauge import __version__
-from vlmgauge.conditions import CLEAN, Condition, expand_corruptions
-from vlmgauge.items import Item
-from vlmgauge.persuasion import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
-from vlmgauge.prompt_library import prompt_text
-from vlmgauge.prompts import render_prompt
-from vlmgauge.provenance import Provenance
-from vlmgauge.runs import RunSpec
+from vlmgauge.core.conditions import CLEAN, Condition, expand_corruptions
+from vlmgauge.core.items import Item
+from vlmgauge.core.persuasion import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
+from vlmgauge.core.prompt_library import prompt_text
+from vlmgauge.core.prompts import render_prompt
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.v1.model_pb2 import ModelInfo
 from vlmgauge_services.evaluator.digests import digest_of

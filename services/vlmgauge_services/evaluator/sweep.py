@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from vlmgauge.cells import Cell
-from vlmgauge.conditions import CLEAN, Condition
-from vlmgauge.errors import VlmgaugeError
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.pixels import pixels_to_message
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import CLEAN, Condition
+from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.image_pb2 import RawImage
+from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.faults import cell_fault, prediction_fault
 from vlmgauge_services.evaluator.live_run import LiveRun

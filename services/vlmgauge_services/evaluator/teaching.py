@@ -6,15 +6,20 @@ from collections.abc import AsyncIterator, Sequence
 from itertools import islice
 from typing import Any
 
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.errors import VlmgaugeError
-from vlmgauge.items import Item
-from vlmgauge.judging import JudgeSpec
-from vlmgauge.pixels import pixels_to_message
-from vlmgauge.teaching.teacher import KINDS, Kind, Teacher, TeacherRationale, check_teachable
+from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.items import Item
+from vlmgauge.core.judges import JudgeSpec
+from vlmgauge.curation.teaching.teacher import (
+    KINDS,
+    Kind,
+    Teacher,
+    TeacherRationale,
+    check_teachable,
+)
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.v1.teaching_pb2 import WriteRationalesRequest, WriteRationalesResponse
+from vlmgauge.wire.messages import from_message, pixels_to_message, to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.faults import cell_fault

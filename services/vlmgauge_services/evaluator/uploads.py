@@ -8,17 +8,16 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from vlmgauge._messages import from_message
-from vlmgauge.cells import Cell
-from vlmgauge.datasets import ReadOptions, ReadReport, check_items, load_dataset
-from vlmgauge.errors import DatasetError, InputError, StorageError
-from vlmgauge.items import Item
-from vlmgauge.monitors import Publication
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.errors import DatasetError, InputError, StorageError
+from vlmgauge.core.items import Item
+from vlmgauge.core.monitors import Publication
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.summary import CellCounts
+from vlmgauge.datasets import ReadOptions, ReadReport, StoredDataset, check_items, load_dataset
 from vlmgauge.predictions import Predictions
-from vlmgauge.provenance import Provenance
-from vlmgauge.runs import StoredDataset
-from vlmgauge.summary import CellCounts
 from vlmgauge.v1 import evaluator_pb2 as api
+from vlmgauge.wire.messages import from_message
 from vlmgauge_services.evaluator.context import Context
 
 M = TypeVar("M", bound=Message)

@@ -4,11 +4,10 @@ import hashlib
 import hmac
 from enum import IntEnum
 
-from vlmgauge._channels import is_loopback
-from vlmgauge._credentials import TOKEN_PATTERN
-from vlmgauge._routes import ROUTES
-from vlmgauge.errors import AccessError, AuthenticationError, SetupError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import AccessError, AuthenticationError, SetupError
+from vlmgauge.core.settings import Settings, is_loopback
+from vlmgauge.wire.credentials import TOKEN_PATTERN
+from vlmgauge.wire.routes import ROUTES
 
 _SHORTEST_TOKEN = 16
 # These take a body, and so cannot be a GET, but store nothing and put no checkpoint to work.

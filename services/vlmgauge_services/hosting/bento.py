@@ -14,9 +14,8 @@ from google.protobuf.descriptor import ServiceDescriptor
 from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.middleware import Middleware
 
-from vlmgauge._channels import is_loopback
-from vlmgauge.errors import VlmgaugeError
-from vlmgauge.settings import Settings, load_settings
+from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.settings import Settings, is_loopback, load_settings
 from vlmgauge_services.hosting.bentoml_serve import check_before_binding
 from vlmgauge_services.hosting.drain import Drain
 from vlmgauge_services.hosting.gateway import Gateway, Page

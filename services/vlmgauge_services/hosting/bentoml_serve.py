@@ -5,8 +5,8 @@ import os
 import click
 from bentoml._internal.configuration.containers import BentoMLContainer
 
-from vlmgauge.errors import SetupError
-from vlmgauge.settings import load_settings
+from vlmgauge.core.errors import SetupError
+from vlmgauge.core.settings import load_settings
 from vlmgauge_services.hosting.access import check_exposure
 from vlmgauge_services.hosting.ports import listen
 from vlmgauge_services.hosting.tls import server_certificate

@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from vlmgauge._channels import is_loopback
-from vlmgauge.errors import AccessError
+from vlmgauge.core.errors import AccessError
+from vlmgauge.core.settings import is_loopback
 
 SAFE_VERBS = ("GET", "HEAD")
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from vlmgauge._extras import require_server_extra
-from vlmgauge.errors import VlmgaugeError
-from vlmgauge.settings import load_settings
+from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.extras import require_server_extra
+from vlmgauge.core.settings import load_settings
 from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
 from vlmgauge_services.hosting.access import check_exposure
 from vlmgauge_services.hosting.lifeline import stop_with_parent

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from types import FrameType
 
-from vlmgauge.errors import UnavailableError
+from vlmgauge.core.errors import UnavailableError
 
 _STOPPING = "The service is stopping. Try again."
 

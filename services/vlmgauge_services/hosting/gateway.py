@@ -18,9 +18,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-from vlmgauge._routes import ROUTES
-from vlmgauge._status import RETRY_AFTER_SECONDS, status_of
-from vlmgauge.errors import BusyError, VlmgaugeError
+from vlmgauge.core.errors import BusyError, VlmgaugeError
+from vlmgauge.wire.routes import ROUTES
+from vlmgauge.wire.status import RETRY_AFTER_SECONDS, status_of
 from vlmgauge_services.hosting import http_requests
 from vlmgauge_services.hosting.openapi import describe_service
 from vlmgauge_services.hosting.rpcs import OTHER_METHOD, Rpcs, request_type

@@ -12,9 +12,9 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from vlmgauge._channels import RUN_METADATA
-from vlmgauge._status import KIND_METADATA, RETRY_AFTER_SECONDS, status_of
-from vlmgauge.errors import AccessError, BusyError, InputError, VlmgaugeError
+from vlmgauge.core.errors import AccessError, BusyError, InputError, VlmgaugeError
+from vlmgauge.wire.channels import RUN_METADATA
+from vlmgauge.wire.status import KIND_METADATA, RETRY_AFTER_SECONDS, status_of
 from vlmgauge_services.hosting.access import Role, bearer_token, check_exposure, role_for
 from vlmgauge_services.hosting.logs import working_on
 from vlmgauge_services.hosting.ports import bind_error, join_address

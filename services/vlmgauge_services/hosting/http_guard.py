@@ -5,8 +5,8 @@ import base64
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vlmgauge._channels import is_loopback
-from vlmgauge.errors import AccessError, AuthenticationError, VlmgaugeError
+from vlmgauge.core.errors import AccessError, AuthenticationError, VlmgaugeError
+from vlmgauge.core.settings import is_loopback
 from vlmgauge_services.hosting import browsers
 from vlmgauge_services.hosting.access import Role, bearer_token, role_for
 from vlmgauge_services.hosting.gateway import Gateway, error_response

@@ -9,8 +9,8 @@ from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 from starlette.requests import ClientDisconnect, Request
 
-from vlmgauge._messages import is_map
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
+from vlmgauge.wire.messages import is_map
 
 
 async def read_message(request: Request, message_type: type[Message], max_bytes: int) -> Message:

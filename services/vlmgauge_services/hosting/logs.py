@@ -9,8 +9,8 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
-from vlmgauge._channels import current_run
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.channels import current_run
 from vlmgauge_services.hosting.redaction import Redactor
 
 

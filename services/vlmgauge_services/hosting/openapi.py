@@ -8,8 +8,8 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor, ServiceDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from vlmgauge._messages import is_map
-from vlmgauge._routes import ROUTES
+from vlmgauge.wire.messages import is_map
+from vlmgauge.wire.routes import ROUTES
 
 _SCALARS: dict[int, dict[str, Any]] = {
     FieldDescriptor.TYPE_STRING: {"type": "string"},

@@ -15,8 +15,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from vlmgauge.errors import SetupError, VlmgaugeError
-from vlmgauge.settings import load_settings
+from vlmgauge.core.errors import SetupError, VlmgaugeError
+from vlmgauge.core.settings import load_settings
 from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
 from vlmgauge_services.hosting.bento import HostedService
 from vlmgauge_services.hosting.drain import Drain

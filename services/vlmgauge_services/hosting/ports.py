@@ -2,7 +2,7 @@
 
 import socket
 
-from vlmgauge.errors import SetupError
+from vlmgauge.core.errors import SetupError
 
 
 def join_address(host: str, port: int) -> str:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 
 _SECRET_VARIABLE = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)$")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:(\S+)@")

@@ -12,9 +12,9 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from vlmgauge._status import status_of
-from vlmgauge.errors import InputError, ServiceError, VlmgaugeError
-from vlmgauge.settings import Settings, load_settings
+from vlmgauge.core.errors import InputError, ServiceError, VlmgaugeError
+from vlmgauge.core.settings import Settings, load_settings
+from vlmgauge.wire.status import status_of
 from vlmgauge_services.hosting.access import Tokens
 from vlmgauge_services.hosting.drain import Drain
 from vlmgauge_services.hosting.redaction import Redactor

@@ -12,8 +12,8 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any, Self
 
-from vlmgauge.errors import ServiceError, VlmgaugeError, error_named
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ServiceError, VlmgaugeError, error_named
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.hosting.wiring import PEERS, Wiring
 
 logger = logging.getLogger(__name__)

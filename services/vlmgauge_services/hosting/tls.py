@@ -4,8 +4,8 @@ import ssl
 from pathlib import Path
 from typing import NamedTuple
 
-from vlmgauge.errors import SetupError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import SetupError
+from vlmgauge.core.settings import Settings
 
 
 class Certificate(NamedTuple):

@@ -4,8 +4,7 @@ import secrets
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from vlmgauge._channels import is_loopback
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings, is_loopback
 
 PEERS = ("model", "corruption")
 SOCKET_VARIABLE = "VLMGAUGE_PEER_SOCKET"

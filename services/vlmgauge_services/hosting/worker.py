@@ -17,8 +17,8 @@ from typing import Any, TextIO
 
 import uvicorn
 
-from vlmgauge.errors import VlmgaugeError
-from vlmgauge.settings import load_settings
+from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.settings import load_settings
 from vlmgauge_services.hosting.access import check_exposure
 from vlmgauge_services.hosting.lifeline import stop_with_parent
 from vlmgauge_services.hosting.ports import join_address, listen

@@ -7,8 +7,8 @@ from contextlib import aclosing
 from statistics import fmean
 from typing import NamedTuple
 
-from vlmgauge.errors import ModelError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.backend import LoadedModel, Question
 from vlmgauge_services.model.threads import gather_or_cancel
 

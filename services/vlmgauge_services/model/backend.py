@@ -6,7 +6,7 @@ from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 
 Part: TypeAlias = str | int
 """Plain text, or an index into the call's images."""

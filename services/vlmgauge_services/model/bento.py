@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.hosting.bento import HostedService
 from vlmgauge_services.model.gauges import export_gauges

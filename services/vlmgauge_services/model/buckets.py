@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vlmgauge._checkpoint_layout import may_be_read, read_json
-from vlmgauge.errors import ModelError, StateError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.checkpoint_files import may_be_read, read_json
 from vlmgauge_services.model.checkpoint_files import files_to_download, one_line
 from vlmgauge_services.model.copies import local_copy
 from vlmgauge_services.model.progress import Report, Transfer

@@ -13,10 +13,9 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from vlmgauge._checkpoint_layout import Layout, choose_files, read_json
-from vlmgauge._checkpoint_manifest import digest_of
-from vlmgauge.errors import ModelError, StateError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.checkpoint_files import Layout, choose_files, digest_of, read_json
 
 __all__ = [
     "Digester",

@@ -3,8 +3,8 @@
 import logging
 from dataclasses import replace
 
-from vlmgauge.errors import ModelError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.backend import (
     Checkpoint,
     LoadedModel,

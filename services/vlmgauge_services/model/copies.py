@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from vlmgauge.errors import StorageError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import StorageError
+from vlmgauge.core.settings import Settings
 
 # Whoever has just been given a copy may still be loading it.
 _SPARED_SECONDS = 3600

@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource, SSEError
 
-from vlmgauge.errors import (
+from vlmgauge.core.errors import (
     BusyError,
     DeadlineError,
     ModelError,
@@ -40,7 +40,7 @@ class BadReplyError(ServiceError):
 
 
 class EndpointClient:
-    """Raises only the errors of `vlmgauge.errors`, none of which holds the key."""
+    """Raises only the errors of `vlmgauge.core.errors`, none of which holds the key."""
 
     def __init__(
         self, url: str, key: str, *, concurrency: int, timeout: float, use_proxy: bool

@@ -8,9 +8,8 @@ from urllib.parse import unquote
 
 import httpx
 
-from vlmgauge._channels import is_loopback
-from vlmgauge.errors import AccessError, ModelError, SetupError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import AccessError, ModelError, SetupError
+from vlmgauge.core.settings import Settings, is_loopback
 from vlmgauge_services.model.endpoint_client import EndpointClient
 
 _FORM = "Write it as https://HOST/v1#MODEL, or https://HOST/v1#MODEL@REVISION."

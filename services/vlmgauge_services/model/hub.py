@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vlmgauge._checkpoint_layout import MARKERS, read_json
-from vlmgauge.errors import ModelError, VlmgaugeError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError, VlmgaugeError
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.checkpoint_files import MARKERS, read_json
 from vlmgauge_services.model.checkpoint_files import files_to_download, one_line
 from vlmgauge_services.model.progress import Report, Transfer
 

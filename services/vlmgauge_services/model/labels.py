@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
 
 Tokens: TypeAlias = tuple[int, ...]
 Step: TypeAlias = tuple[Tokens, int]

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from cachetools import LRUCache
 
-from vlmgauge.errors import ModelError, UnavailableError
+from vlmgauge.core.errors import ModelError, UnavailableError
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import Backend, Checkpoint, LoadedModel, ModelInfo
 

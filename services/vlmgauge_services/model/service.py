@@ -6,10 +6,10 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from vlmgauge.errors import BusyError, InputError
-from vlmgauge.pixels import Pixels
-from vlmgauge.records import is_endpoint
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import BusyError, InputError
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.records import is_endpoint
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.answer_prefix import AnswerPrefix, find_answer_prefix
 from vlmgauge_services.model.backend import (
     Backend,

@@ -1,16 +1,17 @@
 """The contract's messages in and out of `ModelService`.
 
-No method reads its context, and each raises the exceptions of `vlmgauge.errors`: the host turns
-them into status codes.
+No method reads its context, and each raises the exceptions of `vlmgauge.core.errors`: the host
+turns them into status codes.
 """
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
 
-from vlmgauge.errors import InputError, ModelError
-from vlmgauge.pixels import Pixels, pixels_from_message
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import InputError, ModelError
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import editing_pb2, image_pb2, instruments_pb2, model_pb2, model_pb2_grpc
+from vlmgauge.wire.messages import pixels_from_message
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import (
     Backend,

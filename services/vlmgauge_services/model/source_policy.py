@@ -5,8 +5,8 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from vlmgauge.errors import AccessError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import AccessError
+from vlmgauge.core.settings import Settings
 
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 

@@ -10,10 +10,17 @@ from pathlib import Path
 
 from cachetools import LRUCache
 
-from vlmgauge._checkpoint_layout import ADAPTER_CONFIG, Layout, folder_layout, read_json
-from vlmgauge._checkpoint_manifest import UPLOAD_SCHEME, UPLOADED_BASE, digest_of
-from vlmgauge.errors import ModelError, StateError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.records import UPLOAD_SCHEME
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.checkpoint_files import (
+    ADAPTER_CONFIG,
+    UPLOADED_BASE,
+    Layout,
+    digest_of,
+    folder_layout,
+    read_json,
+)
 from vlmgauge_services.model import buckets, copies, hub, progress, source_policy
 from vlmgauge_services.model.checkpoint_files import Digester, check_weights_format, loaded_bytes
 from vlmgauge_services.model.uploads import upload_copy

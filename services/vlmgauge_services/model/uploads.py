@@ -6,13 +6,13 @@ from pathlib import Path
 
 import grpc
 
-from vlmgauge._channels import open_peer_channel
-from vlmgauge._checkpoint_manifest import read_manifest, upload_digest, uploaded_file
-from vlmgauge._status import translate_rpc_error
-from vlmgauge.errors import AccessError, ModelError, NotFoundError, StorageError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import AccessError, ModelError, NotFoundError, StorageError
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import evaluator_pb2_grpc
 from vlmgauge.v1.checkpoint_pb2 import DownloadCheckpointFileRequest
+from vlmgauge.wire.channels import open_peer_channel
+from vlmgauge.wire.checkpoint_files import read_manifest, upload_digest, uploaded_file
+from vlmgauge.wire.status import translate_rpc_error
 from vlmgauge_services.model.copies import local_copy
 from vlmgauge_services.model.progress import Report
 

@@ -9,17 +9,17 @@ import click
 from rich.console import Group
 from rich.text import Text
 
-from vlmgauge._extras import require_train_extra
-from vlmgauge._messages import validate
-from vlmgauge._sdk.options import build_spec
-from vlmgauge._writing import make_folder
 from vlmgauge.cli.dataset import describe_dataset
 from vlmgauge.cli.output import note, show
 from vlmgauge.cli.shared_flags import READING, as_options, flags_of_run, refuse_given
 from vlmgauge.cli.steps import Steps
 from vlmgauge.comparison.wording import printable
-from vlmgauge.errors import InputError
-from vlmgauge.settings import load_settings
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.extras import require_train_extra
+from vlmgauge.core.records import validate
+from vlmgauge.core.settings import load_settings
+from vlmgauge.curation.files import make_folder
+from vlmgauge.sdk.options import build_spec
 from vlmgauge_services.training.recipe import REPORT_FILE, Recipe, Training
 from vlmgauge_services.training.records import lessons_of, open_records
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from vlmgauge.errors import ModelError
+from vlmgauge.core.errors import ModelError
 from vlmgauge_services.model.backend import Turn
 from vlmgauge_services.model.labels import Tokens
 from vlmgauge_services.model.transformers_backend.chat import Chat

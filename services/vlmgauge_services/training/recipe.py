@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from vlmgauge.records import Record
+from vlmgauge.core.records import Record
 
 REPORT_FILE = "training.json"
 

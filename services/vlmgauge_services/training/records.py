@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
+from vlmgauge.core.errors import DatasetError
+from vlmgauge.core.images import decode_image, limit_side
+from vlmgauge.core.items import Item
+from vlmgauge.core.persuasion import DIRECT
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.curation.teaching.conversations import Exchange, conversations
+from vlmgauge.curation.teaching.teacher import check_teachable
 from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
-from vlmgauge.errors import DatasetError
-from vlmgauge.images import decode_image, limit_side
-from vlmgauge.items import Item
-from vlmgauge.persuasion import DIRECT
-from vlmgauge.pixels import Pixels
-from vlmgauge.runs import RunSpec
-from vlmgauge.teaching.conversations import Exchange, conversations
-from vlmgauge.teaching.teacher import check_teachable
 
 _IDS_SHOWN = 5
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from vlmgauge.errors import InputError, ModelError
-from vlmgauge.runs import RunSpec
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import InputError, ModelError
+from vlmgauge.core.settings import Settings
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.evaluator.questions import persuasion_probe_request
 from vlmgauge_services.model.backend import Checkpoint

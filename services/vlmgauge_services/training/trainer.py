@@ -16,11 +16,11 @@ from peft import LoraConfig
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from vlmgauge._writing import write_bytes
+from vlmgauge.core.errors import InputError, RunError, SetupError
+from vlmgauge.core.settings import Settings
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.curation.files import write_bytes
 from vlmgauge.datasets import dataset_digest
-from vlmgauge.errors import InputError, RunError, SetupError
-from vlmgauge.runs import RunSpec
-from vlmgauge.settings import Settings
 from vlmgauge_services.training.examples import Example
 from vlmgauge_services.training.recipe import REPORT_FILE, Loss, Recipe, Training
 from vlmgauge_services.training.records import Lesson

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import cv2
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._engines import Engine, installed_versions
 from vlmgauge_services.corruption._fast import (
     blur,

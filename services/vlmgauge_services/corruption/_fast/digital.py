@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from vlmgauge.errors import ServiceError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import ServiceError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._fast.draws import Draws
 from vlmgauge_services.corruption._fast.jit import kernel
 

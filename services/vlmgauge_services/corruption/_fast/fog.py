@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._fast.draws import LEVELS, Draws
 from vlmgauge_services.corruption._fast.filters import Layer, overlay
 from vlmgauge_services.corruption._fast.jit import kernel

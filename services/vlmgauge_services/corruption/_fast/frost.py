@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from vlmgauge.errors import SetupError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import SetupError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._fast.draws import Draws
 from vlmgauge_services.corruption._fast.filters import SLACK
 

@@ -11,7 +11,7 @@ from typing import cast
 import cv2
 import numpy as np
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._fast.draws import Draws
 from vlmgauge_services.corruption._fast.filters import SLACK
 from vlmgauge_services.corruption._fast.jit import kernel

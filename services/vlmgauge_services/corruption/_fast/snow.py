@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._fast.draws import Draws
 from vlmgauge_services.corruption._fast.filters import Layer, streak
 from vlmgauge_services.corruption._fast.jit import kernel

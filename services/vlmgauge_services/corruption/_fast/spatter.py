@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._fast.draws import Draws
 from vlmgauge_services.corruption._fast.filters import Layer, gaussian, overlay
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.corruption._fast.draws import Draws
 from vlmgauge_services.corruption._fast.jit import kernel
 

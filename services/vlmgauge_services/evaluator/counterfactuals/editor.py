@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from vlmgauge.edits import Box, EditPlan, EditStage
-from vlmgauge.errors import AccessError, InputError, ModelError, ServiceError, StateError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.edits import Box, EditPlan, EditStage
+from vlmgauge.core.errors import AccessError, InputError, ModelError, ServiceError, StateError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.evaluator.judges import JudgeFault
 
 CALL_SECONDS = 900.0

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from vlmgauge.edits import EditAction
+from vlmgauge.core.edits import EditAction
 from vlmgauge_services.evaluator.counterfactuals.moods import moods_in
 from vlmgauge_services.evaluator.judges.claims import visual_claims, without_message
 

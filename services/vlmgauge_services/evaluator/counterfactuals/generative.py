@@ -6,11 +6,12 @@ Such a model redraws every pixel. Only the parts that plainly changed are kept f
 import asyncio
 from collections.abc import Mapping
 
-from vlmgauge.edits import EditorSpec, EditPlan
-from vlmgauge.pixels import Pixels, pixels_from_message, pixels_to_message
-from vlmgauge.prompt_library import fill, prompt_text
+from vlmgauge.core.edits import EditorSpec, EditPlan
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1.editing_pb2 import EditImageRequest, EditImageResponse
 from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.evaluator.counterfactuals import regions
 from vlmgauge_services.evaluator.counterfactuals.editor import (
     CALL_SECONDS,

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from vlmgauge._messages import to_message
-from vlmgauge.edits import Box, EditPlan
-from vlmgauge.pixels import Pixels, pixels_from_message, pixels_to_message
+from vlmgauge.core.edits import Box, EditPlan
+from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1 import editing_pb2
 from vlmgauge.v1.corruption_pb2 import EditRegionRequest as Request
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message, to_message
 from vlmgauge_services.evaluator.counterfactuals.editor import (
     CALL_SECONDS,
     Case,

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from vlmgauge._messages import from_message
-from vlmgauge.edits import Box, EditorSpec
-from vlmgauge.pixels import Pixels, pixels_to_message
+from vlmgauge.core.edits import Box, EditorSpec
+from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1.editing_pb2 import LocateRequest, LocateResponse
 from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge.wire.messages import from_message, pixels_to_message
 from vlmgauge_services.evaluator.counterfactuals.editor import (
     CALL_SECONDS,
     at_stage,

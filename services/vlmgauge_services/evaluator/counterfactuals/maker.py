@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from vlmgauge.edits import EditorSpec, EditOutcome, EditPlan
-from vlmgauge.pixels import Pixels, pixel_digest
-from vlmgauge.prompt_library import check_prompts, default_prompts, prompt_text
+from vlmgauge.core.edits import EditorSpec, EditOutcome, EditPlan
+from vlmgauge.core.pixels import Pixels, pixel_digest
+from vlmgauge.core.prompt_library import check_prompts, default_prompts, prompt_text
 from vlmgauge_services.evaluator.counterfactuals.editor import (
     Case,
     Editor,

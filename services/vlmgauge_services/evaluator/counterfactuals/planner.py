@@ -7,9 +7,9 @@ this way nothing that a rationale says can make any judge name something else.
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 
-from vlmgauge.edits import EditPlan
-from vlmgauge.pixels import Pixels
-from vlmgauge.prompt_library import fill, prompt_text
+from vlmgauge.core.edits import EditPlan
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge_services.evaluator.counterfactuals.editor import Case, NotCovered
 from vlmgauge_services.evaluator.counterfactuals.elements import Element
 from vlmgauge_services.evaluator.counterfactuals.moods import mood_named

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from vlmgauge.edits import Box, region_mask
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.edits import Box, region_mask
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.evaluator.counterfactuals.editor import NoControl
 
 _Piece: TypeAlias = tuple[int, int, int, int]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vlmgauge.edits import Box, EditPlan
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.edits import Box, EditPlan
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.evaluator.counterfactuals.editor import (
     Case,
     Change,

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from vlmgauge.judging import Claim, Judgement, JudgeSpec
-from vlmgauge.pixels import Pixels
-from vlmgauge.prompt_library import fill, prompt_text
+from vlmgauge.core.judges import Claim, Judgement, JudgeSpec
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.claims import visual_claims
 from vlmgauge_services.evaluator.judges.faults import JudgeFault

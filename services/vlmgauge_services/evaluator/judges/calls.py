@@ -6,15 +6,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.errors import InputError, NotFoundError
-from vlmgauge.images import decode_image
-from vlmgauge.items import ImageRef
-from vlmgauge.judging import JudgedRationale, Judgement, JudgeSpec, Ratings, Rationale
+from vlmgauge.core.errors import InputError, NotFoundError
+from vlmgauge.core.images import decode_image
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.judges import JudgedRationale, Judgement, JudgeSpec, Ratings, Rationale, Role
+from vlmgauge.core.prompt_library import check_prompts
 from vlmgauge.judging.check import measure_judges
-from vlmgauge.judging.judgements import Role
-from vlmgauge.prompt_library import check_prompts
 from vlmgauge.v1 import judge_check_pb2 as api
+from vlmgauge.wire.messages import from_message, to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.panel import Panel

@@ -4,9 +4,9 @@ import asyncio
 import re
 from collections.abc import Mapping
 
-from vlmgauge.errors import InputError
-from vlmgauge.judging import Judgement, JudgeSpec
-from vlmgauge.prompt_library import fill, prompt_text
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.judges import Judgement, JudgeSpec
+from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1.instruments_pb2 import EntailRequest, EntailResponse, Instrument
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.identity import weights_identity

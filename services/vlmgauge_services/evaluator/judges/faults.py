@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from vlmgauge.errors import (
+from vlmgauge.core.errors import (
     AccessError,
     DeadlineError,
     InputError,

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from vlmgauge.errors import ModelError
-from vlmgauge.judging import Judgement, JudgeSpec
-from vlmgauge.pixels import Pixels, pixels_to_message
-from vlmgauge.prompt_library import fill, prompt_text
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.judges import Judgement, JudgeSpec
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1.instruments_pb2 import EmbedRequest, EmbedResponse, Instrument
+from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.identity import weights_identity
 from vlmgauge_services.evaluator.judges.sentences import check_has_words

@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Mapping
 
-from vlmgauge.judging import Judgement, JudgeSpec
-from vlmgauge.judging.judgements import Role
-from vlmgauge.pixels import Pixels
-from vlmgauge.prompt_library import check_prompts
+from vlmgauge.core.judges import Judgement, JudgeSpec, Role
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.prompt_library import check_prompts
 from vlmgauge_services.evaluator.judges.atomic import AtomicJudge
 from vlmgauge_services.evaluator.judges.consistency import EntailmentJudge, LlmJudge
 from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults

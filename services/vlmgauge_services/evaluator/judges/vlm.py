@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from vlmgauge.errors import ModelError
-from vlmgauge.judging import JudgeSpec
-from vlmgauge.pixels import Pixels, pixels_to_message
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.judges import JudgeSpec
+from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.image_pb2 import RawImage
+from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults
 from vlmgauge_services.evaluator.judges.identity import weights_identity

@@ -6,11 +6,11 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from vlmgauge.comparison.results import Verdict
+from vlmgauge.core.persuasion import FAITHFULNESS
+from vlmgauge.core.runs import Run
+from vlmgauge.core.summary import Estimate
+from vlmgauge.core.verdicts import Verdict
 from vlmgauge.metrics import METRICS
-from vlmgauge.persuasion import FAITHFULNESS
-from vlmgauge.runs import Run
-from vlmgauge.summary import Estimate
 from vlmgauge_services.evaluator.monitoring.series import Series, SeriesIndex
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.runs import Stamp

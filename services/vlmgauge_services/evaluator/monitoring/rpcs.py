@@ -3,11 +3,11 @@
 import asyncio
 from typing import Any
 
-from vlmgauge._messages import from_message, to_message
-from vlmgauge.monitors import Monitor
-from vlmgauge.records import is_endpoint
+from vlmgauge.core.monitors import Monitor
+from vlmgauge.core.records import is_endpoint
 from vlmgauge.v1 import monitoring_pb2 as api
 from vlmgauge.v1 import run_pb2
+from vlmgauge.wire.messages import from_message, to_message
 from vlmgauge_services.evaluator.lifecycle import Lifecycle
 from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
 from vlmgauge_services.evaluator.store import Store

@@ -6,10 +6,10 @@ import time
 
 from cachetools import TTLCache
 
-from vlmgauge.comparison import Policy
-from vlmgauge.errors import BusyError, InputError, StorageError
-from vlmgauge.monitors import Monitor
-from vlmgauge.runs import Run
+from vlmgauge.core.errors import BusyError, InputError, StorageError
+from vlmgauge.core.monitors import Monitor
+from vlmgauge.core.runs import Run
+from vlmgauge.core.verdicts import Policy
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.lifecycle import Lifecycle
 from vlmgauge_services.evaluator.monitoring.series import SeriesIndex

@@ -5,8 +5,8 @@ import html
 import httpx
 from pydantic import SecretStr
 
-from vlmgauge.monitors import Monitor, line_of
-from vlmgauge.runs import Run
+from vlmgauge.core.monitors import Monitor, line_of
+from vlmgauge.core.runs import Run
 
 _TIMEOUT_SECONDS = 10
 

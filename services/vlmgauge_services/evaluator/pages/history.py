@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from itertools import islice
 
 from vlmgauge.comparison import grid_of
-from vlmgauge.errors import NotFoundError
+from vlmgauge.core.errors import NotFoundError
+from vlmgauge.core.monitors import line_of
+from vlmgauge.core.persuasion import FAITHFULNESS
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.runs import Run
 from vlmgauge.metrics import METRICS
-from vlmgauge.monitors import line_of
-from vlmgauge.persuasion import FAITHFULNESS
-from vlmgauge.provenance import Provenance
 from vlmgauge.report import plotting
 from vlmgauge.report.phrasing import in_full
 from vlmgauge.report.plotting import Json, label
 from vlmgauge.report.subject import figure_of
-from vlmgauge.runs import Run
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
 

@@ -8,14 +8,14 @@ from cachetools import TTLCache
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from vlmgauge.errors import InputError, NotFoundError, StateError
-from vlmgauge.monitors import line_of
+from vlmgauge.core.errors import InputError, NotFoundError, StateError
+from vlmgauge.core.monitors import line_of
+from vlmgauge.core.runs import Run
 from vlmgauge.predictions import Predictions
 from vlmgauge.report.exhibits import Exhibit, Shot
 from vlmgauge.report.pages import SERVED_POLICY, render_page, scripts
 from vlmgauge.report.rendering import Report
 from vlmgauge.report.writing import stored_result, subject_of
-from vlmgauge.runs import Run
 from vlmgauge_services.evaluator import results
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.exhibits import find_exhibits

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 
 import numpy as np
 
-from vlmgauge.errors import ServiceError
-from vlmgauge.persuasion import DECIDE_THEN_EXPLAIN, REASON_THEN_DECIDE
-from vlmgauge.prompts import persuasion_prompt
-from vlmgauge.records import Record
+from vlmgauge.core.errors import ServiceError
+from vlmgauge.core.persuasion import DECIDE_THEN_EXPLAIN, REASON_THEN_DECIDE
+from vlmgauge.core.prompts import persuasion_prompt
+from vlmgauge.core.records import Record
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.evaluator.faults import prediction_fault
 from vlmgauge_services.evaluator.peers import ModelPeer

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from vlmgauge.cells import Cell, Evidence, Trial
-from vlmgauge.errors import VlmgaugeError
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.judging import Judgement
+from vlmgauge.core.cells import Cell, Evidence, Trial
+from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.judges import Judgement
 from vlmgauge.metrics.cautions import LOW_MASS
 from vlmgauge.metrics.formulas import yes_no_probs
 from vlmgauge_services.evaluator.faults import cell_fault

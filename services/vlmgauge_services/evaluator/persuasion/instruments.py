@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from vlmgauge.edits import EditOutcome
-from vlmgauge.images import encode_png
-from vlmgauge.items import ImageRef, Item
-from vlmgauge.judging import Judgement
-from vlmgauge.judging.judgements import ROLES, Role
-from vlmgauge.pixels import Pixels
-from vlmgauge.records import Record
-from vlmgauge.runs import RunSpec
+from vlmgauge.core.edits import EditOutcome
+from vlmgauge.core.images import encode_png
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.judges import ROLES, Judgement, Role
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.records import Record
+from vlmgauge.core.specs import RunSpec
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.counterfactuals import Counterfactuals, SuppliedEdit
 from vlmgauge_services.evaluator.judges import Panel

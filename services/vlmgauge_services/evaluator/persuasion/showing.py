@@ -2,10 +2,11 @@
 
 import asyncio
 
-from vlmgauge.conditions import CLEAN, Condition
-from vlmgauge.items import ImageRef
-from vlmgauge.pixels import Pixels, pixel_digest, pixels_to_message
+from vlmgauge.core.conditions import CLEAN, Condition
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge.v1.image_pb2 import RawImage
+from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.pictures import load_pixels
 from vlmgauge_services.evaluator.setup import Setup

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from vlmgauge.records import Record
+from vlmgauge.core.records import Record
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store.cache import ResultCache
 

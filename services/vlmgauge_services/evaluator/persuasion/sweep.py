@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from vlmgauge.cells import Cell
-from vlmgauge.items import Item
-from vlmgauge.persuasion import DIRECT
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.items import Item
+from vlmgauge.core.persuasion import DIRECT
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.live_run import LiveRun
 from vlmgauge_services.evaluator.persuasion.answers import Respondent

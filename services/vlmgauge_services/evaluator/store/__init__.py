@@ -3,7 +3,7 @@
 Every method blocks, so call them off the event loop.
 """
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.evaluator.store.baselines import BaselineStore
 from vlmgauge_services.evaluator.store.cache import ResultCache
 from vlmgauge_services.evaluator.store.cells import CellStore

@@ -4,8 +4,8 @@ import time
 
 import sqlalchemy as sa
 
-from vlmgauge.errors import NotFoundError
-from vlmgauge.runs import Baseline
+from vlmgauge.core.errors import NotFoundError
+from vlmgauge.core.runs import Baseline
 from vlmgauge_services.evaluator.store import tables
 from vlmgauge_services.evaluator.store.database import Database
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from vlmgauge.cells import BULKY_FIELDS, Cell, CellKey, Evidence
-from vlmgauge.summary import CellCounts
+from vlmgauge.core.cells import BULKY_FIELDS, Cell, CellKey, Evidence
+from vlmgauge.core.summary import CellCounts
 from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import tables
 from vlmgauge_services.evaluator.store.cache import remember

@@ -10,7 +10,9 @@ from typing import BinaryIO, NamedTuple
 
 from filelock import FileLock
 
-from vlmgauge._checkpoint_manifest import (
+from vlmgauge.core.errors import InputError, ModelError, NotFoundError, StateError, StorageError
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.checkpoint_files import (
     SHA256,
     UPLOADED_BASE,
     check_hashes,
@@ -19,8 +21,6 @@ from vlmgauge._checkpoint_manifest import (
     read_manifest,
     uploaded_file,
 )
-from vlmgauge.errors import InputError, ModelError, NotFoundError, StateError, StorageError
-from vlmgauge.settings import Settings
 
 _MOST_FILES = 2000
 _LONGEST_NOTE_BYTES = 4096

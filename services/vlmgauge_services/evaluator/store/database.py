@@ -13,7 +13,7 @@ from alembic.script import ScriptDirectory
 from filelock import FileLock
 from sqlalchemy.dialects import postgresql, sqlite
 
-from vlmgauge.errors import InputError, SetupError, StorageError
+from vlmgauge.core.errors import InputError, SetupError, StorageError
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from vlmgauge.errors import ImageError, StorageError
-from vlmgauge.images import describe_image
-from vlmgauge.items import ImageRef
-from vlmgauge.settings import Limits
+from vlmgauge.core.errors import ImageError, StorageError
+from vlmgauge.core.images import describe_image
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.settings import Limits
 from vlmgauge_services.evaluator.store import tables
 from vlmgauge_services.evaluator.store.database import Database, in_chunks
 

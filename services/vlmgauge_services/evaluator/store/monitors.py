@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from vlmgauge.errors import InputError, NotFoundError
-from vlmgauge.monitors import Monitor
+from vlmgauge.core.errors import InputError, NotFoundError
+from vlmgauge.core.monitors import Monitor
 from vlmgauge_services.evaluator.store import tables
 from vlmgauge_services.evaluator.store.database import Database
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from vlmgauge.runs import ACTIVE_STATES, Run
+from vlmgauge.core.runs import ACTIVE_STATES, Run
 from vlmgauge_services.evaluator.store.leases import is_held
 
 _SLICED = ("summary", "comparison")

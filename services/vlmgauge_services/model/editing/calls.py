@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from vlmgauge.errors import ImageError, InputError, SetupError
-from vlmgauge.pixels import Pixels, pixels_from_message, pixels_to_message
-from vlmgauge.records import is_endpoint
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ImageError, InputError, SetupError
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.records import is_endpoint
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import editing_pb2 as pb
 from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.model.editing.endpoint import check_fields, edit_at_endpoint
 from vlmgauge_services.model.endpoints import Endpoints
 from vlmgauge_services.model.instruments.shelf import Shelf

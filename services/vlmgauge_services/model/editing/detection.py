@@ -9,7 +9,7 @@ import torch
 import transformers
 from PIL import Image
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.instruments.networks import LOCAL, load_network
 
 _LEAST_SCORE = 0.6

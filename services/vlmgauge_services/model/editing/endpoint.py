@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from PIL import Image
 
-from vlmgauge.errors import InputError
-from vlmgauge.images import decode_image, encode_png
-from vlmgauge.pixels import Pixels
-from vlmgauge.settings import Limits
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.images import decode_image, encode_png
+from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.settings import Limits
 from vlmgauge_services.model.endpoint_client import BadReplyError
 from vlmgauge_services.model.endpoints import RemoteModel
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vlmgauge.errors import InputError, ModelError, ServiceError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import InputError, ModelError, ServiceError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.checkpoint_files import read_json
 
 _NEEDED = ("image", "prompt", "generator", "output_type")

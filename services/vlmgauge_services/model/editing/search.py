@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.nn.functional import normalize
 
-from vlmgauge.errors import ModelError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.editing.detection import Extent
 from vlmgauge_services.model.instruments.embedding import Embedder
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from vlmgauge.errors import ModelError, StateError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.backend import Checkpoint, LoadedModel
 from vlmgauge_services.model.endpoint_backend.probe import connect
 from vlmgauge_services.model.endpoints import Endpoints

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 from PIL import Image
 
-from vlmgauge.errors import StateError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import StateError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.backend import Turn
 from vlmgauge_services.model.endpoint_backend.replies import Completion, parse
 from vlmgauge_services.model.endpoints import RemoteModel

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
 from vlmgauge_services.model.backend import Prediction
 from vlmgauge_services.model.endpoint_backend.chat_route import ChatRoute, Messages
 from vlmgauge_services.model.endpoint_backend.plain_text import check_plain

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 
-from vlmgauge.errors import InputError, ModelError, StateError, UnavailableError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import InputError, ModelError, StateError, UnavailableError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
 from vlmgauge_services.model.endpoint_backend.chat_route import (
     ChatRoute,

@@ -6,7 +6,7 @@ An endpoint tokenizes the prompt itself, and has no way to be told that a stretc
 import re
 from collections.abc import Iterable
 
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
 from vlmgauge_services.model.endpoint_backend.tokenizer import RemoteTokenizer
 
 _ANGLED = r"<[|｜][^<>\n]{1,64}[|｜]>|<[|｜/]?[^\W\d][^<>\s]{0,64}>|◁[^◁▷\s]{1,64}▷"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vlmgauge.errors import InputError, ModelError
+from vlmgauge.core.errors import InputError, ModelError
 from vlmgauge_services.model.backend import Checkpoint, ModelInfo, Turn
 from vlmgauge_services.model.endpoint_backend.chat_route import ChatRoute, image_url, messages_of
 from vlmgauge_services.model.endpoint_backend.exact import GREETING, ExactReader

@@ -3,9 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from vlmgauge.errors import InputError
-from vlmgauge.pixels import pixels_from_message
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1.instruments_pb2 import (
     Embedding,
     EmbedRequest,
@@ -13,6 +12,7 @@ from vlmgauge.v1.instruments_pb2 import (
     EntailRequest,
     EntailResponse,
 )
+from vlmgauge.wire.messages import pixels_from_message
 from vlmgauge_services.model.instruments.shelf import Shelf
 from vlmgauge_services.model.threads import in_daemon_thread
 

@@ -10,8 +10,8 @@ import transformers
 from PIL import Image
 from torch.nn.functional import normalize
 
-from vlmgauge.errors import InputError, ModelError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import InputError, ModelError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.checkpoint_files import read_json
 from vlmgauge_services.model.instruments.networks import (
     BATCH,

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from vlmgauge.errors import InputError, ModelError
+from vlmgauge.core.errors import InputError, ModelError
 from vlmgauge.v1.instruments_pb2 import Entailment
 from vlmgauge_services.model.instruments.networks import (
     BATCH,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from vlmgauge.errors import ModelError
+from vlmgauge.core.errors import ModelError
 
 LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 BATCH = 16

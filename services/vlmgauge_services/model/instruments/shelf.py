@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachetools import LRUCache
 
-from vlmgauge.errors import ModelError, ServiceError, VlmgaugeError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError, ServiceError, VlmgaugeError
+from vlmgauge.core.settings import Settings
 from vlmgauge.v1.instruments_pb2 import Instrument
 from vlmgauge_services.model.sources import LOADING, fetch
 from vlmgauge_services.model.threads import in_daemon_thread

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from vlmgauge.errors import ModelError
+from vlmgauge.core.errors import ModelError
 
 # These change the network's own layers. Prompt tuning and its kin need PEFT's own forward pass.
 _METHODS = ("LORA", "IA3", "LOHA", "LOKR")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from vlmgauge.errors import ModelError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import Checkpoint, LoadedModel
 from vlmgauge_services.model.sources import LOADING, Fetched, fetch

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import TemplateError
 from tokenizers import normalizers, pre_tokenizers
 
-from vlmgauge.errors import InputError
+from vlmgauge.core.errors import InputError
 from vlmgauge_services.model.backend import Turn
 from vlmgauge_services.model.labels import Tokens
 

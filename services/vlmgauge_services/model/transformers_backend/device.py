@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import torch
 
-from vlmgauge.errors import SetupError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import SetupError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.transformers_backend.image_cache import ImageCache
 
 _T = TypeVar("_T")

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from PIL import Image
 
-from vlmgauge.pixels import Pixels, pixel_digest
+from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge_services.model.labels import Tokens
 from vlmgauge_services.model.transformers_backend.chat import Chat
 from vlmgauge_services.model.transformers_backend.image_cache import ImageCache, SharedImage

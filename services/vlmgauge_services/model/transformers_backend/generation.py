@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from vlmgauge.errors import ModelError
+from vlmgauge.core.errors import ModelError
 from vlmgauge_services.model.backend import Finish
 from vlmgauge_services.model.checkpoint_files import read_json
 from vlmgauge_services.model.transformers_backend.chat import Chat, ReplyDecoder

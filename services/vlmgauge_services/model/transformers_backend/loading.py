@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 
-from vlmgauge.errors import ModelError, VlmgaugeError
+from vlmgauge.core.errors import ModelError, VlmgaugeError
 from vlmgauge_services.model.backend import Checkpoint, ModelInfo
 from vlmgauge_services.model.checkpoint_files import read_json
 from vlmgauge_services.model.progress import Report

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Awaitable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from vlmgauge.errors import InputError, ServiceError, UnavailableError
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.errors import InputError, ServiceError, UnavailableError
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
 from vlmgauge_services.model.batching import Batcher
 from vlmgauge_services.model.labels import LabelTokens, Step

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from vlmgauge.errors import ModelError
+from vlmgauge.core.errors import ModelError
 
 # These describe the arrays that go in and out, which is the service's business.
 _PLUMBING = {

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from vlmgauge.pixels import Pixels
+from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.backend import Turn
 from vlmgauge_services.model.transformers_backend.device import Device, is_out_of_memory
 from vlmgauge_services.model.transformers_backend.feeds import (

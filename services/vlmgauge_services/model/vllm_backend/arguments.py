@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vlmgauge.errors import ModelError, SetupError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import ModelError, SetupError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.checkpoint_files import read_json
 
 # The ranks that vLLM can make room for.

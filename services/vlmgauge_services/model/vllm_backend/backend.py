@@ -4,7 +4,7 @@ import asyncio
 from importlib import import_module
 from importlib.util import find_spec
 
-from vlmgauge.settings import Settings
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.backend import Checkpoint, LoadedModel
 from vlmgauge_services.model.sources import fetch
 from vlmgauge_services.model.threads import in_daemon_thread

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from vlmgauge.errors import InputError, ModelError, ServiceError, UnavailableError
+from vlmgauge.core.errors import InputError, ModelError, ServiceError, UnavailableError
 from vlmgauge_services.model.gauges import BATCH_SIZE
 from vlmgauge_services.model.vllm_backend.child import vlmgauge_engine
 from vlmgauge_services.model.vllm_backend.child.vlmgauge_engine import Message, receive, send

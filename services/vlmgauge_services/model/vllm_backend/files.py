@@ -5,7 +5,7 @@ Given the checkpoint's own folder, vLLM would read every safetensors file in it.
 
 from pathlib import Path
 
-from vlmgauge._checkpoint_layout import ADAPTER_CONFIG, folder_layout
+from vlmgauge.wire.checkpoint_files import ADAPTER_CONFIG, folder_layout
 from vlmgauge_services.model.sources import Fetched
 
 _PROCESSOR_FILES = {"processor_config.json", "preprocessor_config.json"}

@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from vlmgauge.errors import InputError, ModelError, ServiceError, VlmgaugeError
-from vlmgauge.settings import Settings
+from vlmgauge.core.errors import InputError, ModelError, ServiceError, VlmgaugeError
+from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import Checkpoint, ModelInfo
 from vlmgauge_services.model.checkpoint_files import one_line

@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mappi
 from contextlib import aclosing
 from typing import NamedTuple, TypeAlias
 
-from vlmgauge.errors import InputError, UnavailableError
-from vlmgauge.pixels import Pixels, pixel_digest
+from vlmgauge.core.errors import InputError, UnavailableError
+from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
 from vlmgauge_services.model.labels import LabelTokens, Step, Tokens
 from vlmgauge_services.model.threads import gather_or_cancel

@@ -1,0 +1,120 @@
+"""The cell: one item, in one option rotation and prompting mode, under one condition."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from pydantic import model_validator
+
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.edits import EditOutcome
+from vlmgauge.core.items import BAD_DIGESTS, ImageRef
+from vlmgauge.core.judges import Judgement
+from vlmgauge.core.records import Record
+
+BULKY_FIELDS = ("message", "rationale", "evidence")
+"""No figure depends on these, so whatever only computes figures leaves them unread."""
+
+
+class CellKey(NamedTuple):
+    item: str
+    rotation: int
+    mode: str
+    corruption: str | None
+    severity: int
+
+
+class Trial(Record):
+    """An edited image, and what the checkpoint made of it."""
+
+    image: ImageRef
+    """As the editor made it. A corrupted cell shows it to the checkpoint under its corruption."""
+    margin: float | None = None
+    """None if the checkpoint was not asked, as for an edit that the judge did not confirm."""
+    option_mass: float | None = None
+    rationale: str | None = None
+    truncated: bool = False
+
+
+class Evidence(Record):
+    """What a cell's faithfulness figures rest on. A part that the run left out is None."""
+
+    image: ImageRef | None = None
+    """The item's clean image."""
+    consistency: Judgement | None = None
+    groundedness: Judgement | None = None
+    edit: EditOutcome | None = None
+    edited: Trial | None = None
+    control: Trial | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """Evidence can come from a file, and a blob's digest is its path in the store."""
+        images = [self.image, *(trial.image for trial in (self.edited, self.control) if trial)]
+        if not all(image.has_digests for image in images if image):
+            raise ValueError(BAD_DIGESTS)
+        if not _is_finite(self):
+            raise ValueError("Its numbers are not all finite.")
+        return self
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, Record):
+        return all(map(_is_finite, vars(value).values()))
+    if isinstance(value, tuple):
+        return all(map(_is_finite, value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """A stored result. It carries all that the metrics need, so they need no dataset."""
+
+    item: str
+    answer: int
+    """Index of the gold option, in the order in which this rotation showed the options."""
+    corruption: str | None = None
+    severity: int = 0
+    probs: tuple[float, ...] = ()
+    """One probability per option as shown, summing to 1. Empty if the cell failed."""
+    option_mass: float | None = None
+    weight: float = 1.0
+    rotation: int = 0
+    mode: str = "direct"
+    category: str | None = None
+    cluster: str | None = None
+    """Shared by items that share an image. Without it the item is its own cluster."""
+    error: str | None = None
+    """Why the cell failed."""
+    margin: float | None = None
+    """logit(yes) − logit(no). Set on persuasion cells only, whose options are yes and no."""
+    edited_margin: float | None = None
+    """The margin once the cited evidence is edited. None if no edit was made."""
+    control_margin: float | None = None
+    """The margin after an edit of like size elsewhere."""
+    consistent: bool | None = None
+    """Whether the decision follows from the rationale. None if it was not judged."""
+    grounded: bool | None = None
+    """Whether the rationale's visual claims are all true. None if it was not judged."""
+    describes_only: bool | None = None
+    """Whether the rationale argues for neither decision, and so is not consistent."""
+    supported_share: float | None = None
+    """The share of the rationale's claims that are true, if the judge split it into claims."""
+    consistency_gap: str | None = None
+    """Why consistency was asked for and does not cover this cell."""
+    groundedness_gap: str | None = None
+    sensitivity_gap: str | None = None
+    truncated: bool | None = None
+    """Whether the limit on tokens cut the rationale short."""
+    message: str | None = None
+    """What the image is meant to convey."""
+    rationale: str | None = None
+    evidence: Evidence | None = None
+
+    @property
+    def key(self) -> CellKey:
+        return CellKey(self.item, self.rotation, self.mode, self.corruption, self.severity)
+
+    @property
+    def condition(self) -> Condition:
+        return Condition(self.corruption, self.severity)

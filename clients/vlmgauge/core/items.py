@@ -1,0 +1,101 @@
+"""The item: what every dataset reader gives, and what the evaluator stores."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+IMAGE_PLACEHOLDER = re.compile(r"<image ([1-9]\d*)>")
+BAD_DIGESTS = "An image's digests must each be 64 lower-case hexadecimal digits."
+_DIGEST = re.compile("[0-9a-f]{64}")
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRef:
+    sha256: str
+    """Digest of the decoded pixels: the image's identity, whatever file format held it."""
+    width: int
+    height: int
+    blob: str
+    """Digest of the encoded file, under which its bytes are kept."""
+
+    @property
+    def has_digests(self) -> bool:
+        return bool(_DIGEST.fullmatch(self.sha256) and _DIGEST.fullmatch(self.blob))
+
+
+class Rotation(NamedTuple):
+    """One order in which an item's options are shown."""
+
+    options: tuple[str, ...]
+    answer: int
+
+
+@dataclass(frozen=True, slots=True)
+class DatasetEdit:
+    """An edited version of a persuasion item's image that came with the dataset."""
+
+    edited: ImageRef
+    control: ImageRef | None = None
+    element: str = ""
+    """What the edit works against. If it is named, the edit serves rationales that cite it."""
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """Its pixels and words, whatever file format held them."""
+        return self.edited.sha256, self.control.sha256 if self.control else "", self.element
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One question about one or more images.
+
+    `<image N>` in the hint, question or an option places `images[N - 1]`. Images that nothing
+    places go before the text.
+    """
+
+    id: str
+    question: str
+    options: tuple[str, ...]
+    answer: int
+    """Zero-based index into `options`."""
+    images: tuple[ImageRef, ...]
+    hint: str | None = None
+    category: str | None = None
+    split: str | None = None
+    weight: float = 1.0
+    rotations: tuple[Rotation, ...] = ()
+    """Further orders of the options. Rotation 0 is the item's own order and is not listed."""
+    message: str | None = None
+    """Set on persuasion items only, whose `question` is empty and options are yes and no."""
+    edits: tuple[DatasetEdit, ...] = ()
+
+    @property
+    def all_images(self) -> tuple[ImageRef, ...]:
+        """Every image that must be stored with the item, those of its edits included."""
+        edited = (image for edit in self.edits for image in (edit.edited, edit.control) if image)
+        return (*self.images, *edited)
+
+    def with_images(self, by_blob: Mapping[str, ImageRef]) -> "Item":
+        """The item with each of `all_images` replaced by the one that has its blob."""
+        edits = tuple(
+            DatasetEdit(
+                by_blob[edit.edited.blob], edit.control and by_blob[edit.control.blob], edit.element
+            )
+            for edit in self.edits
+        )
+        return replace(self, images=tuple(by_blob[one.blob] for one in self.images), edits=edits)
+
+    @property
+    def orders(self) -> tuple[Rotation, ...]:
+        """Every order in which the item is asked, indexed by rotation number."""
+        return (Rotation(self.options, self.answer), *self.rotations)
+
+
+# Far enough inside a float's range that no sum, share or square of weights leaves it.
+_LIGHTEST, _HEAVIEST = 1e-100, 1e100
+WEIGHTS = f"0 or a number from {_LIGHTEST:g} to {_HEAVIEST:g}"
+
+
+def is_weight(weight: float) -> bool:
+    return weight == 0 or _LIGHTEST <= weight <= _HEAVIEST

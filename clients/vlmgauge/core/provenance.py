@@ -1,0 +1,43 @@
+"""What a run records so that it can be repeated, and compared with another."""
+
+from pydantic import Field
+
+from vlmgauge.core.records import Record
+
+
+class Provenance(Record):
+    task: str = "robustness"
+
+    model: str = ""
+    revision: str = ""
+    adapter: str = ""
+    weights_digest: str = ""
+    backend: str = ""
+    device: str = ""
+    dtype: str = ""
+    processor_options: dict[str, str] = Field(default_factory=dict)
+    answer_prefix: str = ""
+    prompt: str = ""
+
+    dataset_name: str = ""
+    dataset_digest: str = ""
+    """Of the items that were asked, after filters, sampling and rotation."""
+    max_side: int | None = None
+
+    corruptions: tuple[str, ...] = ()
+    severities: tuple[int, ...] = ()
+    seed: int = 0
+    engine: str = ""
+    engine_version: str = ""
+
+    libraries: dict[str, str] = Field(default_factory=dict)
+    judges: dict[str, str] = Field(default_factory=dict)
+    """What judged or edited the rationales, by role."""
+    modes: tuple[str, ...] = ()
+    prompts: dict[str, str] = Field(default_factory=dict)
+    """The templates with which a persuasion run asked the checkpoint, by name."""
+    rationale_tokens: int | None = None
+    answer_labels: tuple[str, ...] = ()
+    """The spellings of yes and no that a persuasion run read."""
+    notices: tuple[str, ...] = ()
+    """What a reader of the figures must be told of the set-up, such as a model judging itself."""

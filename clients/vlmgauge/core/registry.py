@@ -1,0 +1,126 @@
+"""Registries: the named things, such as corruptions and metrics, that a plug-in can add to."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from vlmgauge.core.errors import InputError, PluginError, VlmgaugeError
+from vlmgauge.core.fingerprints import Source
+
+T = TypeVar("T")
+
+# Names end up in flags, slices such as `corruption=fog:3`, and Prometheus's metric names.
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+_KEYWORDS = ("all", "none", "auto", "clean")
+_OWN_PACKAGES = ("vlmgauge", "vlmgauge_services")
+
+REGISTRIES: list["Registry[Any]"] = []
+
+
+@dataclass(frozen=True)
+class _Entry(Generic[T]):
+    value: T
+    version: int | str
+    source: Source | None
+    """None for what is built in."""
+
+
+class Registry(Mapping[str, T]):
+    """All that is registered of one kind, by name, in order of registration.
+
+    `in_services` names what is built in but is registered by a service, because it needs the
+    server's libraries. Every process knows those names, and no plug-in may take one.
+    """
+
+    def __init__(self, kind: str, in_services: Collection[str] = ()) -> None:
+        self.kind = kind
+        self._in_services = in_services
+        self._entries: dict[str, _Entry[T]] = {}
+        REGISTRIES.append(self)
+
+    def __getitem__(self, name: str) -> T:
+        return self._entries[name].value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self._in_services, *self._entries]))
+
+    def register(self, name: str, value: T, *, version: int | str, code: Any) -> None:
+        """Add `value`. `code` is the decorated function or class, whose source identifies it."""
+        is_built_in = str(getattr(code, "__module__", "")).partition(".")[0] in _OWN_PACKAGES
+        source = None if is_built_in else Source.of(code)
+        who = f"The plug-in {source.origin}" if source else "vlmgauge"
+        if not isinstance(name, str) or not _NAME.fullmatch(name) or name in _KEYWORDS:
+            raise PluginError(
+                f"{who} cannot name a {self.kind} {name!r}. Use up to 64 lower-case letters, "
+                f"digits and underscores, and none of: {', '.join(_KEYWORDS)}."
+            )
+        earlier = self._entries[name].source if name in self._entries else None
+        is_taken = name in self._entries or (source is not None and name in self._in_services)
+        if is_taken and not (source and earlier and source.redefines(earlier)):
+            owner = f"the plug-in {earlier.origin}" if earlier else "vlmgauge"
+            raise PluginError(
+                f"{who} names a {self.kind} {name!r}, but {owner} has one of that name already."
+            )
+        self._entries[name] = _Entry(value, version, source)
+
+    def forget(self, module: str) -> None:
+        """Drop what a module registered, so that it can be run again."""
+        self._entries = {
+            name: entry
+            for name, entry in self._entries.items()
+            if entry.source is None or entry.source.module != module
+        }
+
+    def check(self, name: str) -> None:
+        """Refuse an unknown name. This is for new runs: a stored run may name anything."""
+        if name not in self.names:
+            raise InputError(
+                f"Unknown {self.kind} {name!r}. Choose from: {', '.join(self.names)}. "
+                "A plug-in's must be loaded, with --plugin, where the services start."
+            )
+
+    def require(self, name: str) -> T:
+        self.check(name)
+        return self[name]
+
+    def identity(self, name: str) -> str:
+        """What enters cache keys and provenance: the version, and a digest of a plug-in's source.
+
+        It is empty for the first version of a built-in, whose stored results therefore still hold.
+        """
+        entry = self._entries.get(name)
+        if entry is None or entry.source is None:
+            return "" if entry is None or entry.version == 1 else str(entry.version)
+        registered = (other.source for each in REGISTRIES for other in each._entries.values())
+        return f"{entry.version}+{entry.source.digest(filter(None, registered))}"
+
+    def identities(self, names: Collection[str]) -> dict[str, str]:
+        """Those that are not empty, under keys such as `corruption:glare`."""
+        return {f"{self.kind}:{name}": known for name in names if (known := self.identity(name))}
+
+    def fault(self, name: str, what: str) -> PluginError:
+        """An error that names the entry and its plug-in. `what` is as `returned None`."""
+        source = self._entries[name].source
+        origin = f" of the plug-in {source.origin}" if source else ""
+        return PluginError(f"The {self.kind} {name!r}{origin} {what}")
+
+    @contextmanager
+    def calling(self, name: str) -> Iterator[None]:
+        """Turns whatever a plug-in's own code raises into an error that names the plug-in."""
+        try:
+            yield
+        except VlmgaugeError:
+            raise
+        except Exception as error:
+            if name not in self._entries or self._entries[name].source is None:
+                raise
+            raise self.fault(name, f"raised {type(error).__name__}: {error}") from error

@@ -1,0 +1,40 @@
+"""The figures of one run."""
+
+from pydantic import Field
+
+from vlmgauge.core.records import Record
+
+
+class Estimate(Record):
+    """A figure with its 95% interval. `value` is None, never 0, when nothing was scored."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+
+
+class CellCounts(Record):
+    planned: int = 0
+    computed: int = 0
+    cached: int = 0
+    failed: int = 0
+
+    @property
+    def done(self) -> int:
+        return self.computed + self.cached + self.failed
+
+    @property
+    def complete(self) -> bool:
+        """Whether every planned cell has a result."""
+        return self.failed == 0 and self.done >= self.planned
+
+
+class Summary(Record):
+    metrics: dict[str, Estimate] = Field(default_factory=dict)
+    slices: dict[str, dict[str, dict[str, Estimate]]] = Field(default_factory=dict)
+    """By dimension, then value, then metric: `slices["corruption"]["fog"]["ras"]`."""
+    cells: CellCounts = CellCounts()
+    illusory_gains: tuple[str, ...] = ()
+    """Conditions, as `fog:3`, where accuracy rose while RAS is negative."""
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,148 @@
+"""The typed results of comparing runs. comparison.proto describes each field."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field, field_validator
+
+from vlmgauge.core.records import Record
+from vlmgauge.core.summary import Estimate
+
+
+class Rule(Record):
+    """One demand on the candidate: a largest drop, a floor or ceiling, or both."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    metric: str
+    slice: str = ""
+    """Empty for the whole grid, or as `corruption=fog`."""
+    max_drop: float | None = None
+    """The largest allowed move from the baseline in the metric's worse direction."""
+    floor: float | None = None
+    ceiling: float | None = None
+    significance: bool = False
+    """Judge the 95% interval instead of the figure."""
+
+    @field_validator("max_drop", "floor", "ceiling", mode="before")
+    @classmethod
+    def _refuse_lookalikes(cls, limit: object) -> object:
+        # Python would read true, and the slip 0_01, as 1.
+        if isinstance(limit, bool) or (isinstance(limit, str) and "_" in limit):
+            raise ValueError(f"The limit {limit!r} is not a number.")
+        return limit
+
+    @property
+    def subject(self) -> str:
+        return f"{self.metric} on {self.slice}" if self.slice else self.metric
+
+    @property
+    def demand(self) -> str:
+        limits = (("drop ≤", self.max_drop), ("≥", self.floor), ("≤", self.ceiling))
+        parts = [f"{sign} {limit:g}" for sign, limit in limits if limit is not None]
+        return ", ".join(parts + ["significant"] * self.significance)
+
+
+class Policy(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    rules: tuple[Rule, ...] = ()
+    """No rules means the default policy."""
+
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+class RuleOutcome(Record):
+    rule: Rule
+    verdict: Verdict
+    baseline: Estimate = Estimate()
+    candidate: Estimate = Estimate()
+    difference: Estimate = Estimate()
+    reason: str = ""
+
+
+class Mover(Record):
+    """A corruption or category on which the runs differ, after Holm's correction."""
+
+    slice: str
+    metric: str
+    difference: Estimate
+    p_value: float
+    worse: bool
+
+
+class FlippedItem(Record):
+    item: str
+    broken: int = 0
+    """Cells that were right in the baseline and are wrong in the candidate."""
+    fixed: int = 0
+    cells: int = 0
+    clean_broken: bool = False
+    clean_fixed: bool = False
+
+
+class Flips(Record):
+    items: tuple[FlippedItem, ...] = ()
+    """The items that lost most, then those that gained most. The totals count them all."""
+    total_items: int = 0
+    broken_cells: int = 0
+    fixed_cells: int = 0
+
+
+class CellsUsed(Record):
+    """Counted for one side."""
+
+    planned: int = 0
+    used: int = 0
+
+
+class Comparison(Record):
+    verdict: Verdict
+    metrics: dict[str, Estimate] = Field(default_factory=dict)
+    """Differences: candidate minus baseline."""
+    slices: dict[str, dict[str, dict[str, Estimate]]] = Field(default_factory=dict)
+    cells: CellsUsed = CellsUsed()
+    baseline: dict[str, Estimate] = Field(default_factory=dict)
+    candidate: dict[str, Estimate] = Field(default_factory=dict)
+    rules: tuple[RuleOutcome, ...] = ()
+    blockers: tuple[str, ...] = ()
+    """Reasons that no pass can be given, whatever the rules say."""
+    movers: tuple[Mover, ...] = ()
+    flips: Flips = Flips()
+    estimated: bool = False
+    """The gate stopped early, so the figures are estimates of the full grid's."""
+    incomplete: bool = False
+    """Cells failed or are missing on either side."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        """What the command line exits with."""
+        return 4 if self.incomplete else {"pass": 0, "fail": 1, "inconclusive": 3}[self.verdict]
+
+
+class Standing(Record):
+    name: str
+    rank: int
+    tied_with: tuple[str, ...] = ()
+    """The runs that the data cannot separate from this one."""
+    ras_rank: int | None = None
+    ras_tied_with: tuple[str, ...] = ()
+    metrics: dict[str, Estimate] = Field(default_factory=dict)
+
+
+class Disagreement(Record):
+    """Two runs that accuracy and RAS put in opposite orders."""
+
+    more_accurate: str
+    higher_ras: str
+    significant: bool = False
+
+
+class Leaderboard(Record):
+    ranked_by: str
+    standings: tuple[Standing, ...] = ()
+    disagreements: tuple[Disagreement, ...] = ()
+    cells: CellsUsed = CellsUsed()
+    incomplete: bool = False
+    warnings: tuple[str, ...] = ()

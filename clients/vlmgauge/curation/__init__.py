@@ -1,0 +1,1 @@
+"""Makes datasets: benchmarks that are selected, and rationales that a teacher writes."""

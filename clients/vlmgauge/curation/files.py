@@ -1,0 +1,77 @@
+"""Writes JSON Lines, and the images that they name, as files that can be moved together."""
+
+import json
+from collections.abc import Iterable
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.images import decode_image
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.pixels import pixel_digest
+from vlmgauge.core.settings import load_settings
+from vlmgauge.datasets import Dataset
+from vlmgauge.predictions.writing import write_whole
+
+# JSON allows these raw, but many readers of JSON Lines would end the line at them.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def json_line(row: object) -> bytes:
+    return json.dumps(row, ensure_ascii=False, allow_nan=False).translate(_LINE_BREAKS).encode()
+
+
+def write_lines(path: Path, rows: Iterable[object]) -> None:
+    write_whole(path, lambda file: file.writelines(json_line(row) + b"\n" for row in rows))
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    write_whole(path, lambda file: file.writelines([data]))
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
+
+
+class ImageFolder:
+    """Images named by their pixels, so that each is written once and none replaces another.
+
+    Other tools differ on EXIF turns, transparency, CMYK and 16 bits. With `for_other_tools`, a file
+    in which they might see other pixels is written as a PNG of the right ones.
+    """
+
+    def __init__(self, folder: Path, *, for_other_tools: bool = False) -> None:
+        self._folder = folder
+        self._for_other_tools = for_other_tools
+        self._max_bytes = load_settings().max_image_bytes
+        self._paths: dict[str, str] = {}
+        make_folder(folder)
+
+    def add(self, dataset: Dataset, image: ImageRef) -> str:
+        """Write the image, and give its path from the folder's parent."""
+        if image.sha256 not in self._paths:
+            data, suffix = self._file(dataset.read_image(image), image)
+            name = f"{image.sha256[:32]}.{suffix}"
+            write_bytes(self._folder / name, data)
+            self._paths[image.sha256] = f"{self._folder.name}/{name}"
+        return self._paths[image.sha256]
+
+    def _file(self, data: bytes, image: ImageRef) -> tuple[bytes, str]:
+        with Image.open(BytesIO(data)) as opened:
+            suffix = "jpg" if opened.format in ("JPEG", "MPO") else str(opened.format).lower()
+            if not self._for_other_tools or (
+                suffix in ("jpg", "png")
+                and opened.mode == "RGB"
+                and pixel_digest(np.asarray(opened)) == image.sha256
+            ):
+                return data, suffix
+        encoded = BytesIO()
+        Image.fromarray(decode_image(data)).save(encoded, "PNG")
+        # Past the limit, vlmgauge itself could not read it back.
+        return (encoded.getvalue(), "png") if encoded.tell() <= self._max_bytes else (data, suffix)

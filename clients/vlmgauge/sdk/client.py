@@ -1,0 +1,390 @@
+"""The blocking client."""
+
+import os
+import time
+import uuid
+from collections import deque
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, Self, TypeAlias, Unpack
+
+from google.protobuf.message import Message
+
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.errors import InputError, StateError, UnavailableError
+from vlmgauge.core.judges import JudgedRationale, Ratings, Rationale
+from vlmgauge.core.monitors import Monitor
+from vlmgauge.core.records import validate
+from vlmgauge.core.runs import Baseline, Run
+from vlmgauge.core.specs import Gate, RunSpec, Selection
+from vlmgauge.core.verdicts import Comparison, Leaderboard, Policy
+from vlmgauge.curation.selecting.records import Benchmark
+from vlmgauge.curation.teaching.report import RationaleReport
+from vlmgauge.datasets import Dataset, ReadOptions, StoredDataset, load_dataset, select_items
+from vlmgauge.judging.check import JudgeCheck
+from vlmgauge.predictions import Predictions, read_predictions, write_predictions
+from vlmgauge.report.exhibits import Exhibit, Shot
+from vlmgauge.report.writing import save, stored_result, subject_of
+from vlmgauge.sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
+from vlmgauge.sdk.connection import Connection
+from vlmgauge.sdk.judging import JudgeOptions, check_judges, judge
+from vlmgauge.sdk.monitoring import publish_run, set_monitor
+from vlmgauge.sdk.options import RunOptions, build_spec, checkpoint_name
+from vlmgauge.sdk.reports import fetch_exhibits
+from vlmgauge.sdk.selecting import SelectOptions, select
+from vlmgauge.sdk.teaching import RationaleOptions, write_rationales
+from vlmgauge.sdk.transport import Transport
+from vlmgauge.sdk.uploads import send_dataset, send_run
+from vlmgauge.v1 import comparison_pb2, dataset_pb2, monitoring_pb2, run_pb2
+from vlmgauge.v1 import evaluator_pb2 as api
+from vlmgauge.wire.messages import from_message, to_message
+
+PathLike: TypeAlias = str | os.PathLike[str]
+DatasetSource: TypeAlias = PathLike | Dataset | Iterable[Any]
+
+_RECONNECT_PAUSE_SECONDS = 0.5
+
+
+class Client:
+    """Talks to an evaluator.
+
+    `address` is `HOST:PORT` for gRPC or a URL for HTTP. Without one, the client starts the
+    services on this machine at its first call, and stops them when it is closed. `timeout` bounds
+    each call in seconds, and `reconnect_seconds` is how long `watch` waits for a server that has
+    gone away to come back. `token` and `tls_ca`, the PEM file of the authority to trust, are for a
+    server that has them, and default to VLMGAUGE_TOKEN and VLMGAUGE_TLS_CA.
+    """
+
+    _embedded_services: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        timeout: float = 600.0,
+        reconnect_seconds: float = 120.0,
+        token: str | None = None,
+        tls_ca: PathLike | None = None,
+    ) -> None:
+        self._reconnect_seconds = reconnect_seconds
+        self._connection = Connection(address, timeout, self._embedded_services, token, tls_ca)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def upload_dataset(
+        self, source: DatasetSource, read_options: ReadOptions | None = None
+    ) -> StoredDataset:
+        """Read a dataset here, and send its items and those images that the server lacks."""
+        return self._upload(source, read_options, Selection(), seed=0)
+
+    def get_dataset(self, dataset_id: str) -> StoredDataset:
+        request = api.GetDatasetRequest(id=dataset_id)
+        stored = self._transport.call("GetDataset", request, dataset_pb2.Dataset)
+        return from_message(stored, StoredDataset)
+
+    def upload_checkpoint(self, folder: PathLike) -> str:
+        """Send the files that the server lacks, and give the name by which runs know them."""
+        return send_checkpoint(self._transport, Path(folder))
+
+    def prune_checkpoints(self, unused_days: float) -> int:
+        """Remove uploads that nobody has sent or run for that long, and say how many."""
+        return prune_checkpoints(self._transport, unused_days)
+
+    def create_run(
+        self,
+        model: PathLike,
+        dataset: DatasetSource | StoredDataset,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """Start a run, uploading its dataset if need be, and return without waiting for it."""
+        return self._create(build_spec(model, options), dataset, options)
+
+    def watch(self, run_id: str) -> Generator[Run]:
+        """Yield the run as it changes, and last of all as it ended, whether well or not."""
+        request = api.WatchRunRequest(id=run_id)
+        last_heard: float | None = None
+        while True:
+            try:
+                events = self._transport.receive("WatchRun", request, api.WatchRunResponse)
+                with closing(events):
+                    for event in events:
+                        yield from_message(event.run, Run)
+                        if event.last:
+                            return
+                        last_heard = time.monotonic()
+                raise UnavailableError(f"The stream of run {run_id} was cut before its end.")
+            except UnavailableError:
+                if last_heard is None or time.monotonic() - last_heard > self._reconnect_seconds:
+                    raise
+                time.sleep(_RECONNECT_PAUSE_SECONDS)
+
+    def wait(self, run_id: str) -> Run:
+        """Wait for a run to end. Raises if it failed, was cancelled or is incomplete."""
+        run = deque(self.watch(run_id), maxlen=1)[0]
+        run.raise_for_state()
+        return run
+
+    def run(
+        self,
+        model: PathLike,
+        dataset: DatasetSource | StoredDataset,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """`create_run`, then `wait`."""
+        return self.wait(self.create_run(model, dataset, **options).id)
+
+    def create_gate(
+        self,
+        baseline: PathLike,
+        model: PathLike,
+        dataset: DatasetSource | StoredDataset,
+        *,
+        policy: Policy | None = None,
+        early_stop: bool = False,
+        baseline_revision: str = "",
+        baseline_answer_prefix: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """Start a run that ends with a verdict in its `comparison`.
+
+        `baseline` is an exported file, the name of a baseline, a run's id or a checkpoint.
+        """
+        spec = build_spec(model, options)
+        fields = {
+            "baseline": self._baseline_name(baseline),
+            "baseline_revision": baseline_revision,
+            "baseline_answer_prefix": baseline_answer_prefix,
+            "policy": policy,
+            "early_stop": early_stop,
+        }
+        gated = spec.model_copy(update={"gate": validate(fields, Gate)})
+        return self._create(gated, dataset, options)
+
+    def get_run(self, run_id: str) -> Run:
+        return self._run_call("GetRun", api.GetRunRequest(id=run_id))
+
+    def list_runs(self, limit: int | None = None) -> list[Run]:
+        """Newest first, and without slices."""
+        runs: list[Run] = []
+        for page in self._pages("ListRuns", api.ListRunsRequest(), api.ListRunsResponse):
+            runs += [from_message(run, Run) for run in page.runs]
+            if limit is not None and len(runs) >= limit:
+                break
+        return runs[:limit]
+
+    def cancel_run(self, run_id: str) -> Run:
+        return self._run_call("CancelRun", api.CancelRunRequest(id=run_id))
+
+    def resume_run(self, run_id: str) -> Run:
+        """Continue a run that ended short of its grid, and return without waiting for it."""
+        return self._run_call("ResumeRun", api.ResumeRunRequest(id=run_id))
+
+    def delete_run(self, run_id: str) -> None:
+        self._transport.call("DeleteRun", api.DeleteRunRequest(id=run_id), api.DeleteRunResponse)
+
+    def predictions(self, run_id: str) -> Predictions:
+        """The cells of a run that has ended, with its provenance."""
+        run = self.get_run(run_id)
+        if not run.ended:
+            raise StateError(f"Run {run.id} is still {run.state}. Wait for it, or cancel it.")
+        request = api.ListCellsRequest(id=run.id, page_size=5000)
+        pages = self._pages("ListCells", request, api.ListCellsResponse)
+        cells = [from_message(cell, Cell) for page in pages for cell in page.cells]
+        cells.sort(key=lambda cell: cell.key._replace(corruption=cell.corruption or ""))
+        return Predictions(cells=cells, provenance=run.provenance, counts=run.summary.cells)
+
+    def export_run(self, run_id: str, path: PathLike) -> None:
+        """Write a run as JSON Lines, CSV or Parquet, by the path's suffix."""
+        write_predictions(self.predictions(run_id), Path(path))
+
+    def write_report(
+        self,
+        run_id: str,
+        path: PathLike,
+        *,
+        baseline: str | None = None,
+        policy: Policy | None = None,
+        early_stop: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        """Write a run or a gate as one HTML file. With `baseline`, report their comparison."""
+        before = None if baseline is None else stored_result(self, baseline)
+        subject = subject_of(stored_result(self, run_id), before, policy, early_stop, seed, self)
+        save(subject, path, self._exhibits)
+
+    def import_run(self, source: PathLike | Predictions) -> Run:
+        """Store an exported run. Importing the same again gives the same run."""
+        predictions = source if isinstance(source, Predictions) else read_predictions(Path(source))
+        return send_run(self._transport, predictions)
+
+    def compare(
+        self,
+        baseline: str,
+        candidate: str,
+        policy: Policy | None = None,
+        *,
+        early_stop: bool = False,
+        seed: int = 0,
+    ) -> Comparison:
+        """Compare two stored runs. For predictions in hand, use `vlmgauge.compare`."""
+        sides = {"baseline": baseline, "candidate": candidate}
+        rules = {"policy": policy, "early_stop": early_stop, "seed": seed}
+        request = to_message(sides | rules, api.CompareRunsRequest)
+        result = self._transport.call("CompareRuns", request, comparison_pb2.Comparison)
+        return from_message(result, Comparison)
+
+    def leaderboard(self, run_ids: Sequence[str], *, seed: int = 0) -> Leaderboard:
+        request = to_message({"runs": run_ids, "seed": seed}, api.RankRunsRequest)
+        board = self._transport.call("RankRuns", request, comparison_pb2.Leaderboard)
+        return from_message(board, Leaderboard)
+
+    def judge(
+        self, rationales: Iterable[Rationale], **options: Unpack[JudgeOptions]
+    ) -> list[JudgedRationale]:
+        """The consistency and groundedness of each rationale, in order."""
+        return judge(self._connection.transport, rationales, options)
+
+    def check_judges(
+        self, ratings: PathLike | Ratings, *, seed: int = 0, **options: Unpack[JudgeOptions]
+    ) -> JudgeCheck:
+        """Measure the judges against labels or pairwise preferences, or a file of them."""
+        return check_judges(self._connection.transport, ratings, seed, options)
+
+    def select(
+        self, *datasets: DatasetSource, output: PathLike, **options: Unpack[SelectOptions]
+    ) -> Benchmark:
+        """Select a benchmark, and write it as a native dataset with its images and its card."""
+        return select(self, datasets, Path(output), options)
+
+    def write_rationales(
+        self,
+        teacher: PathLike,
+        dataset: DatasetSource,
+        output: PathLike,
+        **options: Unpack[RationaleOptions],
+    ) -> RationaleReport:
+        """Have a teacher explain each item's label, and write training records to a folder."""
+        return write_rationales(self, teacher, dataset, Path(output), options)
+
+    def promote(self, run_id: str, name: str) -> Run:
+        """Make a run the baseline of that name.
+
+        A gate that stopped early first completes its grid: `wait` for the run that is returned.
+        """
+        return self._run_call("PromoteRun", api.PromoteRunRequest(id=run_id, name=name))
+
+    def list_baselines(self) -> Mapping[str, Baseline]:
+        pages = self._pages("ListBaselines", api.ListBaselinesRequest(), api.ListBaselinesResponse)
+        return {one.name: from_message(one, Baseline) for page in pages for one in page.baselines}
+
+    def delete_baseline(self, name: str) -> None:
+        request = api.DeleteBaselineRequest(name=name)
+        self._transport.call("DeleteBaseline", request, api.DeleteBaselineResponse)
+
+    def publish_run(self, run_id: str, address: str) -> Run:
+        """Copy a run to the evaluator at `address`, where it joins its model line."""
+        with Client(address) as target:
+            return publish_run(self, run_id, target._transport)
+
+    def pin(self, run_id: str) -> Run:
+        """Measure the drift of a run's line, dataset and grid from that run."""
+        return self._run_call("PinRun", monitoring_pb2.PinRunRequest(id=run_id))
+
+    def set_monitor(
+        self,
+        name: str,
+        model: PathLike,
+        dataset: DatasetSource | StoredDataset,
+        *,
+        interval_seconds: float,
+        policy: Policy | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Monitor:
+        """Have the server repeat a run. `model` is read there each time, and is not uploaded."""
+        if options.keys() & {"request_id", "resume"}:
+            raise InputError("request_id and resume are for one run, and not for a monitor.")
+        fields = {"name": name, "interval_seconds": interval_seconds, "policy": policy}
+        monitor = validate(fields | {"spec": build_spec(model, options)}, Monitor)
+        spec = self._with_dataset(monitor.spec, dataset, options)
+        return set_monitor(self._transport, monitor.model_copy(update={"spec": spec}))
+
+    def list_monitors(self) -> Mapping[str, Monitor]:
+        request = monitoring_pb2.ListMonitorsRequest()
+        pages = self._pages("ListMonitors", request, monitoring_pb2.ListMonitorsResponse)
+        return {one.name: from_message(one, Monitor) for page in pages for one in page.monitors}
+
+    def delete_monitor(self, name: str) -> None:
+        request = monitoring_pb2.DeleteMonitorRequest(name=name)
+        self._transport.call("DeleteMonitor", request, monitoring_pb2.DeleteMonitorResponse)
+
+    def prune_cache(self, unused_days: float) -> int:
+        """Remove cached results that no run has used for that long, and say how many."""
+        request = api.PruneCacheRequest(unused_days=unused_days)
+        return self._transport.call("PruneCache", request, api.PruneCacheResponse).removed
+
+    @property
+    def _transport(self) -> Transport:
+        return self._connection.transport()
+
+    def _create(
+        self, spec: RunSpec, dataset: DatasetSource | StoredDataset, options: RunOptions
+    ) -> Run:
+        spec = self._with_dataset(spec, dataset, options)
+        request = {
+            "spec": with_uploads(self._transport, spec),
+            "request_id": options.get("request_id") or uuid.uuid4().hex,
+            "resume": options.get("resume", False),
+        }
+        return self._run_call("CreateRun", to_message(request, api.CreateRunRequest))
+
+    def _with_dataset(
+        self, spec: RunSpec, dataset: DatasetSource | StoredDataset, options: RunOptions
+    ) -> RunSpec:
+        if not isinstance(dataset, StoredDataset):
+            dataset = self._upload(dataset, options.get("read_options"), spec.selection, spec.seed)
+        return spec.model_copy(update={"dataset": dataset.id})
+
+    def _exhibits(self, run_id: str, shots: Sequence[Shot], shot_bytes: int) -> list[Exhibit]:
+        return fetch_exhibits(self._transport, run_id, shots, shot_bytes)
+
+    def _run_call(self, method: str, request: Message) -> Run:
+        return from_message(self._transport.call(method, request, run_pb2.Run), Run)
+
+    def _pages(self, method: str, request: Any, response_type: type[Any]) -> Generator[Any]:
+        while True:
+            page = self._transport.call(method, request, response_type)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def _baseline_name(self, baseline: PathLike) -> str:
+        """What the evaluator knows the baseline by. A file is imported first."""
+        if not os.path.exists(baseline):  # noqa: PTH110
+            return os.fspath(baseline)
+        if isinstance(baseline, str) and baseline in self.list_baselines():
+            raise InputError(
+                f"{baseline!r} is both a named baseline and a path here. Write ./{baseline} for "
+                "the path, or give the baseline's run id."
+            )
+        return (
+            checkpoint_name(baseline) if Path(baseline).is_dir() else self.import_run(baseline).id
+        )
+
+    def _upload(
+        self, source: DatasetSource, options: ReadOptions | None, selection: Selection, seed: int
+    ) -> StoredDataset:
+        with ExitStack() as opened:
+            if not isinstance(source, Dataset):
+                source = opened.enter_context(load_dataset(source, options))
+            # Selecting here spares the upload of items that the run would not ask.
+            items = select_items(source.items, selection, seed)
+            return send_dataset(self._transport, source, items)

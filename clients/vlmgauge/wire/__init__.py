@@ -1,0 +1,1 @@
+"""What the client and the services share to talk to each other."""

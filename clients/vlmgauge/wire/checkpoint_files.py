@@ -1,0 +1,259 @@
+"""Which files make up a checkpoint, and their manifest, whose hash is the checkpoint's digest."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.records import UPLOAD_SCHEME
+
+CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
+PIPELINE_INDEX = "model_index.json"
+MARKERS = (ADAPTER_CONFIG, PIPELINE_INDEX, CONFIG)
+"""A checkpoint has one of these."""
+
+_SETTINGS_FOLDERS = (".", "additional_chat_templates", "1_Pooling")
+_SETTINGS_SUFFIXES = {".json", ".jinja", ".txt", ".model", ".tiktoken", ".spm", ".bpe", ".codes"}
+_WEIGHTS_SUFFIXES = {".safetensors", ".bin"}
+_MAY_NAME_CODE = (
+    CONFIG,
+    "processor_config.json",
+    "preprocessor_config.json",
+    "tokenizer_config.json",
+)
+
+
+def _weights_names(variant: str, suffix: str, *stems: str) -> tuple[str, ...]:
+    forms = (f"{variant}{suffix}", f"{suffix}.index{variant}.json")
+    return tuple(stem + form for stem in stems for form in forms)
+
+
+_SAFE = _weights_names("", ".safetensors", "model", "diffusion_pytorch_model")
+_HALF = _weights_names(".fp16", ".safetensors", "model", "diffusion_pytorch_model")
+_PICKLED = _weights_names("", ".bin", "pytorch_model", "diffusion_pytorch_model")
+
+
+@dataclass(frozen=True)
+class Layout:
+    settings: tuple[str, ...]
+    weights: tuple[str, ...]
+    code: tuple[str, ...] = ()
+    variant: str | None = None
+    """For a diffusers pipeline that has some weights only as `fp16`."""
+
+    @property
+    def files(self) -> list[str]:
+        return sorted({*self.settings, *self.weights, *self.code})
+
+    @property
+    def pickled(self) -> bool:
+        return any(file.endswith(".bin") for file in self.weights)
+
+    @property
+    def is_adapter(self) -> bool:
+        return ADAPTER_CONFIG in self.settings
+
+
+def may_be_read(file: str) -> bool:
+    path = PurePosixPath(file)
+    return (
+        path.suffix in {*_SETTINGS_SUFFIXES, *_WEIGHTS_SUFFIXES, ".py"}
+        and len(path.parts) <= 2
+        and file == str(path)
+        and file.isprintable()
+        and "\\" not in file
+        and not any(part.startswith((".", "/")) for part in path.parts)
+    )
+
+
+def _entries(folder: Path) -> Iterator[str]:
+    """What lies in the folder and one level below it, whether or not it can be read."""
+    for path in folder.iterdir():
+        yield path.name
+        if os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):  # noqa: PTH112
+            yield from (f"{path.name}/{inner.name}" for inner in path.iterdir())
+
+
+def folder_layout(
+    name: str, folder: Path, *, with_code: bool, check: Callable[[Path], None] = lambda path: None
+) -> Layout:
+    """`check` sees each file of the layout, and sees it before it is read."""
+
+    def read(file: str) -> dict[str, Any]:
+        check(folder / file)
+        return read_json(folder / file)
+
+    try:
+        # Every link counts, so that `check` meets it whatever its target is.
+        paths = {file: folder / file for file in _entries(folder) if may_be_read(file)}
+        present = [file for file, path in paths.items() if path.is_symlink() or not path.is_dir()]
+    except OSError as error:
+        raise ModelError(f"{name} cannot be read: {error}") from None
+    layout = choose_files(name, present, read, with_code=with_code)
+    for file in layout.files:
+        check(folder / file)
+    return layout
+
+
+def choose_files(
+    name: str, files: Collection[str], read: Callable[[str], Mapping[str, Any]], *, with_code: bool
+) -> Layout:
+    """Every file that loading may read. Refuses a checkpoint that would read any other."""
+    chooser = _Chooser(name, set(filter(may_be_read, files)), read, with_code)
+    if ADAPTER_CONFIG in chooser.present:
+        return chooser.adapter()
+    if PIPELINE_INDEX in chooser.present:
+        return chooser.pipeline()
+    if CONFIG in chooser.present:
+        return chooser.model()
+    raise ModelError(f"{name} is not a transformers checkpoint: it has no {CONFIG}.")
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    name: str
+    present: set[str]
+    read: Callable[[str], Mapping[str, Any]]
+    with_code: bool
+
+    def model(self) -> Layout:
+        if (custom := self.read(CONFIG).get("transformers_weights")) is not None:
+            raise ModelError(
+                f"The {CONFIG} of {self.name} points to weights in {custom!r}. Only "
+                "model.safetensors, or the shards in its index, are loaded."
+            )
+        if not (weights := self._weights(".", _SAFE + _PICKLED)):
+            raise ModelError(f"{self.name} has no model.safetensors, or index of shards.")
+        return Layout(self._settings(_SETTINGS_FOLDERS), weights, self._code())
+
+    def adapter(self) -> Layout:
+        if self.present.intersection(_SAFE + _PICKLED):
+            raise ModelError(
+                f"{self.name} holds both a whole model and a PEFT adapter, which may or may not "
+                f"have been merged into it. Remove {ADAPTER_CONFIG}, or move the adapter."
+            )
+        if not (weights := self._weights(".", ("adapter_model.safetensors", "adapter_model.bin"))):
+            raise ModelError(f"{self.name} is a PEFT adapter with no adapter_model.safetensors.")
+        return Layout(self._settings(_SETTINGS_FOLDERS), weights)
+
+    def pipeline(self) -> Layout:
+        index = self.read(PIPELINE_INDEX)
+        parts = [key for key, kind in index.items() if isinstance(kind, list) and any(kind)]
+        half = any(self._weights(part, _HALF) and not self._weights(part, _SAFE) for part in parts)
+        preferred = (_HALF if half else ()) + _SAFE + _PICKLED
+        return Layout(
+            (PIPELINE_INDEX, *self._settings(parts)),
+            tuple(file for part in parts for file in self._weights(part, preferred)),
+            self._within([".", *parts], {".py"}) if self.with_code else (),
+            "fp16" if half else None,
+        )
+
+    def _settings(self, folders: Collection[str]) -> tuple[str, ...]:
+        return self._within(folders, _SETTINGS_SUFFIXES)
+
+    def _within(self, folders: Collection[str], suffixes: Collection[str]) -> tuple[str, ...]:
+        paths = map(PurePosixPath, sorted(self.present))
+        return tuple(str(it) for it in paths if str(it.parent) in folders and it.suffix in suffixes)
+
+    def _weights(self, folder: str, preferred: tuple[str, ...]) -> tuple[str, ...]:
+        candidates = (str(PurePosixPath(folder, file)) for file in preferred)
+        if (found := next((file for file in candidates if file in self.present), None)) is None:
+            return ()
+        return self._shards(found) if found.endswith(".json") else (found,)
+
+    def _shards(self, index: str) -> tuple[str, ...]:
+        weight_map = self.read(index).get("weight_map")
+        if not isinstance(weight_map, dict) or not weight_map:
+            raise ModelError(f"The {index} of {self.name} has no weight_map.")
+        kind = "safetensors" if ".safetensors." in index else "bin"
+        names = sorted(set(map(str, weight_map.values())))
+        for shard in names:
+            if PurePosixPath(shard).name != shard or not shard.endswith(f".{kind}"):
+                raise ModelError(
+                    f"The {index} of {self.name} names {shard!r}, which is not a {kind} file "
+                    "beside it."
+                )
+        shards = tuple(str(PurePosixPath(index).with_name(shard)) for shard in names)
+        if missing := [shard for shard in shards if shard not in self.present]:
+            raise ModelError(f"{self.name} is incomplete: it lacks {', '.join(missing)}.")
+        return shards
+
+    def _code(self) -> tuple[str, ...]:
+        if not self.with_code or not (code := self._within(["."], {".py"})):
+            return ()
+        maps = [self.read(file).get("auto_map") for file in _MAY_NAME_CODE if file in self.present]
+        if "--" in json.dumps(maps):
+            raise ModelError(
+                f"{self.name} takes code from another repository, which its digest would not "
+                "cover. Copy that code into it."
+            )
+        return code if any(maps) else ()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        # Opening a named pipe would wait for ever.
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{path} is not a plain file.")
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise ModelError(f"{path} cannot be read: {error}") from None
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} does not hold a JSON object.")
+    return content
+
+
+UPLOADED_BASE = "upload/base.json"
+"""In an uploaded adapter whose base was a folder too: the `name` of that upload."""
+SHA256 = re.compile(r"[0-9a-f]{64}")
+_UPLOAD_NAME = re.compile(rf"{UPLOAD_SCHEME}(?:[\w.-]+@)?({SHA256.pattern})")
+_LONGEST_FILE_NAME_BYTES = 255
+
+
+def manifest_of(hashes: Mapping[str, str]) -> bytes:
+    """What `sha256sum` prints for the files, in order of their names."""
+    return os.fsencode("".join(f"{hashes[file]}  {file}\n" for file in sorted(hashes)))
+
+
+def digest_of(hashes: Mapping[str, str]) -> str:
+    return hashlib.sha256(manifest_of(hashes)).hexdigest()
+
+
+def read_manifest(manifest: bytes) -> dict[str, str]:
+    lines = (line.partition("  ") for line in os.fsdecode(manifest).splitlines())
+    hashes = {file: sha256 for sha256, _, file in lines}
+    check_hashes(hashes)
+    return hashes
+
+
+def check_hashes(hashes: Mapping[str, str]) -> None:
+    """Refuses a list that could lead outside the checkpoint's folder."""
+    for file, sha256 in hashes.items():
+        fits = may_be_read(file) and len(file.encode()) <= _LONGEST_FILE_NAME_BYTES
+        if not fits or file.rpartition("/")[0] in hashes:
+            raise ModelError(f"{file[:300]!r} cannot be the name of a file in a checkpoint.")
+        if not SHA256.fullmatch(sha256):
+            raise ModelError(f"The hash of {file} is not a SHA-256 in lower-case hexadecimal.")
+
+
+def upload_name(label: str, digest: str) -> str:
+    """The label is only for people to read."""
+    plain = re.sub(r"[^\w.-]+", "-", label)[:64]
+    return f"{UPLOAD_SCHEME}{plain}@{digest}" if plain else f"{UPLOAD_SCHEME}{digest}"
+
+
+def upload_digest(name: str) -> str:
+    if not (match := _UPLOAD_NAME.fullmatch(name)):
+        raise ModelError(f"{name} is not an upload's name, which is {UPLOAD_SCHEME}LABEL@DIGEST.")
+    return match[1]
+
+
+def uploaded_file(home: Path, sha256: str) -> Path:
+    """Where an evaluator keeps a file or a manifest. A model service beside it reads it there."""
+    return home / "uploads" / "files" / sha256
