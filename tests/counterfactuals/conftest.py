@@ -3,7 +3,7 @@ import pytest
 from tests.counterfactuals.scene import ColourJudge, Services
 from vlmgauge.core.edits import EditorSpec
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.evaluator.counterfactuals import Counterfactuals
+from vlmgauge_services.evaluator.editors import Counterfactuals
 from vlmgauge_services.model.editing.calls import EditingCalls
 from vlmgauge_services.model.instruments.shelf import Shelf
 

@@ -6,7 +6,7 @@ from vlmgauge.core.edits import EditorSpec, EditOutcome, region_mask
 from vlmgauge.core.errors import DeadlineError, ImageError, InputError, ModelError, StateError
 from vlmgauge.v1 import editing_pb2
 from vlmgauge.wire.messages import from_message, to_message
-from vlmgauge_services.evaluator.counterfactuals import SuppliedEdit
+from vlmgauge_services.evaluator.editors import SuppliedEdit
 from vlmgauge_services.evaluator.judges import JudgeFault
 
 

@@ -11,7 +11,7 @@ from vlmgauge.core.conditions import Condition
 from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.v1.model_pb2 import Checkpoint, ModelInfo
-from vlmgauge_services.evaluator.setup import Setup
+from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
 
 
 def test_repeating_a_run_asks_the_model_nothing(stack, fake_checkpoint, questions):
@@ -89,7 +89,9 @@ def test_pruning_empties_the_cache_and_leaves_the_runs(stack, fake_checkpoint, q
 def test_what_a_peer_reports_is_in_the_key(part, message, same):
     item = Item("q", "?", ("a", "b"), 0, (ImageRef("pixels", 1, 1, "blob"),))
     model = ModelInfo(checkpoint=Checkpoint(name="m", digest="d"), device="cpu")
-    setup = Setup(RunSpec(model="m", dataset="d"), model, Engine(name="fast", version="1"), "")
+    setup = ResolvedRun(
+        RunSpec(model="m", dataset="d"), model, Engine(name="fast", version="1"), ""
+    )
     changed = type(message)()
     changed.CopyFrom(getattr(setup, part))
     changed.MergeFrom(message)

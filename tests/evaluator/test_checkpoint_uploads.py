@@ -18,7 +18,7 @@ from vlmgauge.core.errors import AccessError, InputError, ModelError, StateError
 from vlmgauge.core.monitors import Monitor, line_of
 from vlmgauge.core.settings import Settings
 from vlmgauge.sdk import checkpoints
-from vlmgauge_services.evaluator.checkpoint_rpcs import _is_this_machine
+from vlmgauge_services.evaluator.api.checkpoints import _is_this_machine
 from vlmgauge_services.evaluator.store.checkpoints import File, UploadedCheckpoints
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.sources import fetch

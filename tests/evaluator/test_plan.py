@@ -6,7 +6,7 @@ import pytest
 from vlmgauge import DatasetError, RunSpec
 from vlmgauge.core.conditions import CLEAN
 from vlmgauge.core.items import ImageRef, Item
-from vlmgauge_services.evaluator.plan import Plan
+from vlmgauge_services.evaluator.sweep.plan import Plan
 
 
 def item(name, *images, **fields):

@@ -6,7 +6,7 @@ from vlmgauge import InputError, JudgeSpec, NotFoundError, Rationale
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1.instruments_pb2 import Entailment, EntailResponse
 from vlmgauge_services.evaluator.judges import Panel
-from vlmgauge_services.evaluator.peers import ModelPeer
+from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 LLM = JudgeSpec(consistency="llm")
 

@@ -8,7 +8,7 @@ import pytest
 from tests.stack.background import eventually
 from tests.stack.fake_model import write_checkpoint
 from vlmgauge import InputError, NotFoundError, Policy, Rule
-from vlmgauge_services.evaluator.monitoring import scheduler
+from vlmgauge_services.evaluator.runs import scheduler
 
 DAILY = {"interval_seconds": 86_400, "corruptions": "brightness", "severities": [1]}
 

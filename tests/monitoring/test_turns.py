@@ -3,7 +3,7 @@
 import time
 
 from tests.monitoring.test_monitors import DAILY, settled
-from vlmgauge_services.evaluator.monitoring import scheduler
+from vlmgauge_services.evaluator.runs import scheduler
 
 
 def test_one_replaced_while_its_run_starts_stays_due(stack, fake_checkpoint, questions):

@@ -10,9 +10,10 @@ from vlmgauge import Client
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import corruption_pb2, evaluator_pb2, model_pb2
 from vlmgauge_services.corruption.servicer import CorruptionServicer
+from vlmgauge_services.evaluator.api.servicer import EvaluatorServicer
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.peers import CorruptionPeer, ModelPeer
-from vlmgauge_services.evaluator.servicer import EvaluatorServicer
+from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
+from vlmgauge_services.evaluator.peers.model import ModelPeer
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.hosting.grpc_server import serve_grpc
 from vlmgauge_services.hosting.rpcs import Rpcs

@@ -6,10 +6,11 @@ from prometheus_client import CollectorRegistry
 
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import evaluator_pb2
+from vlmgauge_services.evaluator.api.servicer import EvaluatorServicer
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.pages import PAGES
-from vlmgauge_services.evaluator.peers import CorruptionPeer, ModelPeer
-from vlmgauge_services.evaluator.servicer import EvaluatorServicer
+from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
+from vlmgauge_services.evaluator.peers.model import ModelPeer
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.hosting.bento import HostedService
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.evaluator.peers import CorruptionPeer, ModelPeer
+from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
+from vlmgauge_services.evaluator.peers.model import ModelPeer
 from vlmgauge_services.evaluator.store import Store
 
 

@@ -10,7 +10,7 @@ from vlmgauge.core.errors import InputError, ModelError
 from vlmgauge.core.settings import Settings
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.v1 import model_pb2
-from vlmgauge_services.evaluator.questions import persuasion_probe_request
+from vlmgauge_services.evaluator.sweep.answer_prefix import persuasion_probe_request
 from vlmgauge_services.model.backend import Checkpoint
 from vlmgauge_services.model.servicer import ModelServicer
 from vlmgauge_services.model.sources import fetch

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.judges import Claim, Judgement, JudgeSpec
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.prompt_library import fill, prompt_text
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.claims import visual_claims
 from vlmgauge_services.evaluator.judges.faults import JudgeFault
 from vlmgauge_services.evaluator.judges.sentences import check_has_words

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import ModelError
 from vlmgauge.core.judges import Judgement, JudgeSpec
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1.instruments_pb2 import EmbedRequest, EmbedResponse, Instrument
 from vlmgauge.wire.messages import pixels_to_message
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.identity import weights_identity
 from vlmgauge_services.evaluator.judges.sentences import check_has_words
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
-from vlmgauge_services.evaluator.peers import ModelPeer
+from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 # Raise this with any change that can move a judgement: caches are keyed on it.
 _VERSION = 1

@@ -11,8 +11,7 @@ from vlmgauge_services.evaluator.judges.consistency import EntailmentJudge, LlmJ
 from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults
 from vlmgauge_services.evaluator.judges.groundedness import DirectJudge, SimilarityJudge
 from vlmgauge_services.evaluator.judges.vlm import VlmJudge
-from vlmgauge_services.evaluator.peers import ModelPeer
-from vlmgauge_services.evaluator.setup import model_identity
+from vlmgauge_services.evaluator.peers.model import ModelPeer, model_identity
 
 
 class Panel:

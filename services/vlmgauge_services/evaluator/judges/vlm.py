@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import ModelError
 from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.wire.messages import pixels_to_message
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults
 from vlmgauge_services.evaluator.judges.identity import weights_identity
-from vlmgauge_services.evaluator.peers import ModelPeer
+from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 _YES_NO = ("Yes", "No")
 # Below this, the judge was more likely to say something else than any of the labels.

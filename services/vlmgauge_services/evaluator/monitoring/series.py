@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vlmgauge.comparison import grid_of
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import StateError
 from vlmgauge.core.monitors import line_of, named_line
 from vlmgauge.core.runs import Run
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.runs import Stamp
 

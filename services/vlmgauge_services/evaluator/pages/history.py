@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from vlmgauge.comparison import grid_of
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import NotFoundError
 from vlmgauge.core.monitors import line_of
 from vlmgauge.core.persuasion import FAITHFULNESS
@@ -15,7 +16,6 @@ from vlmgauge.report import plotting
 from vlmgauge.report.phrasing import in_full
 from vlmgauge.report.plotting import Json, label
 from vlmgauge.report.subject import figure_of
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import Store
 
 _MOST_RUNS = 200

@@ -16,11 +16,11 @@ from vlmgauge.report.exhibits import Exhibit, Shot
 from vlmgauge.report.pages import SERVED_POLICY, render_page, scripts
 from vlmgauge.report.rendering import Report
 from vlmgauge.report.writing import stored_result, subject_of
-from vlmgauge_services.evaluator import results
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.exhibits import find_exhibits
 from vlmgauge_services.evaluator.pages import history
-from vlmgauge_services.evaluator.runner import Runner
+from vlmgauge_services.evaluator.runs import results
+from vlmgauge_services.evaluator.runs.active import ActiveRuns
+from vlmgauge_services.evaluator.runs.exhibits import find_exhibits
 from vlmgauge_services.evaluator.store import Store
 
 _RUNS_LISTED = 50
@@ -30,7 +30,7 @@ _HEADERS = {"content-security-policy": SERVED_POLICY, "cache-control": "no-store
 
 
 class Site:
-    def __init__(self, context: Context, runner: Runner) -> None:
+    def __init__(self, context: Context, runner: ActiveRuns) -> None:
         self._context = context
         self._runner = runner
         self._reports: TTLCache[object, bytes] = TTLCache(_REPORTS_KEPT, _REPORT_SECONDS)

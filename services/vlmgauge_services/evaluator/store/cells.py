@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from vlmgauge.core.cells import BULKY_FIELDS, Cell, CellKey, Evidence
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.summary import CellCounts
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import tables
 from vlmgauge_services.evaluator.store.cache import remember
 from vlmgauge_services.evaluator.store.database import Database, in_chunks

@@ -7,10 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import NotFoundError
 from vlmgauge.core.items import Item
 from vlmgauge.datasets import ReadReport, StoredDataset, dataset_digest
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import tables
 from vlmgauge_services.evaluator.store.database import Database, in_chunks
 

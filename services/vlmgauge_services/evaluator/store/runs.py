@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from vlmgauge.core.cells import Cell
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import InputError, NotFoundError, StateError
 from vlmgauge.core.runs import ACTIVE_STATES, Run
 from vlmgauge.core.specs import RunSpec
-from vlmgauge_services.evaluator.digests import digest_of
 from vlmgauge_services.evaluator.store import tables
 from vlmgauge_services.evaluator.store.baselines import name_baseline
 from vlmgauge_services.evaluator.store.cells import cell_row

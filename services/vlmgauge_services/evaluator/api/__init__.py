@@ -1,0 +1,1 @@
+"""The evaluator's RPCs: messages in, plain calls, messages out."""

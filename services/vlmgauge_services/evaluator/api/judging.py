@@ -1,0 +1,169 @@
+"""The evaluator's calls that judge rationales outside a run."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from vlmgauge.core.digests import digest_of
+from vlmgauge.core.errors import InputError, NotFoundError
+from vlmgauge.core.images import decode_image
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.judges import JudgedRationale, Judgement, JudgeSpec, Ratings, Rationale, Role
+from vlmgauge.core.prompt_library import check_prompts
+from vlmgauge.judging.check import measure_judges
+from vlmgauge.v1 import judge_check_pb2 as api
+from vlmgauge.wire.messages import from_message, to_message
+from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.judges.panel import Panel
+
+# A judge's timeout includes its wait, so few rationales are in flight at once.
+_IN_FLIGHT = 4
+
+_Request = api.JudgeRationalesRequest | api.CheckJudgesRequest
+
+
+async def judge_rationales(
+    context: Context, request: api.JudgeRationalesRequest
+) -> AsyncIterator[api.JudgeRationalesResponse]:
+    rationales = [from_message(one, Rationale) for one in request.rationales]
+    spec = from_message(request.judges, JudgeSpec)
+    spec, images = await _check_request(context, spec, request, rationales)
+    # An HTTP stream is kept alive only once it has begun, and a judge may load for minutes.
+    yield api.JudgeRationalesResponse()
+    sitting = await _Sitting.open(context, spec, request, images)
+    async with aclosing(sitting.judge_all(rationales)) as results:
+        async for judged in results:
+            yield to_message({"judged": judged}, api.JudgeRationalesResponse)
+
+
+async def check_judges(
+    context: Context, request: api.CheckJudgesRequest
+) -> AsyncIterator[api.CheckJudgesResponse]:
+    ratings = from_message(request.ratings, Ratings)
+    spec = _for_ratings(from_message(request.judges, JudgeSpec), ratings)
+    rationales = ratings.rationales
+    spec, images = await _check_request(context, spec, request, rationales)
+    yield api.CheckJudgesResponse(total=len(rationales))
+    sitting = await _Sitting.open(context, spec, request, images)
+    judged: dict[Rationale, JudgedRationale] = {}
+    async with aclosing(sitting.judge_all(rationales)) as results:
+        async for result in results:
+            judged[rationales[len(judged)]] = result
+            yield api.CheckJudgesResponse(done=len(judged), total=len(rationales))
+    identity = sitting.panel.identity
+    check = await asyncio.to_thread(measure_judges, ratings, judged, identity, request.seed)
+    last = {"done": len(judged), "total": len(rationales), "result": check}
+    yield to_message(last, api.CheckJudgesResponse)
+
+
+def _for_ratings(spec: JudgeSpec, ratings: Ratings) -> JudgeSpec:
+    """Without any judge that nobody has rated."""
+    for one in ratings.labels:
+        if one.consistent and one.rationale.decision is None:
+            raise InputError(f"{one.rationale.id!r} has consistency labels, and no decision.")
+        if one.grounded and not one.rationale.image:
+            raise InputError(f"{one.rationale.id!r} has groundedness labels, and no image.")
+    rated = {
+        "consistency": ratings.preferences or any(one.consistent for one in ratings.labels),
+        "groundedness": ratings.preferences or any(one.grounded for one in ratings.labels),
+    }
+    return spec.model_copy(update={role: "none" for role, some in rated.items() if not some})
+
+
+async def _check_request(
+    context: Context, spec: JudgeSpec, request: _Request, rationales: Sequence[Rationale]
+) -> tuple[JudgeSpec, dict[str, ImageRef]]:
+    """Gives the judges that have something to judge, and the images by their blob digests."""
+    most = context.settings.max_question_chars
+    if long := [one.id for one in rationales if max(len(one.text), len(one.message)) > most]:
+        raise InputError(
+            f"These rationales have more than VLMGAUGE_MAX_QUESTION_CHARS, {most:,} "
+            f"characters: {long[:20]}."
+        )
+    blobs = sorted({one.image for one in rationales if one.image})
+    images = await asyncio.to_thread(context.store.images.find, blobs)
+    if missing := [blob[:64] for blob in blobs if blob not in images]:
+        raise NotFoundError(f"No uploaded image has these blob digests: {missing[:20]}.")
+    if all(one.decision is None for one in rationales):
+        spec = spec.model_copy(update={"consistency": "none"})
+    if not blobs:
+        spec = spec.model_copy(update={"groundedness": "none"})
+    if spec.consistency == spec.groundedness == "none":
+        raise InputError(
+            "There is nothing to judge. Consistency needs a judge and rationales with "
+            "decisions, and groundedness a judge and rationales with images."
+        )
+    check_prompts(request.prompts)
+    return spec, images
+
+
+@dataclass(frozen=True)
+class _Sitting:
+    context: Context
+    panel: Panel
+    images: Mapping[str, ImageRef]
+    no_cache: bool
+
+    @classmethod
+    async def open(
+        cls,
+        context: Context,
+        spec: JudgeSpec,
+        request: _Request,
+        images: Mapping[str, ImageRef],
+    ) -> "_Sitting":
+        panel = await Panel.open(context.model, spec, dict(request.prompts))
+        return cls(context, panel, images, request.no_cache)
+
+    async def judge_all(self, rationales: Sequence[Rationale]) -> AsyncGenerator[JudgedRationale]:
+        """In order."""
+        running: deque[asyncio.Task[JudgedRationale]] = deque()
+        try:
+            for rationale in rationales:
+                running.append(asyncio.create_task(self._judge(rationale)))
+                if len(running) == _IN_FLIGHT:
+                    yield await running.popleft()
+            while running:
+                yield await running.popleft()
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    async def _judge(self, one: Rationale) -> JudgedRationale:
+        consistency = groundedness = None
+        if (decision := one.decision) is not None:
+            consistency = await self._cached(
+                "consistency",
+                [one.text, decision],
+                lambda: self.panel.consistency(one.text, decision),
+            )
+        if image := self.images.get(one.image):
+            groundedness = await self._cached(
+                "groundedness",
+                [one.text, image.sha256, one.message],
+                lambda: self._groundedness(one, image),
+            )
+        return JudgedRationale(id=one.id, consistency=consistency, groundedness=groundedness)
+
+    async def _groundedness(self, one: Rationale, image: ImageRef) -> Judgement | None:
+        store, settings = self.context.store, self.context.settings
+        pixels = await asyncio.to_thread(lambda: decode_image(store.images.read(image), settings))
+        return await self.panel.groundedness(pixels, one.text, one.message)
+
+    async def _cached(
+        self, role: Role, asked: object, judge: Callable[[], Awaitable[Judgement | None]]
+    ) -> Judgement | None:
+        if role not in self.panel.identity:
+            return None
+        if not self.panel.cacheable(role):
+            return await judge()
+        cache = self.context.store.cache
+        key = digest_of(["judgement", self.panel.cache_identity(role), asked])
+        known = {} if self.no_cache else await asyncio.to_thread(cache.find, [key])
+        judgement = Judgement.model_validate(known[key]) if known else await judge()
+        if judgement and not judgement.transient:
+            await asyncio.to_thread(cache.add, {key: judgement.model_dump(mode="json")})
+        return judgement

@@ -1,0 +1,208 @@
+"""The evaluator's RPCs: messages in, plain calls, messages out."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry
+
+from vlmgauge.core.errors import InputError
+from vlmgauge.core.runs import Run
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.core.verdicts import Policy
+from vlmgauge.report.exhibits import Shot
+from vlmgauge.v1 import comparison_pb2, dataset_pb2, judge_check_pb2, report_pb2, run_pb2
+from vlmgauge.v1 import evaluator_pb2 as api
+from vlmgauge.v1.evaluator_pb2_grpc import EvaluatorServiceServicer
+from vlmgauge.wire.messages import from_message, to_message
+from vlmgauge_services.evaluator.api import uploads
+from vlmgauge_services.evaluator.api.checkpoints import CheckpointRpcs
+from vlmgauge_services.evaluator.api.judging import check_judges, judge_rationales
+from vlmgauge_services.evaluator.api.monitors import MonitoringRpcs
+from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.curation.embeddings import embed_texts
+from vlmgauge_services.evaluator.curation.selecting import select_items
+from vlmgauge_services.evaluator.curation.teaching import write_rationales
+from vlmgauge_services.evaluator.monitoring.gauges import QualityGauges
+from vlmgauge_services.evaluator.monitoring.operation import OperationGauges
+from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
+from vlmgauge_services.evaluator.pages import Site
+from vlmgauge_services.evaluator.runs import results
+from vlmgauge_services.evaluator.runs.active import ActiveRuns
+from vlmgauge_services.evaluator.runs.exhibits import find_exhibits
+from vlmgauge_services.evaluator.runs.manager import RunManager
+from vlmgauge_services.evaluator.runs.results import import_run
+from vlmgauge_services.evaluator.runs.scheduler import Scheduler
+
+_SECONDS_PER_DAY = 86_400
+
+
+class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._store = context.store
+        self._runner = ActiveRuns(context)
+        self._series = SeriesIndex(self._store)
+        self._lifecycle = RunManager(context, self._runner, self._series)
+        # An embedded stack ends with its command, and would cut a monitor's run short.
+        scheduler = Scheduler(context, self._lifecycle, self._series)
+        self._monitoring = (
+            [] if context.settings.embedded else [asyncio.create_task(scheduler.run())]
+        )
+        self.site = Site(context, self._runner)
+
+    def export_gauges(self, registry: CollectorRegistry) -> None:
+        max_series = self._context.settings.max_series
+        registry.register(QualityGauges(self._store, self._series, max_series))
+        registry.register(OperationGauges(self._store, lambda: self._runner.active_runs))
+
+    async def close(self) -> None:
+        for task in self._monitoring:
+            task.cancel()
+        await asyncio.gather(*self._monitoring, return_exceptions=True)
+        await self._runner.close()
+        await self._context.close()
+
+    async def UploadDataset(self, request_iterator: Any, context: Any) -> dataset_pb2.Dataset:
+        dataset = await uploads.receive_file(self._context, aiter(request_iterator))
+        return to_message(dataset, dataset_pb2.Dataset)
+
+    async def FindMissingImages(
+        self, request: api.FindMissingImagesRequest, context: Any
+    ) -> api.FindMissingImagesResponse:
+        stored = await asyncio.to_thread(self._store.images.find, request.blobs)
+        return api.FindMissingImagesResponse(blobs=[b for b in request.blobs if b not in stored])
+
+    async def UploadImages(
+        self, request: api.UploadImagesRequest, context: Any
+    ) -> api.UploadImagesResponse:
+        images = [await asyncio.to_thread(self._store.images.add, file) for file in request.files]
+        return to_message({"images": images}, api.UploadImagesResponse)
+
+    async def CreateDataset(self, request_iterator: Any, context: Any) -> dataset_pb2.Dataset:
+        dataset = await uploads.receive_items(self._context, aiter(request_iterator))
+        return to_message(dataset, dataset_pb2.Dataset)
+
+    async def GetDataset(self, request: api.GetDatasetRequest, context: Any) -> dataset_pb2.Dataset:
+        dataset = await asyncio.to_thread(self._store.datasets.get, request.id)
+        return to_message(dataset, dataset_pb2.Dataset)
+
+    async def CreateRun(self, request: api.CreateRunRequest, context: Any) -> run_pb2.Run:
+        spec = from_message(request.spec, RunSpec)
+        return _run(await self._lifecycle.create(spec, request.request_id, request.resume))
+
+    async def GetRun(self, request: api.GetRunRequest, context: Any) -> run_pb2.Run:
+        return _run(await self._runner.get(request.id))
+
+    async def WatchRun(
+        self, request: api.WatchRunRequest, context: Any
+    ) -> AsyncIterator[api.WatchRunResponse]:
+        async for run in self._runner.watch(request.id):
+            yield api.WatchRunResponse(run=_run(run), last=run.ended)
+
+    async def ListRuns(self, request: api.ListRunsRequest, context: Any) -> api.ListRunsResponse:
+        size = min(request.page_size or 50, 500)
+        runs, token = await asyncio.to_thread(self._store.runs.page, size, request.page_token)
+        return api.ListRunsResponse(
+            runs=[_run(self._runner.find(run.id) or run) for run in runs], next_page_token=token
+        )
+
+    async def CancelRun(self, request: api.CancelRunRequest, context: Any) -> run_pb2.Run:
+        # Shielded, here and below, so that a caller who hangs up leaves no change half made.
+        return _run(await asyncio.shield(self._lifecycle.cancel(request.id)))
+
+    async def ResumeRun(self, request: api.ResumeRunRequest, context: Any) -> run_pb2.Run:
+        return _run(await asyncio.shield(self._lifecycle.resume(request.id)))
+
+    async def PromoteRun(self, request: api.PromoteRunRequest, context: Any) -> run_pb2.Run:
+        return _run(await asyncio.shield(self._lifecycle.promote(request.id, request.name)))
+
+    async def DeleteRun(self, request: api.DeleteRunRequest, context: Any) -> api.DeleteRunResponse:
+        await self._lifecycle.delete(request.id)
+        return api.DeleteRunResponse()
+
+    async def ListCells(self, request: api.ListCellsRequest, context: Any) -> api.ListCellsResponse:
+        def page() -> api.ListCellsResponse:
+            run_id, size = self._store.runs.get(request.id).run.id, request.page_size or 1000
+            cells, token = self._store.cells.page(run_id, min(size, 5000), request.page_token)
+            return to_message({"cells": cells, "next_page_token": token}, api.ListCellsResponse)
+
+        return await asyncio.to_thread(page)
+
+    async def GetExhibits(
+        self, request: report_pb2.GetExhibitsRequest, context: Any
+    ) -> report_pb2.GetExhibitsResponse:
+        shots = [from_message(shot, Shot) for shot in request.shots]
+        exhibits = await find_exhibits(self._context, request.id, shots, request.shot_bytes)
+        return to_message({"exhibits": exhibits}, report_pb2.GetExhibitsResponse)
+
+    async def ImportRun(self, request_iterator: Any, context: Any) -> run_pb2.Run:
+        received = await uploads.receive_predictions(self._context, aiter(request_iterator))
+        return _run(await asyncio.to_thread(import_run, self._store, *received))
+
+    async def CompareRuns(
+        self, request: api.CompareRunsRequest, context: Any
+    ) -> comparison_pb2.Comparison:
+        comparison = await asyncio.to_thread(
+            results.compare_runs,
+            self._store,
+            request.baseline,
+            request.candidate,
+            from_message(request.policy, Policy),
+            request.early_stop,
+            request.seed,
+        )
+        return to_message(comparison, comparison_pb2.Comparison)
+
+    async def RankRuns(
+        self, request: api.RankRunsRequest, context: Any
+    ) -> comparison_pb2.Leaderboard:
+        board = await asyncio.to_thread(results.rank_runs, self._store, request.runs, request.seed)
+        return to_message(board, comparison_pb2.Leaderboard)
+
+    def JudgeRationales(
+        self, request: judge_check_pb2.JudgeRationalesRequest, context: Any
+    ) -> AsyncIterator[judge_check_pb2.JudgeRationalesResponse]:
+        return judge_rationales(self._context, request)
+
+    def CheckJudges(
+        self, request: judge_check_pb2.CheckJudgesRequest, context: Any
+    ) -> AsyncIterator[judge_check_pb2.CheckJudgesResponse]:
+        return check_judges(self._context, request)
+
+    def SelectItems(self, request: Any, context: Any) -> AsyncIterator[Any]:
+        return select_items(self._context, request)
+
+    def WriteRationales(self, request: Any, context: Any) -> AsyncIterator[Any]:
+        return write_rationales(self._context, request)
+
+    async def EmbedTexts(self, request: Any, context: Any) -> Any:
+        return await embed_texts(self._context, request)
+
+    async def ListBaselines(
+        self, request: api.ListBaselinesRequest, context: Any
+    ) -> api.ListBaselinesResponse:
+        size = min(request.page_size or 50, 500)
+        page = await asyncio.to_thread(self._store.baselines.page, size, request.page_token)
+        token = page[-1].name if len(page) == size else ""
+        return to_message({"baselines": page, "next_page_token": token}, api.ListBaselinesResponse)
+
+    async def DeleteBaseline(
+        self, request: api.DeleteBaselineRequest, context: Any
+    ) -> api.DeleteBaselineResponse:
+        await asyncio.to_thread(self._store.baselines.delete, request.name)
+        return api.DeleteBaselineResponse()
+
+    async def PruneCache(
+        self, request: api.PruneCacheRequest, context: Any
+    ) -> api.PruneCacheResponse:
+        if not request.unused_days >= 0:
+            raise InputError("unused_days must be 0 or more.")
+        seconds = request.unused_days * _SECONDS_PER_DAY
+        return api.PruneCacheResponse(
+            removed=await asyncio.to_thread(self._store.cache.prune, seconds)
+        )
+
+
+def _run(run: Run) -> run_pb2.Run:
+    return to_message(run, run_pb2.Run)

@@ -1,0 +1,1 @@
+"""The evaluator's part in making datasets: selecting benchmarks, and asking a teacher."""

@@ -1,0 +1,1 @@
+"""The evaluator's calls to the model and corruption services."""

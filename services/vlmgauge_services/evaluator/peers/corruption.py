@@ -1,0 +1,55 @@
+"""The evaluator's calls to the corruption service."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from vlmgauge.core.conditions import Condition
+from vlmgauge.core.errors import ServiceError
+from vlmgauge.core.settings import Settings
+from vlmgauge.v1 import corruption_pb2
+from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceStub
+from vlmgauge.v1.image_pb2 import RawImage
+from vlmgauge_services.evaluator.peers.channel import Peer
+
+if TYPE_CHECKING:
+    from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceAsyncStub
+
+
+class CorruptionPeer(Peer):
+    _stub: "CorruptionServiceAsyncStub"
+
+    def __init__(self, settings: Settings) -> None:
+        contract = corruption_pb2.DESCRIPTOR.services_by_name["CorruptionService"]
+        super().__init__("corruption", contract, CorruptionServiceStub, settings)
+
+    async def engine(self, name: str) -> corruption_pb2.Engine:
+        request = corruption_pb2.GetEngineRequest(name=name)
+        return await self._retrying(lambda: self._stub.GetEngine(request, timeout=self._deadline))
+
+    async def corrupt(
+        self,
+        image: RawImage,
+        conditions: Sequence[Condition],
+        seed: int,
+        engine: corruption_pb2.Engine,
+        seed_digest: str = "",
+    ) -> dict[Condition, RawImage]:
+        request = corruption_pb2.CorruptRequest(
+            image=image,
+            conditions=[corruption_pb2.Condition(**one._asdict()) for one in conditions],
+            seed=seed,
+            engine=engine.name,
+            engine_version=engine.version,
+            seed_digest=seed_digest,
+        )
+
+        async def call() -> dict[Condition, RawImage]:
+            return {
+                Condition(variant.condition.corruption, variant.condition.severity): variant.image
+                async for variant in self._stub.Corrupt(request, timeout=self._deadline)
+            }
+
+        variants = await self._retrying(call)
+        if variants.keys() != set(conditions):
+            raise ServiceError("The corruption service did not send the variants that were asked.")
+        return variants

@@ -1,0 +1,196 @@
+"""The evaluator's calls to the model service."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import grpc
+from google.protobuf.json_format import MessageToDict
+
+from vlmgauge.core.errors import ServiceError, StateError, UnavailableError, VlmgaugeError
+from vlmgauge.core.settings import Settings
+from vlmgauge.v1 import model_pb2
+from vlmgauge.v1.model_pb2 import Checkpoint, ListModelsRequest, ModelInfo
+from vlmgauge.v1.model_pb2_grpc import ModelServiceStub
+from vlmgauge.wire.status import KIND_METADATA, translate_rpc_error
+from vlmgauge_services.evaluator.peers.channel import Peer
+
+if TYPE_CHECKING:
+    from vlmgauge.v1.model_pb2_grpc import ModelServiceAsyncStub
+
+T = TypeVar("T")
+
+# When a replica dies, every request in flight on it breaks. One that has broken this often is then
+# sent alone, which shows whether it is the cause.
+_BREAKS_IN_COMPANY = 2
+_BREAKS_ALONE = 2
+
+
+class ModelPeer(Peer):
+    _stub: "ModelServiceAsyncStub"
+
+    def __init__(self, settings: Settings) -> None:
+        contract = model_pb2.DESCRIPTOR.services_by_name["ModelService"]
+        may_crash = ("Score", "Generate", "LoadModel")
+        super().__init__("model", contract, ModelServiceStub, settings, may_crash=may_crash)
+        self._turns = Turns()
+
+    async def resolve(self, checkpoint: model_pb2.Checkpoint) -> model_pb2.Checkpoint:
+        # Neither this nor `load` has a deadline, since a download can take any time. The channel's
+        # pings find a peer that has gone.
+        request = model_pb2.ResolveModelRequest(checkpoint=checkpoint)
+        return await self._retrying(lambda: self._stub.ResolveModel(request))
+
+    async def load(self, checkpoint: model_pb2.Checkpoint) -> model_pb2.ModelInfo:
+        request = model_pb2.LoadModelRequest(checkpoint=checkpoint)
+        return await self._retrying(lambda: self._stub.LoadModel(request))
+
+    async def find_answer_prefix(self, request: model_pb2.FindAnswerPrefixRequest) -> str:
+        response: model_pb2.FindAnswerPrefixResponse = await self._retrying(
+            lambda: self._stub.FindAnswerPrefix(request, timeout=self._deadline)
+        )
+        return response.answer_prefix
+
+    async def score(
+        self,
+        model: model_pb2.ModelInfo,
+        request: model_pb2.ScoreRequest,
+        *,
+        timeout: float | None = None,  # noqa: ASYNC109
+    ) -> Sequence[model_pb2.Prediction]:
+        response: model_pb2.ScoreResponse = await self._infer(
+            model, lambda seconds: self._stub.Score(request, timeout=seconds), timeout
+        )
+        _check_same(response.model, model)
+        return response.predictions
+
+    async def generate(
+        self,
+        model: model_pb2.ModelInfo,
+        request: model_pb2.GenerateRequest,
+        *,
+        timeout: float | None = None,  # noqa: ASYNC109
+    ) -> model_pb2.Generation:
+        async def send(seconds: float) -> model_pb2.Generation:
+            result: model_pb2.Generation | None = None
+            async for event in self._stub.Generate(request, timeout=seconds):
+                result = event.result if event.HasField("result") else None
+            if result is None:
+                raise ServiceError("The model service ended a generation with no result.")
+            return result
+
+        generation = await self._infer(model, send, timeout)
+        _check_same(generation.model, model)
+        return generation
+
+    async def _infer(
+        self,
+        model: model_pb2.ModelInfo,
+        send: Callable[[float], Awaitable[T]],
+        seconds: float | None,
+    ) -> T:
+        """Raises `ServiceError` for a request that keeps bringing the service down."""
+        breaks = 0
+
+        async def call() -> T:
+            nonlocal breaks
+            suspect = breaks >= _BREAKS_IN_COMPANY
+            async with self._turns.take(alone=suspect):
+                if suspect:
+                    # A checkpoint that cannot be loaded is not this request's fault.
+                    await self._stub.LoadModel(
+                        model_pb2.LoadModelRequest(checkpoint=model.checkpoint)
+                    )
+                was_up = self._channel.get_state() == grpc.ChannelConnectivity.READY
+                try:
+                    return await self._within(seconds, send)
+                except grpc.RpcError as error:
+                    breaks += was_up and self._broke(error)
+                    if breaks < _BREAKS_IN_COMPANY + _BREAKS_ALONE:
+                        raise
+            raise ServiceError(
+                "The model service crashed or timed out each time it was given this cell, even "
+                "alone. If it ran out of memory, try --max-side."
+            )
+
+        return await self._retrying(call, outage=lambda: breaks)
+
+    def _broke(self, error: grpc.RpcError) -> bool:
+        """A replica that says it is full or stopping has answered, and has not broken."""
+        trailers: Any = error.trailing_metadata() or ()
+        answered = any(key == KIND_METADATA for key, _ in trailers)
+        return not answered and isinstance(translate_rpc_error(error, self._name), UnavailableError)
+
+
+def _check_same(answered: model_pb2.ModelInfo, expected: model_pb2.ModelInfo) -> None:
+    if _without_notices(answered) != _without_notices(expected):
+        raise StateError(
+            "The model service, or one of its replicas, now has other weights, another back end, "
+            "device or libraries, so its results would not match the run's earlier ones. Start a "
+            "new run, once the replicas are alike."
+        )
+
+
+def _without_notices(info: model_pb2.ModelInfo) -> model_pb2.ModelInfo:
+    """The cause of a fallback quotes free memory and temporary paths, which differ at each load."""
+    bare = model_pb2.ModelInfo()
+    bare.CopyFrom(info)
+    bare.ClearField("notices")
+    return bare
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._door = asyncio.Lock()
+        self._inside = 0
+        self._empty = asyncio.Event()
+        self._empty.set()
+
+    @asynccontextmanager
+    async def take(self, *, alone: bool) -> AsyncIterator[None]:
+        async with self._door:
+            if alone:
+                await self._empty.wait()
+                yield
+                return
+            self._inside += 1
+            self._empty.clear()
+        try:
+            yield
+        finally:
+            self._inside -= 1
+            if not self._inside:
+                self._empty.set()
+
+
+_POLL_SECONDS = 0.5
+
+
+async def load_reporting(
+    peer: ModelPeer, checkpoint: Checkpoint, show: Callable[[str], None]
+) -> ModelInfo:
+    async def poll() -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            # The load itself reports a service that is down.
+            with suppress(VlmgaugeError):
+                models = await peer.call("ListModels", ListModelsRequest())
+                if step := models.loading.get(checkpoint.name):
+                    show(f"Loading {checkpoint.name}: {step}")
+
+    show(f"Loading {checkpoint.name}")
+    polling = asyncio.create_task(poll())
+    try:
+        return await peer.load(checkpoint)
+    finally:
+        polling.cancel()
+
+
+def model_identity(model: ModelInfo) -> dict[str, Any]:
+    """All that the model service reports, but for how the files and the back end were named."""
+    identity = MessageToDict(model)
+    identity.pop("notices", None)
+    for naming in ("name", "revision", "adapter", "backend"):
+        identity["checkpoint"].pop(naming, None)
+    return identity

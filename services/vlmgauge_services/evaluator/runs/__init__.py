@@ -1,0 +1,1 @@
+"""A run's life: how it is created, attempted, gated, watched and ended."""

@@ -1,0 +1,176 @@
+"""Shows what a run's checkpoint saw. Corrupted images are not stored, so they are made again."""
+
+import asyncio
+import io
+from collections.abc import Sequence
+
+from PIL import Image
+
+from vlmgauge.core.cells import CellKey
+from vlmgauge.core.conditions import CLEAN
+from vlmgauge.core.errors import (
+    InputError,
+    NotFoundError,
+    StateError,
+    UnavailableError,
+    VlmgaugeError,
+)
+from vlmgauge.core.images import decode_image, limit_side
+from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.pixels import Pixels, pixel_digest
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.datasets import rotate_options
+from vlmgauge.report.exhibits import (
+    FEWEST_SHOT_BYTES,
+    MOST_SHOT_BYTES,
+    MOST_SHOTS,
+    Exhibit,
+    Preview,
+    Shot,
+)
+from vlmgauge.v1.corruption_pb2 import Engine
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
+from vlmgauge_services.evaluator.context import Context
+
+_IMAGES_SHOWN = 4
+_LONGEST_SIDE = 768
+# A reader is waiting, and a page with clean images alone is better than none.
+_ENGINE_SECONDS = 10.0
+
+
+async def find_exhibits(
+    context: Context, reference: str, shots: Sequence[Shot], shot_bytes: int = 0
+) -> list[Exhibit]:
+    """An image that can no longer be had is no error: its exhibit says why."""
+    shot_bytes = shot_bytes or MOST_SHOT_BYTES
+    if len(shots) > MOST_SHOTS:
+        raise InputError(f"Ask for at most {MOST_SHOTS} shots at a time, not {len(shots):,}.")
+    if not FEWEST_SHOT_BYTES <= shot_bytes <= MOST_SHOT_BYTES:
+        raise InputError(f"shot_bytes must be from {FEWEST_SHOT_BYTES:,} to {MOST_SHOT_BYTES:,}.")
+    run = (await asyncio.to_thread(context.store.runs.get, reference)).run
+    if run.spec is None or run.provenance is None:
+        why = "was imported without its dataset" if run.spec is None else "has shown no image"
+        raise StateError(f"Run {run.id} {why}.")
+    studio = _Exhibitor(context, run.id, run.spec, run.provenance, shot_bytes)
+    await studio.prepare(shots)
+    made = {shot: await studio.exhibit(shot) for shot in dict.fromkeys(shots)}
+    return [made[shot] for shot in shots]
+
+
+class _Exhibitor:
+    def __init__(
+        self, context: Context, run_id: str, spec: RunSpec, provenance: Provenance, shot_bytes: int
+    ) -> None:
+        self._context = context
+        self._run_id = run_id
+        self._spec = spec
+        self._provenance = provenance
+        self._shot_bytes = shot_bytes
+        self._items: dict[str, Item] = {}
+        self._engine: Engine | None = None
+        self._engine_note = ""
+
+    async def prepare(self, shots: Sequence[Shot]) -> None:
+        wanted = {shot.item for shot in shots}
+        for item in await asyncio.to_thread(self._context.store.datasets.items, self._spec.dataset):
+            if item.id in wanted:
+                self._items[item.id] = rotate_options(item) if self._spec.rotate_options else item
+        grid = {CLEAN, *self._spec.conditions}
+        for shot in shots:
+            if shot.item not in self._items or shot.condition not in grid:
+                raise NotFoundError(
+                    f"Run {self._run_id} has no cell of item {shot.item!r} ({shot.condition})."
+                )
+        if any(shot.condition != CLEAN for shot in shots):
+            await self._check_engine()
+
+    async def _check_engine(self) -> None:
+        then = self._provenance
+        try:
+            async with asyncio.timeout(_ENGINE_SECONDS):
+                engine = await self._context.corruption.engine(then.engine)
+        except (TimeoutError, VlmgaugeError) as error:
+            self._give_up(str(error) or "The corruption service does not answer.")
+            return
+        if engine.version != then.engine_version:
+            self._give_up(
+                f"The run used version {then.engine_version} of the {then.engine} engine, and "
+                f"the corruption service now has version {engine.version}."
+            )
+            return
+        self._engine = engine
+        if changed := [
+            name
+            for name, number in sorted(engine.libraries.items())
+            if then.libraries.get(f"corruption.{name}") != number
+        ]:
+            self._engine_note = (
+                f"The corrupted images were made again with other versions of {', '.join(changed)}"
+                ", so they may differ slightly from what the checkpoint saw."
+            )
+
+    def _give_up(self, cause: str) -> None:
+        self._engine = None
+        self._engine_note = f"The corrupted images cannot be made again. {cause}"
+
+    async def exhibit(self, shot: Shot) -> Exhibit:
+        item = self._items[shot.item]
+        note = "" if shot.condition == CLEAN else self._engine_note
+        if shot.condition != CLEAN and self._engine is None:
+            return Exhibit(item=item, note=note)
+        try:
+            shown = [await self._edit_of(shot)] if shot.edit else item.images[:_IMAGES_SHOWN]
+            previews = [
+                await asyncio.to_thread(
+                    _preview, await self._pixels(shot, image), self._shot_bytes // len(shown)
+                )
+                for image in shown
+            ]
+        except UnavailableError as error:
+            self._give_up(str(error))
+            return Exhibit(item=item, note=self._engine_note)
+        except VlmgaugeError as error:
+            return Exhibit(item=item, note=str(error))
+        return Exhibit(item=item, previews=tuple(previews), note=note)
+
+    async def _edit_of(self, shot: Shot) -> ImageRef:
+        key = CellKey(shot.item, 0, shot.mode, *shot.condition)
+        for cell in await asyncio.to_thread(self._context.store.cells.find, self._run_id, [key]):
+            if made := cell.evidence and getattr(cell.evidence, shot.edit):
+                image: ImageRef = made.image
+                return image
+        raise NotFoundError(f"The cell has no {shot.edit} image.")
+
+    async def _pixels(self, shot: Shot, image: ImageRef) -> Pixels:
+        pixels = await asyncio.to_thread(self._decode, image)
+        if shot.condition == CLEAN:
+            return pixels
+        assert self._engine is not None
+        draws = ""
+        if shot.edit:
+            # An edited image gets the noise or fog of its original.
+            original = await asyncio.to_thread(self._decode, self._items[shot.item].images[0])
+            draws = pixel_digest(original)
+        variants = await self._context.corruption.corrupt(
+            pixels_to_message(pixels), [shot.condition], self._spec.seed, self._engine, draws
+        )
+        return pixels_from_message(variants[shot.condition])
+
+    def _decode(self, image: ImageRef) -> Pixels:
+        pixels = decode_image(self._context.store.images.read(image), self._context.settings)
+        return limit_side(pixels, self._spec.max_side)
+
+
+def _preview(pixels: Pixels, most_bytes: int) -> Preview:
+    """Shrinking hides noise, so the quality gives way before the size does."""
+    height, width = pixels.shape[:2]
+    side, quality = min(max(height, width), _LONGEST_SIDE), 82
+    while True:
+        file = io.BytesIO()
+        Image.fromarray(limit_side(pixels, side)).save(file, "WEBP", quality=quality, method=2)
+        if file.tell() <= most_bytes:
+            return Preview(webp=file.getvalue(), width=width, height=height)
+        if quality < 82:
+            side = max(1, int(side * min(0.9, (most_bytes / file.tell()) ** 0.5)))
+        quality = 45

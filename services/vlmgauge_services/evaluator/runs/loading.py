@@ -1,0 +1,104 @@
+"""Gets a run ready: loads its checkpoint and judges, and freezes how its answers are read."""
+
+import asyncio
+from typing import TypeAlias
+
+from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.datasets import dataset_digest
+from vlmgauge.v1.corruption_pb2 import Engine
+from vlmgauge.v1.model_pb2 import Checkpoint, ModelInfo
+from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.peers.model import load_reporting
+from vlmgauge_services.evaluator.runs.progress import RunProgress
+from vlmgauge_services.evaluator.sweep.answer_prefix import AnswerReading, find_reading
+from vlmgauge_services.evaluator.sweep.plan import Plan
+from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
+from vlmgauge_services.evaluator.sweep.sweep import Sweep
+from vlmgauge_services.evaluator.tasks.instruments import Instruments
+from vlmgauge_services.evaluator.tasks.sweep import PersuasionSweep
+
+AnySweep: TypeAlias = Sweep | PersuasionSweep
+
+_BACKENDS = ("transformers", "vllm")
+
+
+def checkpoint_of(spec: RunSpec, earlier: Provenance | None = None) -> Checkpoint:
+    """The checkpoint as it is now or, given `earlier`, as it was when the run started."""
+    return Checkpoint(
+        name=spec.model,
+        revision=earlier.revision if earlier else spec.revision,
+        digest=earlier.weights_digest if earlier else "",
+        dtype=spec.dtype,
+        processor_options=spec.processor_options,
+        adapter=earlier.adapter if earlier else spec.adapter,
+        backend=spec.backend,
+    )
+
+
+async def prepare(context: Context, live: RunProgress, plan: Plan) -> AnySweep:
+    spec, earlier = live.spec, live.run.provenance
+    model = await _load(context, live)
+    crowded = next((item for item in plan.items if len(item.images) > 1), None)
+    if crowded and not model.takes_several_images:
+        raise ModelError(
+            f"{spec.model} takes one image at a time, and item {crowded.id!r} has "
+            f"{len(crowded.images)}."
+        )
+    engine = await context.corruption.engine(spec.engine) if plan.conditions else Engine()
+
+    if earlier:
+        reading = AnswerReading(earlier.answer_prefix, earlier.answer_labels)
+    else:
+        live.update(activity="Finding how the checkpoint starts its answers")
+        reading = await find_reading(context, spec, model)
+
+    setup = ResolvedRun(spec, model, engine, *reading)
+    dataset = await asyncio.to_thread(context.store.datasets.get, spec.dataset)
+    provenance = setup.provenance(dataset.name, await asyncio.to_thread(dataset_digest, plan.items))
+    instruments = None
+    if set(spec.faithfulness) - {"none"}:
+        live.update(activity="Loading the judges")
+        instruments = await Instruments.open(context, spec)
+        notices = (*provenance.notices, *instruments.panel.warnings_for(model.checkpoint.digest))
+        provenance = provenance.model_copy(
+            update={"judges": instruments.identity, "notices": notices}
+        )
+    if earlier and (changes := _changes(earlier, provenance)):
+        raise StateError(
+            f"Run {live.run.id} cannot go on, because its later cells would not match its earlier "
+            f"ones: {'; '.join(changes)}. Start a new run."
+        )
+    live.update(provenance=earlier or provenance)
+    await live.save()
+    if spec.task == "persuasion":
+        return PersuasionSweep(context, live, plan, setup, instruments)
+    return Sweep(context, live, plan, setup)
+
+
+async def _load(context: Context, live: RunProgress) -> ModelInfo:
+    def show(words: str) -> None:
+        live.update(activity=words)
+
+    earlier = live.run.provenance
+    checkpoint = checkpoint_of(live.spec, earlier)
+    model = await load_reporting(context.model, checkpoint, show)
+    # Named only when it must be: a named back end gets a copy of the weights of its own.
+    if earlier and earlier.backend != model.backend and earlier.backend in _BACKENDS:
+        checkpoint.backend = earlier.backend
+        model = await load_reporting(context.model, checkpoint, show)
+    return model
+
+
+def _changes(earlier: Provenance, now: Provenance) -> list[str]:
+    before, after = (
+        one.model_dump(exclude={"libraries", "notices"}) | one.libraries for one in (earlier, now)
+    )
+    # A new vlmgauge alone changes nothing: each part that can has a version of its own.
+    names = sorted((before.keys() | after.keys()) - {"vlmgauge"})
+    return [
+        f"{name} was {before.get(name)!r} and is now {after.get(name)!r}"
+        for name in names
+        if before.get(name) != after.get(name)
+    ]
