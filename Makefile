@@ -4,7 +4,7 @@ UV_VERSION := 0.13.15
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo test test-system test-vllm lint format stubs dashboards snapshot bench
+.PHONY: setup demo test test-system test-vllm lint format stubs dashboards snapshot pin-release bench
 
 setup: .venv/.ready
 
@@ -53,6 +53,10 @@ dashboards: setup
 # The contract that CI's `buf breaking` holds later ones to. Renew it with each release.
 snapshot:
 	buf build proto --exclude-source-info -o proto/snapshot.binpb
+
+# What tests/release holds later versions to. Renew it with each release, once `make test` passes.
+pin-release: setup
+	$(BIN)/python -m tests.release
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,0 +1,26 @@
+# Written by `make pin-release`. Later versions must keep all of this.
+- cells
+- comparison
+- conditions
+- datasets
+- edits
+- errors
+- images
+- items
+- judging
+- metrics
+- monitors
+- persuasion
+- pixels
+- predictions
+- prompt_library
+- prompts
+- provenance
+- records
+- report
+- runs
+- selecting
+- settings
+- summary
+- teaching
+- v1

@@ -1,0 +1,74 @@
+# Written by `make pin-release`. Later versions must keep all of this.
+- corruption POST /v1/images:corrupt Corrupt
+- corruption GET /v1/engine GetEngine
+- corruption POST /v1/images:editRegion EditRegion
+- corruption GET /
+- corruption GET /livez
+- corruption GET /readyz
+- corruption GET /healthz
+- corruption GET /metrics
+- corruption GET /openapi.json
+- corruption GET /docs.json
+- evaluator POST /v1/datasets:upload UploadDataset
+- evaluator POST /v1/images:findMissing FindMissingImages
+- evaluator POST /v1/images UploadImages
+- evaluator POST /v1/datasets CreateDataset
+- evaluator GET /v1/datasets/{id} GetDataset
+- evaluator POST /v1/checkpoints:advise GetUploadAdvice
+- evaluator POST /v1/checkpoints CreateCheckpoint
+- evaluator POST /v1/checkpointFiles:upload UploadCheckpointFile
+- evaluator POST /v1/checkpointFiles:download DownloadCheckpointFile
+- evaluator POST /v1/checkpoints:prune PruneCheckpoints
+- evaluator POST /v1/runs CreateRun
+- evaluator GET /v1/runs ListRuns
+- evaluator GET /v1/runs/{id} GetRun
+- evaluator DELETE /v1/runs/{id} DeleteRun
+- evaluator GET /v1/runs/{id}/events WatchRun
+- evaluator POST /v1/runs/{id}:cancel CancelRun
+- evaluator POST /v1/runs/{id}:resume ResumeRun
+- evaluator GET /v1/runs/{id}/cells ListCells
+- evaluator POST /v1/runs/{id}:exhibit GetExhibits
+- evaluator POST /v1/runs:import ImportRun
+- evaluator POST /v1/runs:compare CompareRuns
+- evaluator POST /v1/runs:rank RankRuns
+- evaluator POST /v1/rationales:judge JudgeRationales
+- evaluator POST /v1/judges:check CheckJudges
+- evaluator POST /v1/datasets:select SelectItems
+- evaluator POST /v1/rationales:write WriteRationales
+- evaluator POST /v1/texts:embed EmbedTexts
+- evaluator POST /v1/runs/{id}:promote PromoteRun
+- evaluator GET /v1/baselines ListBaselines
+- evaluator DELETE /v1/baselines/{name} DeleteBaseline
+- evaluator POST /v1/runs/{id}:pin PinRun
+- evaluator POST /v1/monitors SetMonitor
+- evaluator GET /v1/monitors ListMonitors
+- evaluator DELETE /v1/monitors/{name} DeleteMonitor
+- evaluator POST /v1/cache:prune PruneCache
+- evaluator GET /
+- evaluator GET /livez
+- evaluator GET /readyz
+- evaluator GET /healthz
+- evaluator GET /metrics
+- evaluator GET /openapi.json
+- evaluator GET /docs.json
+- evaluator GET /runs
+- evaluator GET /runs/{id}
+- evaluator GET /runs/{id}/report.html
+- evaluator GET /history?line=main
+- model POST /v1/models:resolve ResolveModel
+- model POST /v1/models:load LoadModel
+- model GET /v1/models ListModels
+- model POST /v1/models:findAnswerPrefix FindAnswerPrefix
+- model POST /v1/models:score Score
+- model POST /v1/models:generate Generate
+- model POST /v1/models:entail Entail
+- model POST /v1/models:embed Embed
+- model POST /v1/models:locate Locate
+- model POST /v1/models:editImage EditImage
+- model GET /
+- model GET /livez
+- model GET /readyz
+- model GET /healthz
+- model GET /metrics
+- model GET /openapi.json
+- model GET /docs.json
