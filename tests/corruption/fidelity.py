@@ -4,7 +4,7 @@ import numpy as np
 
 from vlmgauge.core.conditions import CORRUPTIONS
 from vlmgauge_services.corruption import corrupt
-from vlmgauge_services.corruption._variants import DETERMINISTIC
+from vlmgauge_services.corruption._engines import DETERMINISTIC
 
 FIXED = [name for name in CORRUPTIONS if name in DETERMINISTIC]
 RANDOM = [name for name in CORRUPTIONS if name not in DETERMINISTIC]

@@ -14,7 +14,7 @@ from tests.corruption.photos import photo, static
 from vlmgauge.core.conditions import CORRUPTIONS, SEVERITIES
 from vlmgauge.core.errors import ImageError, InputError
 from vlmgauge_services.corruption import corrupt
-from vlmgauge_services.corruption._variants import Source
+from vlmgauge_services.corruption._engines import CleanImage
 
 both_engines = pytest.mark.parametrize("engine", ["fast", "reference"])
 
@@ -77,7 +77,7 @@ def test_each_image_and_corruption_gets_randomness_of_its_own():
     retouched = image.copy()
     retouched[0, 0, 0] ^= 1
     images = (image, retouched, image.reshape(64, 48, 3))
-    seeds = {Source(each, 0).seed_for(name) for each in images for name in RANDOM}
+    seeds = {CleanImage(each, 0).seed_for(name) for each in images for name in RANDOM}
     assert len(seeds) == len(images) * len(RANDOM)
 
 
@@ -85,7 +85,7 @@ def test_the_reference_engine_is_the_library():
     image = photo(40, 50)
     state = np.random.get_state()  # noqa: NPY002
     for name in CORRUPTIONS:
-        seed = Source(image, 7).seed_for(name) % 2**32
+        seed = CleanImage(image, 7).seed_for(name) % 2**32
         options = {"seed": seed} if name in ("impulse_noise", "glass_blur") else {}
         np.random.seed(seed)  # noqa: NPY002
         expected = imagecorruptions.corrupt(image, 3, name, **options)

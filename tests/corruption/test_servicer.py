@@ -11,7 +11,8 @@ from vlmgauge.core.errors import ImageError, InputError, StateError, Unavailable
 from vlmgauge.v1 import corruption_pb2 as pb
 from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
-from vlmgauge_services.corruption import _fast, _service, corrupt
+from vlmgauge_services.corruption import _fast, corrupt
+from vlmgauge_services.corruption import servicer as _service
 from vlmgauge_services.corruption._workers import Workers, available_cores
 from vlmgauge_services.corruption.servicer import CorruptionServicer
 

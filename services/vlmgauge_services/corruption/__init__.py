@@ -1,5 +1,5 @@
 """The 19 image corruptions, at 5 severities each."""
 
-from vlmgauge_services.corruption._variants import corrupt
+from vlmgauge_services.corruption._engines import corrupt
 
 __all__ = ["corrupt"]
