@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlmgauge_services.evaluator.judges.claims import visual_claims
-from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
-from vlmgauge_services.evaluator.judges.word_classes import is_english
+from vlmgauge_services.evaluator.judges.text import is_english, without_verdicts
 
 
 @pytest.mark.parametrize(

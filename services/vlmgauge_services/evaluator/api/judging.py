@@ -32,8 +32,8 @@ async def judge_rationales(
     spec, images = await _check_request(context, spec, request, rationales)
     # An HTTP stream is kept alive only once it has begun, and a judge may load for minutes.
     yield api.JudgeRationalesResponse()
-    sitting = await _Sitting.open(context, spec, request, images)
-    async with aclosing(sitting.judge_all(rationales)) as results:
+    judges = await _CachedPanel.open(context, spec, request, images)
+    async with aclosing(judges.judge_all(rationales)) as results:
         async for judged in results:
             yield to_message({"judged": judged}, api.JudgeRationalesResponse)
 
@@ -46,13 +46,13 @@ async def check_judges(
     rationales = ratings.rationales
     spec, images = await _check_request(context, spec, request, rationales)
     yield api.CheckJudgesResponse(total=len(rationales))
-    sitting = await _Sitting.open(context, spec, request, images)
+    judges = await _CachedPanel.open(context, spec, request, images)
     judged: dict[Rationale, JudgedRationale] = {}
-    async with aclosing(sitting.judge_all(rationales)) as results:
+    async with aclosing(judges.judge_all(rationales)) as results:
         async for result in results:
             judged[rationales[len(judged)]] = result
             yield api.CheckJudgesResponse(done=len(judged), total=len(rationales))
-    identity = sitting.panel.identity
+    identity = judges.panel.identity
     check = await asyncio.to_thread(measure_judges, ratings, judged, identity, request.seed)
     last = {"done": len(judged), "total": len(rationales), "result": check}
     yield to_message(last, api.CheckJudgesResponse)
@@ -100,7 +100,7 @@ async def _check_request(
 
 
 @dataclass(frozen=True)
-class _Sitting:
+class _CachedPanel:
     context: Context
     panel: Panel
     images: Mapping[str, ImageRef]
@@ -113,7 +113,7 @@ class _Sitting:
         spec: JudgeSpec,
         request: _Request,
         images: Mapping[str, ImageRef],
-    ) -> "_Sitting":
+    ) -> "_CachedPanel":
         panel = await Panel.open(context.model, spec, dict(request.prompts))
         return cls(context, panel, images, request.no_cache)
 

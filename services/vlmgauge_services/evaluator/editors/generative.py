@@ -25,7 +25,7 @@ from vlmgauge_services.evaluator.editors.editor import (
 )
 from vlmgauge_services.evaluator.editors.locator import Locator
 from vlmgauge_services.evaluator.editors.moods import mood_named
-from vlmgauge_services.evaluator.judges.identity import weights_identity
+from vlmgauge_services.evaluator.judges.vlm import weights_identity
 from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 _CONTEXT = 0.5

@@ -9,7 +9,7 @@ from vlmgauge.v1.instruments_pb2 import Instrument
 from vlmgauge.wire.messages import from_message, pixels_to_message
 from vlmgauge_services.evaluator.editors.editor import CALL_SECONDS, at_stage, check_version
 from vlmgauge_services.evaluator.editors.regions import grown
-from vlmgauge_services.evaluator.judges.identity import weights_identity
+from vlmgauge_services.evaluator.judges.vlm import weights_identity
 from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"

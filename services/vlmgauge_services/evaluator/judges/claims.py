@@ -9,9 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vlmgauge_services.evaluator.judges import vocabulary
-from vlmgauge_services.evaluator.judges.sentences import sentences_of
-from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
-from vlmgauge_services.evaluator.judges.word_classes import Word, tagged
+from vlmgauge_services.evaluator.judges.text import Word, sentences_of, tagged, without_verdicts
 
 # A heading, and the camera that took the picture.
 _NOT_SEEN = re.compile(r"^(?:\w+ ){0,2}\w+:(?: |$)|\b(?:at|from|facing|for|towards?) the camera\b")

@@ -9,12 +9,9 @@ from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import Judgement, JudgeSpec
 from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1.instruments_pb2 import EntailRequest, EntailResponse, Instrument
-from vlmgauge_services.evaluator.judges.identity import weights_identity
-from vlmgauge_services.evaluator.judges.sentences import sentences_of
-from vlmgauge_services.evaluator.judges.verdicts import without_verdicts
-from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted
+from vlmgauge_services.evaluator.judges.text import is_english, sentences_of, without_verdicts
+from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted, weights_identity
 from vlmgauge_services.evaluator.judges.vocabulary import ARGUING_WORDS
-from vlmgauge_services.evaluator.judges.word_classes import is_english
 from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 # Raise this with any change that can move a judgement, even to a word list: caches are keyed on it.

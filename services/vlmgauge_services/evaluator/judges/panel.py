@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Mapping
 from vlmgauge.core.judges import Judgement, JudgeSpec, Role
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.prompt_library import check_prompts
-from vlmgauge_services.evaluator.judges.atomic import AtomicJudge
 from vlmgauge_services.evaluator.judges.consistency import EntailmentJudge, LlmJudge
-from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults
-from vlmgauge_services.evaluator.judges.groundedness import DirectJudge, SimilarityJudge
-from vlmgauge_services.evaluator.judges.vlm import VlmJudge
+from vlmgauge_services.evaluator.judges.groundedness import (
+    AtomicJudge,
+    DirectJudge,
+    SimilarityJudge,
+)
+from vlmgauge_services.evaluator.judges.vlm import JudgeFault, VlmJudge, as_faults
 from vlmgauge_services.evaluator.peers.model import ModelPeer, model_identity
 
 

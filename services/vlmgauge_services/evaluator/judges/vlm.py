@@ -1,17 +1,25 @@
-"""A vision-language model as an instrument: it answers questions, and writes short texts."""
+"""A vision-language model that answers a judge's questions, and the ways in which that fails."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from vlmgauge.core.digests import digest_of
-from vlmgauge.core.errors import ModelError
+from vlmgauge.core.errors import (
+    AccessError,
+    DeadlineError,
+    InputError,
+    ModelError,
+    ServiceError,
+    StateError,
+)
 from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.image_pb2 import RawImage
+from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge.v1.model_pb2 import Checkpoint
 from vlmgauge.wire.messages import pixels_to_message
-from vlmgauge_services.evaluator.judges.faults import JudgeFault, as_faults
-from vlmgauge_services.evaluator.judges.identity import weights_identity
 from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 _YES_NO = ("Yes", "No")
@@ -136,3 +144,36 @@ def _images(image: Pixels | None) -> list[RawImage]:
 
 def _parts(image: Pixels | None, text: str) -> list[model_pb2.Part]:
     return [*([] if image is None else [model_pb2.Part(image=0)]), model_pb2.Part(text=text)]
+
+
+class JudgeFault(Exception):
+    """Why a judge gave no answer. It costs one rationale its coverage, and stops nothing else.
+
+    Its text is a fixed cause and then, after a colon, any details.
+    """
+
+    def __init__(self, reason: str, *, transient: bool = False) -> None:
+        super().__init__(reason)
+        self.transient = transient
+
+
+@asynccontextmanager
+async def as_faults(seconds: float) -> AsyncIterator[None]:
+    """Changed weights are no fault of one rationale, so `StateError` gets through."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except (TimeoutError, DeadlineError):
+        raise JudgeFault(f"The judge timed out: after {seconds:g} s", transient=True) from None
+    except StateError:
+        raise
+    except (AccessError, ModelError, ServiceError) as error:
+        # These say nothing of the rationale: the judge may not have loaded again after an eviction.
+        raise JudgeFault(f"The judge failed: {error}", transient=True) from error
+    except InputError as error:
+        raise JudgeFault(f"The judge refused its input: {error}") from error
+
+
+def weights_identity(model: Checkpoint | Instrument) -> str:
+    # Only a hub's model has a revision. A folder's name says where it is, and not what it holds.
+    return f"{model.name if model.revision else 'weights'}@{model.digest[:16]}"
