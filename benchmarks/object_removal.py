@@ -17,9 +17,9 @@ from vlmgauge.core.images import decode_image
 from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.evaluator.editors.editor import Case, NoControl, NotCovered
-from vlmgauge_services.evaluator.editors.inpainting import InpaintingEditor
-from vlmgauge_services.evaluator.editors.locator import Locator
+from vlmgauge_services.evaluator.editors.editor import Case, Locator, NotCovered
+from vlmgauge_services.evaluator.editors.kinds import InpaintingEditor
+from vlmgauge_services.evaluator.editors.regions import NoControl
 from vlmgauge_services.evaluator.judges import VlmJudge
 from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
 from vlmgauge_services.evaluator.peers.model import ModelPeer

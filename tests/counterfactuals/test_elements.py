@@ -1,6 +1,6 @@
 import pytest
 
-from vlmgauge_services.evaluator.editors.elements import cited_elements, is_cited
+from vlmgauge_services.evaluator.editors.planner import cited_elements, is_cited
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@ import pytest
 
 from tests.counterfactuals.scene import lawn
 from vlmgauge.core.edits import Box, region_mask
-from vlmgauge_services.evaluator.editors.editor import NoControl
-from vlmgauge_services.evaluator.editors.regions import changed_region, place_control
+from vlmgauge_services.evaluator.editors.regions import NoControl, changed_region, place_control
 
 
 def random_box(draws, height, width):

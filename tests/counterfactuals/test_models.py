@@ -13,7 +13,7 @@ from vlmgauge.core.errors import InputError, ModelError, StateError
 from vlmgauge.v1.editing_pb2 import EditImageRequest, LocateRequest
 from vlmgauge.v1.instruments_pb2 import Instrument
 from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
-from vlmgauge_services.evaluator.editors.locator import DEFAULT_DETECTOR, DEFAULT_SEARCHER
+from vlmgauge_services.evaluator.editors.editor import DEFAULT_DETECTOR, DEFAULT_SEARCHER
 
 pytestmark = pytest.mark.system
 

@@ -10,7 +10,11 @@ from PIL import Image
 
 from vlmgauge.core.edits import Box, region_mask
 from vlmgauge.core.pixels import Pixels
-from vlmgauge_services.evaluator.editors.editor import NoControl
+
+
+class NoControl(Exception):
+    """No control edit fits. The item is scored without one."""
+
 
 _Piece: TypeAlias = tuple[int, int, int, int]
 """Left, top, width and height, in cells."""

@@ -11,17 +11,20 @@ from vlmgauge.core.prompt_library import check_prompts, default_prompts, prompt_
 from vlmgauge_services.evaluator.editors.editor import (
     Case,
     Editor,
-    NoControl,
+    Locator,
     NotCovered,
     SuppliedEdit,
     at_stage,
 )
-from vlmgauge_services.evaluator.editors.elements import cited_elements
-from vlmgauge_services.evaluator.editors.generative import GenerativeEditor
-from vlmgauge_services.evaluator.editors.inpainting import InpaintingEditor
-from vlmgauge_services.evaluator.editors.locator import Locator
-from vlmgauge_services.evaluator.editors.planner import Planner
-from vlmgauge_services.evaluator.editors.supplied import UNNAMED, SuppliedEditor, supplied_elements
+from vlmgauge_services.evaluator.editors.kinds import (
+    UNNAMED,
+    GenerativeEditor,
+    InpaintingEditor,
+    SuppliedEditor,
+    supplied_elements,
+)
+from vlmgauge_services.evaluator.editors.planner import Planner, cited_elements
+from vlmgauge_services.evaluator.editors.regions import NoControl
 from vlmgauge_services.evaluator.judges import VlmJudge
 from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
 from vlmgauge_services.evaluator.peers.model import ModelPeer
