@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from vlmgauge import _moved
 from vlmgauge.comparison import compare, leaderboard, load_policy, to_junit, to_markdown
 from vlmgauge.core.cells import Cell, Evidence
-from vlmgauge.core.conditions import CORRUPTIONS
+from vlmgauge.core.conditions import CORRUPTIONS, corruption
 from vlmgauge.core.edits import EditorSpec
 from vlmgauge.core.errors import (
     AccessError,
@@ -103,6 +103,7 @@ __all__ = [
     "UnavailableError",
     "VlmgaugeError",
     "compare",
+    "corruption",
     "leaderboard",
     "load_dataset",
     "load_plugins",

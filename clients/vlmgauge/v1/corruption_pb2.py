@@ -26,33 +26,41 @@ from vlmgauge.v1 import editing_pb2 as vlmgauge_dot_v1_dot_editing__pb2
 from vlmgauge.v1 import image_pb2 as vlmgauge_dot_v1_dot_image__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cvlmgauge/v1/corruption.proto\x12\x0bvlmgauge.v1\x1a\x19vlmgauge/v1/editing.proto\x1a\x17vlmgauge/v1/image.proto\"1\n\tCondition\x12\x12\n\ncorruption\x18\x01 \x01(\t\x12\x10\n\x08severity\x18\x02 \x01(\r\"\xad\x01\n\x0e\x43orruptRequest\x12$\n\x05image\x18\x01 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12*\n\nconditions\x18\x02 \x03(\x0b\x32\x16.vlmgauge.v1.Condition\x12\x0c\n\x04seed\x18\x03 \x01(\r\x12\x0e\n\x06\x65ngine\x18\x04 \x01(\t\x12\x16\n\x0e\x65ngine_version\x18\x05 \x01(\t\x12\x13\n\x0bseed_digest\x18\x06 \x01(\t\"b\n\x0f\x43orruptResponse\x12)\n\tcondition\x18\x01 \x01(\x0b\x32\x16.vlmgauge.v1.Condition\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\" \n\x10GetEngineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xa5\x01\n\x06\x45ngine\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x13\n\x0b\x63orruptions\x18\x03 \x03(\t\x12\x35\n\tlibraries\x18\x04 \x03(\x0b\x32\".vlmgauge.v1.Engine.LibrariesEntry\x1a\x30\n\x0eLibrariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf1\x02\n\x11\x45\x64itRegionRequest\x12$\n\x05image\x18\x01 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12 \n\x06region\x18\x02 \x03(\x0b\x32\x10.vlmgauge.v1.Box\x12;\n\toperation\x18\x03 \x01(\x0e\x32(.vlmgauge.v1.EditRegionRequest.Operation\x12\x0f\n\x07version\x18\x04 \x01(\t\"\xc5\x01\n\tOperation\x12\x19\n\x15OPERATION_UNSPECIFIED\x10\x00\x12\x15\n\x11OPERATION_INPAINT\x10\x01\x12\x14\n\x10OPERATION_DARKEN\x10\x02\x12\x16\n\x12OPERATION_BRIGHTEN\x10\x03\x12\x18\n\x14OPERATION_DESATURATE\x10\x04\x12\x16\n\x12OPERATION_SATURATE\x10\x05\x12\x12\n\x0eOPERATION_WARM\x10\x06\x12\x12\n\x0eOPERATION_COOL\x10\x07\"K\n\x12\x45\x64itRegionResponse\x12$\n\x05image\x18\x01 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\x0f\n\x07version\x18\x02 \x01(\t2\xeb\x01\n\x11\x43orruptionService\x12\x46\n\x07\x43orrupt\x12\x1b.vlmgauge.v1.CorruptRequest\x1a\x1c.vlmgauge.v1.CorruptResponse0\x01\x12?\n\tGetEngine\x12\x1d.vlmgauge.v1.GetEngineRequest\x1a\x13.vlmgauge.v1.Engine\x12M\n\nEditRegion\x12\x1e.vlmgauge.v1.EditRegionRequest\x1a\x1f.vlmgauge.v1.EditRegionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cvlmgauge/v1/corruption.proto\x12\x0bvlmgauge.v1\x1a\x19vlmgauge/v1/editing.proto\x1a\x17vlmgauge/v1/image.proto\"1\n\tCondition\x12\x12\n\ncorruption\x18\x01 \x01(\t\x12\x10\n\x08severity\x18\x02 \x01(\r\"\x98\x02\n\x0e\x43orruptRequest\x12$\n\x05image\x18\x01 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12*\n\nconditions\x18\x02 \x03(\x0b\x32\x16.vlmgauge.v1.Condition\x12\x0c\n\x04seed\x18\x03 \x01(\r\x12\x0e\n\x06\x65ngine\x18\x04 \x01(\t\x12\x16\n\x0e\x65ngine_version\x18\x05 \x01(\t\x12\x13\n\x0bseed_digest\x18\x06 \x01(\t\x12\x39\n\x07plugins\x18\x07 \x03(\x0b\x32(.vlmgauge.v1.CorruptRequest.PluginsEntry\x1a.\n\x0cPluginsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"b\n\x0f\x43orruptResponse\x12)\n\tcondition\x18\x01 \x01(\x0b\x32\x16.vlmgauge.v1.Condition\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\" \n\x10GetEngineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x88\x02\n\x06\x45ngine\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x13\n\x0b\x63orruptions\x18\x03 \x03(\t\x12\x35\n\tlibraries\x18\x04 \x03(\x0b\x32\".vlmgauge.v1.Engine.LibrariesEntry\x12\x31\n\x07plugins\x18\x05 \x03(\x0b\x32 .vlmgauge.v1.Engine.PluginsEntry\x1a\x30\n\x0eLibrariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cPluginsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf1\x02\n\x11\x45\x64itRegionRequest\x12$\n\x05image\x18\x01 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12 \n\x06region\x18\x02 \x03(\x0b\x32\x10.vlmgauge.v1.Box\x12;\n\toperation\x18\x03 \x01(\x0e\x32(.vlmgauge.v1.EditRegionRequest.Operation\x12\x0f\n\x07version\x18\x04 \x01(\t\"\xc5\x01\n\tOperation\x12\x19\n\x15OPERATION_UNSPECIFIED\x10\x00\x12\x15\n\x11OPERATION_INPAINT\x10\x01\x12\x14\n\x10OPERATION_DARKEN\x10\x02\x12\x16\n\x12OPERATION_BRIGHTEN\x10\x03\x12\x18\n\x14OPERATION_DESATURATE\x10\x04\x12\x16\n\x12OPERATION_SATURATE\x10\x05\x12\x12\n\x0eOPERATION_WARM\x10\x06\x12\x12\n\x0eOPERATION_COOL\x10\x07\"K\n\x12\x45\x64itRegionResponse\x12$\n\x05image\x18\x01 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\x0f\n\x07version\x18\x02 \x01(\t2\xeb\x01\n\x11\x43orruptionService\x12\x46\n\x07\x43orrupt\x12\x1b.vlmgauge.v1.CorruptRequest\x1a\x1c.vlmgauge.v1.CorruptResponse0\x01\x12?\n\tGetEngine\x12\x1d.vlmgauge.v1.GetEngineRequest\x1a\x13.vlmgauge.v1.Engine\x12M\n\nEditRegion\x12\x1e.vlmgauge.v1.EditRegionRequest\x1a\x1f.vlmgauge.v1.EditRegionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'vlmgauge.v1.corruption_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_CORRUPTREQUEST_PLUGINSENTRY']._loaded_options = None
+  _globals['_CORRUPTREQUEST_PLUGINSENTRY']._serialized_options = b'8\001'
   _globals['_ENGINE_LIBRARIESENTRY']._loaded_options = None
   _globals['_ENGINE_LIBRARIESENTRY']._serialized_options = b'8\001'
+  _globals['_ENGINE_PLUGINSENTRY']._loaded_options = None
+  _globals['_ENGINE_PLUGINSENTRY']._serialized_options = b'8\001'
   _globals['_CONDITION']._serialized_start=97
   _globals['_CONDITION']._serialized_end=146
   _globals['_CORRUPTREQUEST']._serialized_start=149
-  _globals['_CORRUPTREQUEST']._serialized_end=322
-  _globals['_CORRUPTRESPONSE']._serialized_start=324
-  _globals['_CORRUPTRESPONSE']._serialized_end=422
-  _globals['_GETENGINEREQUEST']._serialized_start=424
-  _globals['_GETENGINEREQUEST']._serialized_end=456
-  _globals['_ENGINE']._serialized_start=459
-  _globals['_ENGINE']._serialized_end=624
-  _globals['_ENGINE_LIBRARIESENTRY']._serialized_start=576
-  _globals['_ENGINE_LIBRARIESENTRY']._serialized_end=624
-  _globals['_EDITREGIONREQUEST']._serialized_start=627
-  _globals['_EDITREGIONREQUEST']._serialized_end=996
-  _globals['_EDITREGIONREQUEST_OPERATION']._serialized_start=799
-  _globals['_EDITREGIONREQUEST_OPERATION']._serialized_end=996
-  _globals['_EDITREGIONRESPONSE']._serialized_start=998
-  _globals['_EDITREGIONRESPONSE']._serialized_end=1073
-  _globals['_CORRUPTIONSERVICE']._serialized_start=1076
-  _globals['_CORRUPTIONSERVICE']._serialized_end=1311
+  _globals['_CORRUPTREQUEST']._serialized_end=429
+  _globals['_CORRUPTREQUEST_PLUGINSENTRY']._serialized_start=383
+  _globals['_CORRUPTREQUEST_PLUGINSENTRY']._serialized_end=429
+  _globals['_CORRUPTRESPONSE']._serialized_start=431
+  _globals['_CORRUPTRESPONSE']._serialized_end=529
+  _globals['_GETENGINEREQUEST']._serialized_start=531
+  _globals['_GETENGINEREQUEST']._serialized_end=563
+  _globals['_ENGINE']._serialized_start=566
+  _globals['_ENGINE']._serialized_end=830
+  _globals['_ENGINE_LIBRARIESENTRY']._serialized_start=734
+  _globals['_ENGINE_LIBRARIESENTRY']._serialized_end=782
+  _globals['_ENGINE_PLUGINSENTRY']._serialized_start=383
+  _globals['_ENGINE_PLUGINSENTRY']._serialized_end=429
+  _globals['_EDITREGIONREQUEST']._serialized_start=833
+  _globals['_EDITREGIONREQUEST']._serialized_end=1202
+  _globals['_EDITREGIONREQUEST_OPERATION']._serialized_start=1005
+  _globals['_EDITREGIONREQUEST_OPERATION']._serialized_end=1202
+  _globals['_EDITREGIONRESPONSE']._serialized_start=1204
+  _globals['_EDITREGIONRESPONSE']._serialized_end=1279
+  _globals['_CORRUPTIONSERVICE']._serialized_start=1282
+  _globals['_CORRUPTIONSERVICE']._serialized_end=1517
 # @@protoc_insertion_point(module_scope)

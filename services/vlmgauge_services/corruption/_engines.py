@@ -4,12 +4,18 @@ import hashlib
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from numbers import Integral
 
 import numpy as np
 
-from vlmgauge.core.conditions import check_corruption, check_severity
+from vlmgauge.core.conditions import (
+    CORRUPTION_REGISTRY,
+    CORRUPTIONS,
+    check_corruption,
+    check_severity,
+)
 from vlmgauge.core.errors import ImageError, InputError, SetupError
 from vlmgauge.core.pixels import Pixels, pixel_digest
 
@@ -64,7 +70,7 @@ def _explain(error: ImportError) -> SetupError:
 
 
 MIN_SIDE = 32
-"""The corruptions are defined from this size up. Shorter sides are mirrored out to it."""
+"""The built-in corruptions are defined from this size up. Shorter sides are mirrored out to it."""
 
 DETERMINISTIC = frozenset(
     {
@@ -113,29 +119,18 @@ class CleanImage:
     """A clean image under a run's seed. Threads may share one."""
 
     def __init__(self, image: Pixels, run_seed: int, seed_digest: str = "") -> None:
-        self._image = np.ascontiguousarray(image)
+        self._image = np.ascontiguousarray(image).view()
+        self._image.flags.writeable = False
         self._run_seed = run_seed
         self._digest = seed_digest
-
-        margins = [max(MIN_SIDE - side, 0) for side in image.shape[:2]]
-        self._window = tuple(
-            slice(margin // 2, margin // 2 + side)
-            for margin, side in zip(margins, image.shape, strict=False)
-        )
-        if any(margins):
-            widths = [(margin // 2, margin - margin // 2) for margin in margins]
-            self._canvas = np.pad(self._image, [*widths, (0, 0)], mode="symmetric")
-        else:
-            self._canvas = self._image.view()
-        self._canvas.flags.writeable = False
 
     def variants(
         self, engine: Engine, name: str, severities: Iterable[int]
     ) -> Iterator[tuple[int, Pixels]]:
         rising = sorted(severities)
-        rendered = engine.render(self._canvas, name, rising, self.seed_for(name))
+        rendered = CORRUPTION_REGISTRY[name](self._image, rising, self.seed_for(name), engine.name)
         for severity, variant in zip(rising, rendered, strict=True):
-            yield severity, np.require(variant[self._window], requirements=["C", "W"])
+            yield severity, np.require(variant, requirements=["C", "W"])
 
     def seed_for(self, name: str) -> int:
         """The same at every severity, so that a higher one is more of the same damage."""
@@ -155,3 +150,23 @@ def _check_image(image: object) -> None:
             "The image must be an H×W×3 array of uint8 with at least one pixel. "
             f"This one has shape {image.shape} and type {image.dtype}."
         )
+
+
+def _render_built_in(
+    name: str, image: Pixels, severities: Sequence[int], seed: int, engine: str
+) -> Iterator[Pixels]:
+    height, width = image.shape[:2]
+    rows, columns = max(MIN_SIDE - height, 0), max(MIN_SIDE - width, 0)
+    top, left = rows // 2, columns // 2
+    if rows or columns:
+        image = np.pad(image, [(top, rows - top), (left, columns - left), (0, 0)], "symmetric")
+        image.flags.writeable = False
+    for variant in load_engine(engine).render(image, name, severities, seed):
+        yield variant[top : top + height, left : left + width]
+
+
+# A change to a built-in's pixels raises its engine's version, and not this one.
+for _name in CORRUPTIONS:
+    CORRUPTION_REGISTRY.register(
+        _name, partial(_render_built_in, _name), version=1, code=_render_built_in
+    )

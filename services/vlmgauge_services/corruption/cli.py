@@ -20,9 +20,8 @@ from vlmgauge_services import corruption
     "--corruption",
     "name",
     required=True,
-    type=click.Choice([*CORRUPTIONS, "none"]),
     metavar="NAME",
-    help=f"One of {', '.join(CORRUPTIONS)}; or none, for the decoded clean image.",
+    help=f"One of {', '.join(CORRUPTIONS)}; a plug-in's; or none, for the decoded clean image.",
 )
 @click.option("--severity", type=click.IntRange(0, 5), help="From 1, the mildest, to 5.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)

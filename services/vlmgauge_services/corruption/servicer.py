@@ -1,11 +1,11 @@
 """The corruption service: checks a request, cuts it into jobs and streams their results."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
-from vlmgauge.core.conditions import CORRUPTIONS, check_corruption, check_severity
+from vlmgauge.core.conditions import CORRUPTION_REGISTRY, check_corruption, check_severity
 from vlmgauge.core.edits import Box
 from vlmgauge.core.errors import ImageError, InputError, StateError
 from vlmgauge.core.settings import load_settings
@@ -41,17 +41,19 @@ class CorruptionServicer(CorruptionServiceServicer):
 
     async def GetEngine(self, request: pb.GetEngineRequest, context: object) -> pb.Engine:
         engine = await self._engine(request.name)
+        identities = {name: CORRUPTION_REGISTRY.identity(name) for name in CORRUPTION_REGISTRY}
         return pb.Engine(
             name=engine.name,
             version=engine.version,
-            corruptions=CORRUPTIONS,
+            corruptions=CORRUPTION_REGISTRY.names,
             libraries=engine.libraries,
+            plugins={name: identity for name, identity in identities.items() if identity},
         )
 
     async def Corrupt(
         self, request: pb.CorruptRequest, context: object
     ) -> AsyncIterator[pb.CorruptResponse]:
-        wanted = _severities_by_corruption(request.conditions)
+        wanted = _severities_by_corruption(request)
         pixels = self._check_size(request.image.height, request.image.width)
         engine = await self._engine(request.engine)
         if request.engine_version and request.engine_version != engine.version:
@@ -119,9 +121,10 @@ class CorruptionServicer(CorruptionServiceServicer):
         return pixels
 
 
-def _severities_by_corruption(conditions: Iterable[pb.Condition]) -> dict[str, list[int]]:
+def _severities_by_corruption(request: pb.CorruptRequest) -> dict[str, list[int]]:
     wanted: dict[str, list[int]] = {}
-    for condition in conditions:
+    for condition in request.conditions:
+        _check_identity(condition.corruption, request.plugins)
         check_corruption(condition.corruption)
         check_severity(condition.severity)
         severities = wanted.setdefault(condition.corruption, [])
@@ -133,6 +136,16 @@ def _severities_by_corruption(conditions: Iterable[pb.Condition]) -> dict[str, l
     if not wanted:
         raise InputError("The request lists no conditions. Name a corruption and a severity.")
     return wanted
+
+
+def _check_identity(name: str, expected: Mapping[str, str]) -> None:
+    """Replicas whose plug-ins differ must not mix their pixels in one run."""
+    if name in expected and expected[name] != (loaded := CORRUPTION_REGISTRY.identity(name)):
+        has = f"version {loaded}, which may give other pixels" if loaded else "no such plug-in"
+        raise StateError(
+            f"The request needs version {expected[name]} of the corruption {name!r}, and this "
+            f"service has {has}. Start a new run, or give every replica the same plug-in."
+        )
 
 
 def _batches(wanted: dict[str, list[int]], size: int) -> Iterator[tuple[str, list[int]]]:
