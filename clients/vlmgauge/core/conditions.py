@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from vlmgauge.core.errors import InputError
-from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.pixels import Pixels, call_on_image
 from vlmgauge.core.registry import Registry
 
 FAMILIES: dict[str, tuple[str, ...]] = {
@@ -70,21 +70,6 @@ def corruption(name: str, *, version: int | str = 1) -> Callable[[_Function], _F
         return function
 
     return register
-
-
-def call_on_image(
-    registry: Registry[Any], name: str, function: Callable[..., object], image: Pixels, *rest: Any
-) -> Pixels:
-    """Give a plug-in's function a copy of the image, and check that it returns one like it."""
-    with registry.calling(name):
-        result = function(image.copy(), *rest)
-    if not isinstance(result, np.ndarray):
-        got = type(result).__name__
-    elif (result.shape, result.dtype) != (image.shape, image.dtype):
-        got = f"a {result.dtype} array of shape {result.shape}"
-    else:
-        return result
-    raise registry.fault(name, f"returned {got}, not a uint8 array of shape {image.shape}.")
 
 
 def check_corruption(name: str) -> None:
