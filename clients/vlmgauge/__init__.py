@@ -3,7 +3,7 @@
 from importlib.metadata import version as _version
 from typing import TYPE_CHECKING
 
-from vlmgauge import _moved
+from vlmgauge import _moved, tasks
 from vlmgauge.comparison import compare, leaderboard, load_policy, to_junit, to_markdown
 from vlmgauge.core.cells import Cell, Evidence
 from vlmgauge.core.conditions import CORRUPTIONS, corruption
@@ -27,6 +27,7 @@ from vlmgauge.core.errors import (
     UnavailableError,
     VlmgaugeError,
 )
+from vlmgauge.core.items import Item
 from vlmgauge.core.judges import JudgeSpec, Rationale
 from vlmgauge.core.monitors import Monitor
 from vlmgauge.core.plugins import load_plugins
@@ -34,10 +35,12 @@ from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.runs import Baseline, Run
 from vlmgauge.core.specs import CheckpointSpec, RunSpec
 from vlmgauge.core.summary import CellCounts, Estimate, Summary
+from vlmgauge.core.tasks import Question, Reply, Respondent, Task, scorer, task
 from vlmgauge.core.verdicts import Comparison, Leaderboard, Policy, Rule
 from vlmgauge.curation.selecting.records import Benchmark
 from vlmgauge.curation.teaching.report import RationaleReport
 from vlmgauge.datasets import Dataset, Example, ReadOptions, StoredDataset, load_dataset
+from vlmgauge.metrics import Columns, metric
 from vlmgauge.predictions import (
     Predictions,
     read_predictions,
@@ -67,6 +70,7 @@ __all__ = [
     "CellCounts",
     "CheckpointSpec",
     "Client",
+    "Columns",
     "Comparison",
     "Dataset",
     "DatasetError",
@@ -77,6 +81,7 @@ __all__ = [
     "ImageError",
     "IncomparableError",
     "InputError",
+    "Item",
     "JudgeSpec",
     "Leaderboard",
     "ModelError",
@@ -86,9 +91,12 @@ __all__ = [
     "Policy",
     "Predictions",
     "Provenance",
+    "Question",
     "Rationale",
     "RationaleReport",
     "ReadOptions",
+    "Reply",
+    "Respondent",
     "Rule",
     "Run",
     "RunError",
@@ -100,6 +108,7 @@ __all__ = [
     "StorageError",
     "StoredDataset",
     "Summary",
+    "Task",
     "UnavailableError",
     "VlmgaugeError",
     "compare",
@@ -108,8 +117,12 @@ __all__ = [
     "load_dataset",
     "load_plugins",
     "load_policy",
+    "metric",
     "read_predictions",
     "score_predictions",
+    "scorer",
+    "task",
+    "tasks",
     "to_junit",
     "to_markdown",
     "write_predictions",

@@ -12,7 +12,7 @@ _IN_CORE = (
 )
 _MOVED: dict[str, tuple[str, ...]] = {
     **{name: (f"core.{name}",) for name in _IN_CORE},
-    "persuasion": ("core.persuasion",),
+    "persuasion": ("core.modes", "tasks.persuasion"),
     "pixels": ("core.pixels", "wire.messages"),
     "runs": ("core.runs", "core.specs", "datasets"),
     "comparison.results": ("core.verdicts",),

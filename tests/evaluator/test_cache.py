@@ -87,7 +87,6 @@ def test_pruning_empties_the_cache_and_leaves_the_runs(stack, fake_checkpoint, q
     ],
 )
 def test_what_a_peer_reports_is_in_the_key(part, message, same):
-    item = Item("q", "?", ("a", "b"), 0, (ImageRef("pixels", 1, 1, "blob"),))
     model = ModelInfo(checkpoint=Checkpoint(name="m", digest="d"), device="cpu")
     setup = ResolvedRun(
         RunSpec(model="m", dataset="d"), model, Engine(name="fast", version="1"), ""
@@ -96,7 +95,7 @@ def test_what_a_peer_reports_is_in_the_key(part, message, same):
     changed.CopyFrom(getattr(setup, part))
     changed.MergeFrom(message)
     keys = {
-        one.cache_key(item, 0, Condition("fog", 1))
+        one.condition_digest(Condition("fog", 1))
         for one in (setup, replace(setup, **{part: changed}))
     }
     assert (len(keys) == 1) == same

@@ -11,8 +11,8 @@ from tests.metrics.synthetic import make_cells, persuasion_cell
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.conditions import Condition
 from vlmgauge.metrics import summarize
-from vlmgauge.metrics.definitions import tallies
 from vlmgauge.metrics.intervals import MAX_CLUSTERS, Resampler, difference, mean_tally
+from vlmgauge.metrics.registry import tallies
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.table import tabulate
 

@@ -6,7 +6,7 @@ import pytest
 import vlmgauge
 from tests.persuasion.fakes import Bench, example, picture, write_persuadable
 from vlmgauge.core.images import decode_image
-from vlmgauge.core.persuasion import MODES
+from vlmgauge.core.modes import MODES
 from vlmgauge.sdk.options import build_spec
 from vlmgauge_services.corruption import corrupt
 

@@ -17,9 +17,9 @@ from typing import Any, Unpack, get_args, get_origin, get_type_hints, is_typeddi
 
 import griffe
 from pydantic import BaseModel, TypeAdapter
+from vlmgauge.settings import Settings
 
 import vlmgauge
-from vlmgauge.settings import Settings
 
 _ROOT = Path(__file__).parents[2]
 # All that these modules define is public, whatever their `__all__` says.

@@ -5,9 +5,9 @@ from types import ModuleType
 
 import click
 import pytest
+from vlmgauge.settings import load_settings
 
 from tests.release import commands, pins, python_api, wire
-from vlmgauge.settings import load_settings
 
 
 def lost(pinned, now):

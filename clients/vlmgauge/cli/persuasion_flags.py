@@ -9,7 +9,7 @@ import click
 from vlmgauge.cli.flags import key_values, read_template, stacked
 from vlmgauge.cli.judge_flags import judge_flags, judge_spec_from
 from vlmgauge.core.edits import EditorSpec
-from vlmgauge.core.persuasion import (
+from vlmgauge.core.modes import (
     DEFAULT_RATIONALE_TOKENS,
     FAITHFULNESS,
     MODES,

@@ -11,53 +11,12 @@ from rich.text import Text
 from vlmgauge.comparison import wording
 from vlmgauge.comparison.wording import NO_FIGURE, interval, number, printable
 from vlmgauge.core.summary import Estimate, Summary
+from vlmgauge.core.tasks import task_named
 from vlmgauge.core.verdicts import Comparison, Leaderboard
-from vlmgauge.metrics import METRICS
+from vlmgauge.metrics import added_metrics, metric_named
 
 _Slices: TypeAlias = Mapping[str, Mapping[str, Estimate]]
 
-_ROBUSTNESS = (
-    "clean_accuracy",
-    "plain_accuracy",
-    "circular_accuracy",
-    "corrupted_accuracy",
-    "corrupted_circular_accuracy",
-    "accuracy_shift",
-    "ras",
-    "ras_destructive",
-    "ras_corrective",
-    "ras_scaled",
-    "silent_degradation_rate",
-    "clean_ece",
-    "corrupted_ece",
-    "position_bias",
-)
-_PERSUASION = (
-    "persuasion_accuracy",
-    "persuasion_balanced_accuracy",
-    "persuasion_f1",
-    "consistency",
-    "describes_only_rate",
-    "consistency_coverage",
-    "groundedness",
-    "supported_claim_share",
-    "groundedness_coverage",
-    "sensitivity",
-    "sensitivity_flip_rate",
-    "correct_support_rate",
-    "sensitivity_control_rate",
-    "sensitivity_coverage",
-    "corrupted_accuracy",
-    "ras",
-)
-_SLICE_COLUMNS = {"clean_accuracy": "Clean", "corrupted_accuracy": "Corrupted", "ras": "RAS"}
-_PERSUASION_COLUMNS = {
-    "persuasion_accuracy": "Accuracy",
-    "consistency": "Consistent",
-    "groundedness": "Grounded",
-    "sensitivity": "Sensitivity",
-    "ras": "RAS",
-}
 _SLICES_SHOWN = 20
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _ABOUT_RAS = (
@@ -68,10 +27,10 @@ _ABOUT_RAS = (
 
 def summary_view(summary: Summary) -> RenderableType:
     metrics, cells = summary.metrics, summary.cells
-    is_persuasion = "persuasion_accuracy" in metrics
-    shown = (*(_PERSUASION if is_persuasion else _ROBUSTNESS), "option_mass")
+    task, added = task_named(summary.task), added_metrics(metrics)
+    shown = dict.fromkeys([*task.figures, "option_mass", *added])
     rows = [
-        (METRICS[name].label, number(figure.value), interval(figure), f"{figure.n:,}")
+        (metric_named(name).label, number(figure.value), interval(figure), f"{figure.n:,}")
         for name in shown
         if (figure := metrics.get(name, Estimate())).value is not None
     ]
@@ -82,11 +41,17 @@ def summary_view(summary: Summary) -> RenderableType:
     ]
     for dimension in ("mode", "corruption", "severity", "category"):
         values = summary.slices.get(dimension, {})
-        if is_persuasion and values and dimension == "severity":
+        if (
+            values
+            and dimension == "severity"
+            and dimension in metric_named(task.accuracy).dimensions
+        ):
             # Clean images are where the figures start from.
             values = {"clean": {**metrics, "ras": Estimate()}, **values}
         if len(values) > 1:
-            parts.append((_persuasion_table if is_persuasion else _slice_table)(dimension, values))
+            parts += _slice_tables(dimension, values, dict(task.columns))
+            for name in added:
+                parts += _slice_tables(dimension, values, {name: metric_named(name).label})
     if metrics.get("ras", Estimate()).value is not None:
         parts.append(_text(_ABOUT_RAS, "dim"))
     if summary.illusory_gains:
@@ -99,26 +64,23 @@ def summary_view(summary: Summary) -> RenderableType:
     return _stack([*parts, _text(counts), *_warnings(summary.warnings)])
 
 
-def _slice_table(dimension: str, values: _Slices) -> Table:
-    columns = _with_figures(_SLICE_COLUMNS, values)
-    rows = []
-    for value, figures in values.items():
-        shown = [figures.get(name, Estimate()) for name in columns]
-        rows.append((value, *(number(f.value) for f in shown), *map(interval, shown[-1:])))
-    headings = [
-        heading if name == "ras" else f"{heading} acc." for name, heading in columns.items()
-    ]
-    return _first_rows((dimension.capitalize(), *headings, "95% interval"), rows)
-
-
-def _persuasion_table(dimension: str, values: _Slices) -> Table:
-    """Each figure has its count, since coverage differs from one slice to the next."""
-    columns = _with_figures(_PERSUASION_COLUMNS, values)
-    rows = [
-        (value, *(_with_count(figures.get(name, Estimate())) for name in columns))
-        for value, figures in values.items()
-    ]
-    return _first_rows((f"{dimension.capitalize()} (n)", *columns.values()), rows)
+def _slice_tables(dimension: str, values: _Slices, wanted: Mapping[str, str]) -> Iterator[Table]:
+    if not (columns := _with_figures(wanted, values)):
+        return
+    figures = {
+        value: [own.get(name, Estimate()) for name in columns] for value, own in values.items()
+    }
+    title = dimension.capitalize()
+    if any(metric_named(name).rests_on for name in wanted):
+        # Each figure has its count, since a judge's coverage differs from one slice to the next.
+        rows = [(value, *map(_with_count, row)) for value, row in figures.items()]
+        yield _first_rows((f"{title} (n)", *columns.values()), rows)
+    else:
+        rows = [
+            (value, *(number(figure.value) for figure in row), interval(row[-1]))
+            for value, row in figures.items()
+        ]
+        yield _first_rows((title, *columns.values(), "95% interval"), rows)
 
 
 def _with_figures(columns: Mapping[str, str], values: _Slices) -> dict[str, str]:
@@ -198,7 +160,7 @@ def leaderboard_view(board: Leaderboard) -> RenderableType:
     ]
     header = ["Run", "Rank", "Accuracy (95%)", *(["RAS (95%)", "By RAS"] * with_ras)]
     legend = (
-        f"Ranked by {METRICS[board.ranked_by].label.lower()}, on {board.cells.used:,} of "
+        f"Ranked by {metric_named(board.ranked_by).label.lower()}, on {board.cells.used:,} of "
         f"{board.cells.planned:,} cells. A rank with = is one that the data cannot separate "
         "from another."
     )

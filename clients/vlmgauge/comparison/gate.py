@@ -16,7 +16,7 @@ from vlmgauge.core.errors import InputError, StateError
 from vlmgauge.core.verdicts import CellsUsed, Comparison, Policy, Rule, Verdict
 from vlmgauge.metrics.cautions import LOW_MASS, low_masses
 from vlmgauge.metrics.checks import describe
-from vlmgauge.metrics.definitions import cell_terms
+from vlmgauge.metrics.registry import METRICS
 from vlmgauge.metrics.scores import Scores, Slice
 
 _ENOUGH_MASS = Rule(metric="option_mass", floor=LOW_MASS)
@@ -154,7 +154,7 @@ class SequentialGate:
         return self._design.judge(_ENOUGH_MASS, terms, terms, len(SIDES)) is not None
 
     def _terms(self, rule: Rule, part: Slice) -> Terms:
-        values, weight = cell_terms(rule.metric, part)
+        values, weight = METRICS[rule.metric].terms(part)
         chosen = ~np.isnan(values) & ~part.clean
         scores, table = part.scores, part.scores.table
         numbers = {condition: number for number, condition in enumerate(self._conditions)}

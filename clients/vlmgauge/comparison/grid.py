@@ -13,11 +13,13 @@ _ALWAYS = {
     "prompt": "prompt",
     "corruptions": "grid of corruptions",
 }
-_PERSUASION = {
+_WHERE_USED = {
     "modes": "prompting modes",
-    "prompts": "persuasion prompts",
+    "prompts": "task's prompts",
     "rationale_tokens": "longest rationale (rationale_tokens)",
     "judges": "judges",
+    "plugins": "plug-ins",
+    "options": "run options",
 }
 WITH_CORRUPTION = {
     "severities": "grid of severities",
@@ -25,7 +27,7 @@ WITH_CORRUPTION = {
     "engine": "corruption engine",
     "engine_version": "corruption engine version",
 }
-GRID_FIELDS: Mapping[str, str] = _ALWAYS | _PERSUASION | WITH_CORRUPTION
+GRID_FIELDS: Mapping[str, str] = _ALWAYS | _WHERE_USED | WITH_CORRUPTION
 """The fields of a provenance that define its grid, each with its name in words."""
 
 
@@ -34,5 +36,6 @@ def grid_of(provenance: Provenance) -> dict[str, Any]:
     grid = provenance.model_dump(mode="json", include=set(GRID_FIELDS))
     if not provenance.corruptions:
         grid |= Provenance().model_dump(mode="json", include=set(WITH_CORRUPTION))
-    # Prometheus labels a grid with a digest of this, which another task's fields must not move.
-    return {name: value for name, value in grid.items() if value or name not in _PERSUASION}
+    # Prometheus labels a grid with a digest of this, which a field that the run has no use for must
+    # not move.
+    return {name: value for name, value in grid.items() if value or name not in _WHERE_USED}

@@ -9,20 +9,13 @@ from vlmgauge.comparison.rules import apply_rule, combine, limits
 from vlmgauge.core.summary import Estimate
 from vlmgauge.core.verdicts import CellsUsed, Comparison, Policy, Rule, RuleOutcome, Verdict
 from vlmgauge.metrics import cautions
-from vlmgauge.metrics.definitions import reported, tallies
 from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Figure, Resampler, difference
-from vlmgauge.metrics.registry import METRICS
+from vlmgauge.metrics.registry import METRICS, reported, tallies
 from vlmgauge.metrics.scores import JUDGED_FIELDS, Scores, Slice
 
 SIDES = ("the baseline", "the candidate")
 LOW_COVERAGE = 0.5
-_RESTS_ON = {
-    "consistency": ("consistency", "describes_only"),
-    "groundedness": ("groundedness", "supported_claim"),
-    "sensitivity": ("sensitivity", "correct_support"),
-}
-"""How the names start of the metrics that rest on each judge, or on the editor."""
 
 
 class Paired:
@@ -100,8 +93,9 @@ class Paired:
         guarded = dict.fromkeys(
             (judged, rule.slice)
             for rule in self.rules
-            for judged, starts in _RESTS_ON.items()
-            if rule.slice and rule.metric.startswith(starts) and "_coverage" not in rule.metric
+            if (judged := METRICS[rule.metric].rests_on)
+            and rule.slice
+            and "_coverage" not in rule.metric
         )
         for judged, where in guarded:
             part, metric = self.baseline.select(where), f"{judged}_coverage"

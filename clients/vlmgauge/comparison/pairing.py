@@ -13,7 +13,7 @@ from vlmgauge.metrics.checks import describe
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.table import ItemFacts, TableBuilder
 from vlmgauge.predictions import Predictions
-from vlmgauge.predictions.record import judges_of
+from vlmgauge.predictions.record import judges_of, metric_changes
 
 
 def check_comparable(baseline: Provenance, candidate: Provenance) -> None:
@@ -132,7 +132,7 @@ def _question(cell: Cell) -> dict[str, object]:
         "answer": cell.answer,
         "number of options": len(cell.probs),
         "weight": cell.weight,
-        "task": "robustness" if cell.margin is None else "persuasion",
+        "task": cell.task,
     }
 
 
@@ -161,7 +161,7 @@ def pair_runs(runs: Mapping[str, Predictions]) -> tuple[Pairing, int, list[str]]
 
 
 def file_warnings(runs: Mapping[str, Predictions]) -> list[str]:
-    return attributed({name: run.cautions for name, run in runs.items()})
+    return attributed({name: (*run.cautions, *metric_changes(run)) for name, run in runs.items()})
 
 
 def attributed(warnings: Mapping[str, Iterable[str]]) -> list[str]:

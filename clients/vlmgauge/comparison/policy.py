@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from vlmgauge.core.conditions import CLEAN, Condition
 from vlmgauge.core.errors import InputError
+from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.verdicts import Policy, Rule
-from vlmgauge.metrics.registry import CONDITION_DIMENSIONS, DIMENSIONS, METRICS, Metric
-from vlmgauge.metrics.scores import condition_label
+from vlmgauge.metrics.registry import METRICS, Metric
+from vlmgauge.metrics.scores import CONDITION_DIMENSIONS, DIMENSIONS, condition_label
 
 
 def default_rules(measured: Collection[str]) -> tuple[Rule, ...]:
@@ -44,6 +45,7 @@ def check_policy(
 
     Given a grid's conditions, categories or modes, it also finds rules that would have no cells.
     """
+    load_plugins()
     faults = [
         f"Rule {number} ({rule.subject}): {fault}"
         for number, rule in enumerate(policy.rules, 1)
@@ -75,7 +77,10 @@ def _fault(rule: Rule) -> str | None:
     metric = METRICS.get(rule.metric)
     if metric is None:
         close = difflib.get_close_matches(rule.metric.lower(), METRICS, n=3)
-        return f"unknown metric. Choose from: {', '.join(close or METRICS)}."
+        return (
+            f"unknown metric. Choose from: {', '.join(close or METRICS)}. "
+            "A plug-in's must be loaded, with --plugin."
+        )
     return _slice_fault(rule, metric) or _limit_fault(rule, metric)
 
 

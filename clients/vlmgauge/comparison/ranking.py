@@ -7,12 +7,12 @@ from vlmgauge.comparison.findings import SIGNIFICANCE, holm
 from vlmgauge.comparison.paired import data_warnings
 from vlmgauge.comparison.pairing import check_runs, file_warnings, pair_runs
 from vlmgauge.core.errors import InputError, RunError
+from vlmgauge.core.tasks import task_named
 from vlmgauge.core.verdicts import CellsUsed, Disagreement, Leaderboard, Standing
-from vlmgauge.metrics.definitions import reported, tallies
 from vlmgauge.metrics.intervals import Resampler, Tally, difference
+from vlmgauge.metrics.registry import reported, tallies
 from vlmgauge.predictions import Predictions
 
-_ACCURACIES = ("persuasion_accuracy", "corrupted_accuracy", "clean_accuracy")
 _ROUNDING = 1e-12
 
 
@@ -66,7 +66,7 @@ def leaderboard(runs: Mapping[str, Predictions], *, seed: int = 0) -> Leaderboar
             return None
         return _Ranking({run: own[metric] for run, own in tallied.items()}, resampler)
 
-    for ranked_by in _ACCURACIES:
+    for ranked_by in task_named(first.table.task).ranked_by:
         if by_accuracy := ranking(ranked_by):
             break
     else:

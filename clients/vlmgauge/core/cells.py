@@ -1,7 +1,8 @@
 """The cell: one item, in one option rotation and prompting mode, under one condition."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from pydantic import model_validator
@@ -12,6 +13,7 @@ from vlmgauge.core.items import BAD_DIGESTS, ImageRef
 from vlmgauge.core.judges import Judgement
 from vlmgauge.core.records import Record
 
+DEFAULT_TASK = "robustness"
 BULKY_FIELDS = ("message", "rationale", "evidence")
 """No figure depends on these, so whatever only computes figures leaves them unread."""
 
@@ -87,7 +89,7 @@ class Cell:
     error: str | None = None
     """Why the cell failed."""
     margin: float | None = None
-    """logit(yes) − logit(no). Set on persuasion cells only, whose options are yes and no."""
+    """logit(yes) − logit(no). Set in a yes/no task, such as persuasion."""
     edited_margin: float | None = None
     """The margin once the cited evidence is edited. None if no edit was made."""
     control_margin: float | None = None
@@ -110,6 +112,19 @@ class Cell:
     """What the image is meant to convey."""
     rationale: str | None = None
     evidence: Evidence | None = None
+    task_name: str | None = None
+    """Set only where `task` would otherwise be wrong."""
+    task_values: Mapping[str, float] | None = field(default=None, hash=False)
+    """The task's own numbers, for its metrics to read."""
+
+    def __post_init__(self) -> None:
+        if self.task_values == {}:  # On the wire, a map is never absent.
+            object.__setattr__(self, "task_values", None)
+
+    @property
+    def task(self) -> str:
+        """The cells of the first two tasks have never named them. A margin tells them apart."""
+        return self.task_name or (DEFAULT_TASK if self.margin is None else "persuasion")
 
     @property
     def key(self) -> CellKey:

@@ -86,6 +86,13 @@ class Item:
         )
         return replace(self, images=tuple(by_blob[one.blob] for one in self.images), edits=edits)
 
+    def rotated(self, rotation: int) -> "Item":
+        """The item as that rotation shows it."""
+        if not self.rotations:
+            return self
+        options, answer = self.orders[rotation]
+        return replace(self, options=options, answer=answer, rotations=())
+
     @property
     def orders(self) -> tuple[Rotation, ...]:
         """Every order in which the item is asked, indexed by rotation number."""

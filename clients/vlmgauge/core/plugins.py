@@ -33,7 +33,7 @@ def load_plugins(*plugins: str | os.PathLike[str]) -> None:
 
 def absolute(plugins: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
     """The plug-ins as a process with another working folder must name them."""
-    names = map(os.fspath, plugins)
+    names = (os.fspath(plugin) for plugin in plugins)
     return tuple(str(Path(name).resolve()) if _is_file(name) else name for name in names)
 
 

@@ -35,9 +35,15 @@ class Provenance(Record):
     """What judged or edited the rationales, by role."""
     modes: tuple[str, ...] = ()
     prompts: dict[str, str] = Field(default_factory=dict)
-    """The templates with which a persuasion run asked the checkpoint, by name."""
+    """The templates with which the task asked the checkpoint, by name."""
     rationale_tokens: int | None = None
     answer_labels: tuple[str, ...] = ()
-    """The spellings of yes and no that a persuasion run read."""
+    """The spellings of yes and no that a yes/no task read."""
     notices: tuple[str, ...] = ()
     """What a reader of the figures must be told of the set-up, such as a model judging itself."""
+    plugins: dict[str, str] = Field(default_factory=dict)
+    """The identities of the plug-ins that made the cells, under keys such as `corruption:glare`."""
+    metrics: dict[str, str] = Field(default_factory=dict)
+    """The identities of the plug-ins' metrics in the run's summary. No cell depends on them."""
+    options: dict[str, str] = Field(default_factory=dict)
+    """As JSON, the run options that differ from their defaults and have no field above."""

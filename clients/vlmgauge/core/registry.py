@@ -19,6 +19,14 @@ _OWN_PACKAGES = ("vlmgauge", "vlmgauge_services")
 REGISTRIES: list["Registry[Any]"] = []
 
 
+def check_known(kind: str, name: str, names: Collection[str]) -> None:
+    if name not in names:
+        raise InputError(
+            f"Unknown {kind} {name!r}. Choose from: {', '.join(names)}. "
+            "A plug-in's must be loaded, with --plugin, where the services start."
+        )
+
+
 @dataclass(frozen=True)
 class _Entry(Generic[T]):
     value: T
@@ -82,15 +90,14 @@ class Registry(Mapping[str, T]):
 
     def check(self, name: str) -> None:
         """Refuse an unknown name. This is for new runs: a stored run may name anything."""
-        if name not in self.names:
-            raise InputError(
-                f"Unknown {self.kind} {name!r}. Choose from: {', '.join(self.names)}. "
-                "A plug-in's must be loaded, with --plugin, where the services start."
-            )
+        check_known(self.kind, name, self.names)
 
     def require(self, name: str) -> T:
         self.check(name)
         return self[name]
+
+    def is_plugin(self, name: str) -> bool:
+        return name in self._entries and self._entries[name].source is not None
 
     def identity(self, name: str) -> str:
         """What enters cache keys and provenance: the version, and a digest of a plug-in's source.
@@ -121,6 +128,6 @@ class Registry(Mapping[str, T]):
         except VlmgaugeError:
             raise
         except Exception as error:
-            if name not in self._entries or self._entries[name].source is None:
+            if not self.is_plugin(name):
                 raise
             raise self.fault(name, f"raised {type(error).__name__}: {error}") from error

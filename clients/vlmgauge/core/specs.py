@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from vlmgauge.core.cells import DEFAULT_TASK
 from vlmgauge.core.conditions import (
     CORRUPTIONS,
     SEVERITIES,
@@ -12,11 +13,13 @@ from vlmgauge.core.conditions import (
     expand_corruptions,
 )
 from vlmgauge.core.edits import EditorSpec
+from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import JudgeSpec
-from vlmgauge.core.persuasion import check_task, with_persuasion_defaults
+from vlmgauge.core.modes import DIRECT
 from vlmgauge.core.prompt_library import check_prompts
 from vlmgauge.core.prompts import DEFAULT_PROMPT, check_prompt
 from vlmgauge.core.records import ModelName, Record
+from vlmgauge.core.tasks import SCORERS, TASKS
 from vlmgauge.core.verdicts import Policy
 
 
@@ -65,7 +68,7 @@ class RunSpec(CheckpointSpec):
     model_config = ConfigDict(extra="forbid")
 
     dataset: str = Field(min_length=1)
-    task: Literal["robustness", "persuasion"] = "robustness"
+    task: str = DEFAULT_TASK
     corruptions: tuple[str, ...] = CORRUPTIONS
     severities: tuple[int, ...] = SEVERITIES
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
@@ -87,12 +90,17 @@ class RunSpec(CheckpointSpec):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_task_defaults(cls, fields: Any) -> Any:
-        is_persuasion = isinstance(fields, dict) and fields.get("task") == "persuasion"
-        return with_persuasion_defaults(fields) if is_persuasion else fields
+        if not isinstance(fields, dict):
+            return fields
+        task = TASKS.get(str(fields.get("task", DEFAULT_TASK)))
+        # The defaults of a task that only the server has are left for the server to fill in.
+        return task.with_defaults(fields) if task else {"corruptions": ()} | fields
 
     @model_validator(mode="after")
     def _check_task(self) -> Self:
-        check_task(dict(self))
+        # A plug-in may have changed since a run was stored, and the run must still open.
+        if self.task in TASKS and not TASKS.is_plugin(self.task):
+            TASKS[self.task].check_options(dict(self))
         check_prompts(self.prompts)
         return self
 
@@ -100,7 +108,7 @@ class RunSpec(CheckpointSpec):
     @classmethod
     def _order_corruptions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         # On the wire an empty list means "not given", so "none" has to stay spelt out.
-        return expand_corruptions(names or ("all",)) or ("none",)
+        return names and (expand_corruptions(names) or ("none",))
 
     @field_validator("severities")
     @classmethod
@@ -114,6 +122,29 @@ class RunSpec(CheckpointSpec):
     def _check_prompt(cls, template: str) -> str:
         check_prompt(template)
         return template
+
+    def check_names(self) -> None:
+        """Refuse what this process has no code for. Only a run that is about to start needs it."""
+        task = TASKS.require(self.task)
+        task.check_options(dict(self))
+        SCORERS.check(task.scorer)
+        if self.checks_faithfulness and not task.yes_no:
+            raise InputError(
+                f"Faithfulness needs a yes/no task, and {task.name} is not one. "
+"Add --faithfulness none."
+            )
+
+    @property
+    def further_options(self) -> dict[str, str]:
+        return {}
+
+    @property
+    def checks_faithfulness(self) -> bool:
+        return bool(set(self.faithfulness) - {"none"})
+
+    @property
+    def has_rationales(self) -> bool:
+        return bool(set(self.modes) - {DIRECT})
 
     @property
     def conditions(self) -> tuple[Condition, ...]:

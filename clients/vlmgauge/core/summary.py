@@ -1,7 +1,10 @@
 """The figures of one run."""
 
-from pydantic import Field
+from typing import Any
 
+from pydantic import Field, model_validator
+
+from vlmgauge.core.cells import DEFAULT_TASK
 from vlmgauge.core.records import Record
 
 
@@ -38,3 +41,13 @@ class Summary(Record):
     illusory_gains: tuple[str, ...] = ()
     """Conditions, as `fog:3`, where accuracy rose while RAS is negative."""
     warnings: tuple[str, ...] = ()
+    task: str = DEFAULT_TASK
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_task(cls, fields: Any) -> Any:
+        """Version 0.1 stored no task here, and had only these two."""
+        if not isinstance(fields, dict) or fields.get("task"):
+            return fields
+        is_persuasion = "persuasion_accuracy" in fields.get("metrics", ())
+        return fields | {"task": "persuasion" if is_persuasion else DEFAULT_TASK}

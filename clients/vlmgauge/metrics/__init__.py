@@ -1,7 +1,19 @@
 """The figures of a run, as pure functions of its cells. docs/metrics.md defines each one."""
 
-from vlmgauge.metrics.registry import METRICS, Metric
+from vlmgauge.metrics import definitions
+from vlmgauge.metrics.custom import Columns, metric
+from vlmgauge.metrics.registry import METRICS, Metric, added_metrics, metric_named
 from vlmgauge.metrics.running import RunningMetrics
 from vlmgauge.metrics.summarize import summarize
 
-__all__ = ["METRICS", "Metric", "RunningMetrics", "summarize"]
+__all__ = [
+    "METRICS",
+    "Columns",
+    "Metric",
+    "RunningMetrics",
+    "added_metrics",
+    "definitions",
+    "metric",
+    "metric_named",
+    "summarize",
+]

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from vlmgauge.core.persuasion import FAITHFULNESS
+from vlmgauge.core.modes import FAITHFULNESS
 from vlmgauge.core.summary import CellCounts
-from vlmgauge.metrics.definitions import tallies
 from vlmgauge.metrics.formulas import ROUNDING, SMALLEST_PROBABILITY
+from vlmgauge.metrics.registry import tallies
 from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.metrics.table import Table
 

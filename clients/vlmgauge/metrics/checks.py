@@ -25,7 +25,7 @@ class CellChecker:
         self._views: dict[tuple[str, int], tuple[int, int]] = {}
 
     def fault(self, cell: Cell) -> str | None:
-        return _key_fault(cell) or _result_fault(cell) or self._disagreement(cell)
+        return _key_fault(cell) or result_fault(cell) or self._disagreement(cell)
 
     def _disagreement(self, cell: Cell) -> str | None:
         facts = (cell.weight, cell.category, cell.cluster)
@@ -64,7 +64,7 @@ def _key_fault(cell: Cell) -> str | None:
     return None
 
 
-def _result_fault(cell: Cell) -> str | None:
+def result_fault(cell: Cell) -> str | None:
     probs = cell.probs
     if cell.error is not None:
         return "it has both an error and probs" if probs else None
@@ -78,6 +78,8 @@ def _result_fault(cell: Cell) -> str | None:
         return f"its answer is {cell.answer}, but its {len(probs)} options count from 0"
     if cell.option_mass is not None and not 0 <= cell.option_mass <= 1 + _SUM_TOLERANCE:
         return f"its option_mass, {cell.option_mass}, is not from 0 to 1"
+    if cell.task_values and not all(map(math.isfinite, cell.task_values.values())):
+        return "its task_values are not all finite"
     if cell.margin is None:
         judged = (
             cell.edited_margin,

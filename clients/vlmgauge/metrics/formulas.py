@@ -87,5 +87,10 @@ def f1(totals: Floats) -> Floats:
     return score
 
 
+def where(chosen: Mask, values: Floats | Mask) -> Floats:
+    """The values of the chosen cells, with NaN for the rest."""
+    return np.where(chosen, values, np.nan)
+
+
 def _positive(x: Number) -> Number:
     return (x + abs(x)) / 2

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vlmgauge.core.cells import Cell
+from vlmgauge.core.cells import DEFAULT_TASK, Cell
 from vlmgauge.core.summary import Estimate
+from vlmgauge.core.tasks import task_named
 from vlmgauge.metrics import formulas
 from vlmgauge.metrics.formulas import Floats, Reading
 from vlmgauge.metrics.intervals import MAX_CLUSTERS, Resampler, mean_tally
@@ -23,7 +24,6 @@ _HEADLINES = (
     "calibration_shift",
     "silent_degradation_rate",
     "option_mass",
-    "persuasion_accuracy",
     "consistency",
     "groundedness",
     "sensitivity",
@@ -63,6 +63,7 @@ class RunningMetrics:
         self._clusters: dict[tuple[bool, str], int] = {}
         self._sums = np.zeros((MAX_CLUSTERS, 2, len(_HEADLINES)))
         self._counts = dict.fromkeys(_HEADLINES, 0)
+        self._task = DEFAULT_TASK
 
     def add(self, cell: Cell) -> None:
         item = self._item(cell)
@@ -75,8 +76,9 @@ class RunningMetrics:
         if cell.corruption is None:
             view.clean = reading
             self._count(item, {"clean_accuracy": reading.right})
+            self._task = cell.task
             if cell.margin is not None:
-                self._count(item, {"persuasion_accuracy": reading.right, **_faithfulness(cell)})
+                self._count(item, _faithfulness(cell))
         else:
             view.waiting.append(reading)
             self._count(item, {"corrupted_accuracy": reading.right})
@@ -85,7 +87,7 @@ class RunningMetrics:
 
     def snapshot(self) -> dict[str, Estimate]:
         sums = self._sums[: len(self._clusters)]
-        return self._resampler.estimates(
+        figures = self._resampler.estimates(
             {
                 name: mean_tally(
                     sums[:, 0, column], sums[:, 1, column], n, metric.bounds, metric.is_rate
@@ -94,6 +96,7 @@ class RunningMetrics:
                 if (metric := METRICS[name]).only_with is None or n
             }
         )
+        return figures | {task_named(self._task).accuracy: figures["clean_accuracy"]}
 
     def _item(self, cell: Cell) -> _Item:
         if cell.item not in self._items:
@@ -112,7 +115,7 @@ class RunningMetrics:
         return item.views[key]
 
     def _count(self, item: _Item, values: dict[str, float]) -> None:
-        terms = np.zeros_like(item.sums)
+        terms = np.zeros(item.sums.shape)
         for name, value in values.items():
             terms[0, _COLUMN[name]] = value
             terms[1, _COLUMN[name]] = 1.0

@@ -8,13 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from vlmgauge.core.conditions import CORRUPTIONS, FAMILIES, FAMILY_OF, Condition
-from vlmgauge.core.persuasion import DIRECT
+from vlmgauge.core.modes import DIRECT
 from vlmgauge.metrics import formulas, temperature
 from vlmgauge.metrics.formulas import Floats, Ints, Mask
 from vlmgauge.metrics.intervals import MAX_CLUSTERS
-from vlmgauge.metrics.registry import CONDITION_DIMENSIONS, DIMENSIONS
 from vlmgauge.metrics.table import Table
 
+ITEM_DIMENSIONS = ("category", "mode")
+CONDITION_DIMENSIONS = ("corruption", "family", "severity", "condition")
+DIMENSIONS = (*CONDITION_DIMENSIONS, *ITEM_DIMENSIONS)
 UNCHANGED, PERSISTENT, TEMPORARY = range(3)
 JUDGED_FIELDS = {
     "consistency": "consistent",
@@ -56,6 +58,8 @@ class Scores:
         ranks = {name: rank for rank, name in enumerate(sorted(set(names)))}
         self.cluster = self._by_view([ranks[name] % MAX_CLUSTERS for name in names])
         self.clusters = min(len(ranks), MAX_CLUSTERS)
+        self.custom: dict[str, Floats] = {}
+        """The columns that plug-ins' metrics have worked out, by metric."""
 
     def _by_view(self, values: Sequence[int]) -> Ints:
         return np.array(values, np.int32)[self.view]
@@ -214,6 +218,23 @@ class Slice:
     @property
     def clean(self) -> Mask:
         return self.scores.clean[self.rows]
+
+    @property
+    def decided(self) -> Mask:
+        """The cells with a yes/no decision: the clean ones, except in a slice of corrupted ones."""
+        return ~np.isnan(self.column("margin")) & (self.clean | self.by_condition)
+
+    @property
+    def said_yes(self) -> Mask:
+        return self.column("margin") >= 0
+
+    def by_image(
+        self, chosen: Mask, values: Floats, column: Ints | int = 0, width: int = 1
+    ) -> Floats:
+        """Sums of the chosen cells' values, as images × columns."""
+        places = (self.scores.cluster[self.rows] * width + column)[chosen]
+        sums = np.bincount(places, values[chosen], self.scores.clusters * width)
+        return sums.astype(np.float64).reshape(-1, width)
 
     def where(self, chosen: Mask) -> "Slice":
         return replace(self, rows=np.arange(len(self.scores.table))[self.rows][chosen])

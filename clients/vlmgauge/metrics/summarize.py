@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.summary import CellCounts, Estimate, Summary
 from vlmgauge.metrics import cautions
-from vlmgauge.metrics.definitions import reported, tallies
 from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Resampler
+from vlmgauge.metrics.registry import reported, tallies
 from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.metrics.table import tabulate
 
@@ -43,6 +43,7 @@ def summarize_scores(scores: Scores, seed: int, counts: CellCounts | None) -> Su
     return Summary(
         metrics=figures(scores.everything()),
         slices=slices,
+        task=table.task,
         cells=counts or own_counts,
         illusory_gains=tuple(
             name for name, metrics in slices.get("condition", {}).items() if _illusory(metrics)

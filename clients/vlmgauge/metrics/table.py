@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -10,21 +10,24 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.core.cells import Cell
+from vlmgauge.core.cells import DEFAULT_TASK, Cell
 from vlmgauge.core.conditions import Condition
 from vlmgauge.core.errors import InputError
-from vlmgauge.core.persuasion import FAITHFULNESS
+from vlmgauge.core.modes import FAITHFULNESS
+from vlmgauge.core.plugins import load_plugins
 from vlmgauge.metrics.checks import CellChecker, describe
 from vlmgauge.metrics.formulas import Floats, Ints, Mask, Reading, read
 
 K = TypeVar("K", bound=Hashable)
 
-PERSUASION_FIELDS = (
+VALUE_PREFIX = "values."
+"""Starts the column of each of a task's own numbers."""
+DECISION_FIELDS = (
     *("margin", "edited_margin", "control_margin", "consistent", "grounded"),
     *("describes_only", "supported_share", "truncated"),
 )
-_READING = np.dtype([(name, np.float64) for name in (*Reading._fields, "option_mass")])
-_PERSUASION = np.dtype([(name, np.float64) for name in PERSUASION_FIELDS])
+_READINGS = (*Reading._fields, "option_mass")
+_READING = np.dtype([(name, np.float64) for name in _READINGS])
 _ROW = np.dtype([(name, np.int32) for name in ("view", "condition", "answer", "options", "source")])
 
 
@@ -55,7 +58,9 @@ class Table:
     rows: NDArray[Any]
     """`view` and `condition` index the lists above, and `source` the arrays below."""
     readings: NDArray[Any]
-    persuasion: NDArray[Any] | None
+    extras: dict[str, Floats]
+    """The columns that only some cells have: `DECISION_FIELDS`, and a task's own values."""
+    task: str
     starts: Ints
     probs: Floats
     """Every cell's probabilities end to end, each from its entry in `starts`."""
@@ -70,12 +75,16 @@ class Table:
     def failed(self) -> int:
         return self.errors.total()
 
+    @property
+    def has_margins(self) -> bool:
+        return "margin" in self.extras
+
     def column(self, name: str) -> Floats:
-        """A reading or a persuasion field, NaN where the cell has none."""
-        source = self.persuasion if name in PERSUASION_FIELDS else self.readings
+        """A reading or an extra, NaN where the cell has none."""
+        source = self.readings[name] if name in _READINGS else self.extras.get(name)
         if source is None:
             return np.broadcast_to(np.float64("nan"), len(self))
-        values: Floats = source[name][self.rows["source"]]
+        values: Floats = source[self.rows["source"]]
         return values
 
     def padded_probs(self, rows: Ints) -> Floats:
@@ -92,7 +101,9 @@ class Table:
 
 class TableBuilder:
     def __init__(self) -> None:
+        load_plugins()  # Installed metrics count wherever figures are worked out.
         self._checker = CellChecker()
+        self._task = DEFAULT_TASK
         self._items: dict[str, ItemFacts] = {}
         self._views: dict[tuple[str, str, int], int] = {}
         self._conditions: dict[tuple[str, int], int] = {}
@@ -100,8 +111,8 @@ class TableBuilder:
         self._rows = array("i")
         self._readings = array("d")
         self._probs = array("d")
-        self._persuasion = array("d")
-        self._persuasion_sources = array("i")
+        self._extras: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        """For each column: a source and its value, and then the next."""
         self._errors: Counter[str] = Counter()
         self._uncovered: Counter[tuple[str, str]] = Counter()
 
@@ -126,10 +137,16 @@ class TableBuilder:
         self._readings.extend(read(cell))
         self._readings.append(math.nan if cell.option_mass is None else cell.option_mass)
         self._probs.extend(cell.probs)
-        if cell.margin is not None:
-            values = (getattr(cell, name) for name in PERSUASION_FIELDS)
-            self._persuasion.extend(math.nan if value is None else value for value in values)
-            self._persuasion_sources.append(source)
+        if (task := cell.task) not in (DEFAULT_TASK, self._task):
+            if self._task != DEFAULT_TASK:
+                raise InputError(f"The cells are of two tasks, {self._task} and {task}.")
+            self._task = task
+        for name, value in (cell.task_values or {}).items():
+            self._extras[VALUE_PREFIX + name].extend((source, value))
+        if cell.margin is not None or cell.truncated is not None:
+            for name in DECISION_FIELDS:
+                if (number := getattr(cell, name)) is not None:
+                    self._extras[name].extend((source, number))
             for metric in FAITHFULNESS:
                 if (gap := getattr(cell, f"{metric}_gap")) is not None:
                     # Details follow a colon.
@@ -143,17 +160,18 @@ class TableBuilder:
         rows["view"] = view_ranks[rows["view"]]
         rows["condition"] = condition_ranks[rows["condition"]]
         rows = rows[np.lexsort((rows["condition"], rows["view"]))]
-        persuasion = None
-        if self._persuasion:
-            persuasion = np.full(len(options) * len(PERSUASION_FIELDS), np.nan).view(_PERSUASION)
-            persuasion[self._persuasion_sources] = np.array(self._persuasion).view(_PERSUASION)
+        extras = {name: np.full(self._scored, np.nan) for name in self._extras}
+        for name, pairs in self._extras.items():
+            sources, values = np.reshape(pairs, (-1, 2)).T
+            extras[name][sources.astype(int)] = values
         table = Table(
             items=dict(sorted(self._items.items())),
             views=[View(*view) for view in views],
             conditions=[Condition(name or None, severity) for name, severity in conditions],
             rows=rows[rows["options"] > 0],
             readings=np.array(self._readings).view(_READING),
-            persuasion=persuasion,
+            extras=extras,
+            task=self._task,
             starts=np.cumsum(options) - options,
             probs=np.array(self._probs),
             errors=self._errors.copy(),

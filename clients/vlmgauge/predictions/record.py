@@ -1,12 +1,13 @@
 """A run's cells, with what is known of the run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from vlmgauge.core.cells import Cell
+from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.summary import CellCounts, Summary
-from vlmgauge.metrics import summarize
+from vlmgauge.metrics import METRICS, summarize
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,19 @@ def judges_of(runs: Iterable[Predictions]) -> set[str]:
     return {role for run in runs if run.provenance for role in run.provenance.judges}
 
 
+def metric_changes(run: Predictions) -> Iterator[str]:
+    """Warnings for the run's own metrics that cannot be worked out here as they were for it."""
+    load_plugins()
+    for name, identity in run.provenance.metrics.items() if run.provenance else ():
+        if name not in METRICS:
+            yield f"The metric {name} is left out, since its plug-in is not loaded (--plugin)."
+        elif METRICS.identity(name) != identity:
+            yield f"The metric {name} has changed since the run. These figures use the new one."
+
+
 def score_predictions(predictions: Predictions, seed: int = 0) -> Summary:
     summary = summarize(
         predictions.cells, seed=seed, counts=predictions.counts, judges=judges_of([predictions])
     )
-    return summary.model_copy(update={"warnings": (*predictions.cautions, *summary.warnings)})
+    warnings = (*predictions.cautions, *metric_changes(predictions), *summary.warnings)
+    return summary.model_copy(update={"warnings": warnings})

@@ -19,10 +19,10 @@ CELL_FIELDS = tuple(field.name for field in dataclasses.fields(Cell))
 FILE_FIELDS = ("run", "format_version", "cells_in_file")
 TEXT_FIELDS = (
     *("item", "corruption", "mode", "category", "cluster", "error", "message", "rationale"),
-    *("consistency_gap", "groundedness_gap", "sensitivity_gap"),
+    *("consistency_gap", "groundedness_gap", "sensitivity_gap", "task_name"),
 )
 FLAG_FIELDS = ("consistent", "grounded", "describes_only", "truncated")
-OBJECT_FIELDS = ("evidence", "run")
+OBJECT_FIELDS = ("evidence", "task_values", "run")
 
 Row = Mapping[str, Any]
 
@@ -127,6 +127,10 @@ def _object(value: Any) -> dict[str, Any]:
     return parsed
 
 
+def _values(value: Any) -> dict[str, float]:
+    return {_text(name): _number(number) for name, number in _object(value).items()}
+
+
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(TEXT_FIELDS, (_text, "text")),
     **dict.fromkeys(
@@ -140,4 +144,5 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "answer": (_answer, "an option's index from 0, or yes or no"),
     "probs": (_probs, "a list of finite numbers"),
     **dict.fromkeys(OBJECT_FIELDS, (_object, "a JSON object")),
+    "task_values": (_values, "a JSON object of finite numbers"),
 }

@@ -10,7 +10,6 @@ from vlmgauge.core.cells import Cell
 from vlmgauge.core.prompts import option_labels
 from vlmgauge.core.verdicts import Rule
 from vlmgauge.metrics import METRICS
-from vlmgauge.metrics.definitions import cell_terms
 from vlmgauge.metrics.scores import Slice
 from vlmgauge.report.exhibits import Shot
 from vlmgauge.report.selection import Choice, doubtful_rationales, worst_cases
@@ -19,7 +18,7 @@ from vlmgauge.report.subject import Side, Subject
 _BEHAVIOURS = ("degraded_rate", "overconfident_rate", "hesitant_rate", "stable_rate")
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     cell: Cell
     pick: int
 
@@ -33,15 +32,15 @@ class Outcome:
     """What one side made of a case."""
 
     side: Side
-    answer: Answer
-    when_clean: Answer | None
+    answer: Response
+    when_clean: Response | None
     """None if the case's own cell is clean, or its clean cell failed."""
     ras: float | None
     behaviour: str
     sensitivity: float | None
 
     @property
-    def answers(self) -> tuple[Answer, ...]:
+    def answers(self) -> tuple[Response, ...]:
         return (self.when_clean, self.answer) if self.when_clean else (self.answer,)
 
     @property
@@ -91,16 +90,16 @@ def _cases(subject: Subject, choices: list[Choice]) -> Iterator[Case]:
 
 def _outcome(side: Side, row: int) -> Outcome:
     scores = side.scores
-    # As a slice by condition, in which a corrupted cell has persuasion figures too.
+    # As a slice by condition, in which a corrupted cell has its rationale's figures too.
     cell = Slice(scores, np.array([row]), "condition")
 
     def value(metric: str) -> float | None:
-        (term,) = cell_terms(metric, cell)[0]
+        (term,) = METRICS[metric].terms(cell)[0]
         return None if np.isnan(term) else float(term)
 
-    def answer(number: int) -> Answer:
+    def answer(number: int) -> Response:
         pick = Slice(scores, np.array([number])).column("pick")[0]
-        return Answer(side.cells[side.key(number)], int(pick))
+        return Response(side.cells[side.key(number)], int(pick))
 
     clean = np.flatnonzero(scores.clean & (scores.view == scores.view[row]))
     return Outcome(

@@ -7,8 +7,9 @@ import numpy as np
 
 from vlmgauge.core.conditions import FAMILIES
 from vlmgauge.core.summary import Estimate
-from vlmgauge.metrics.definitions import confidence_bins, tallies
+from vlmgauge.metrics.definitions import confidence_bins
 from vlmgauge.metrics.intervals import Resampler
+from vlmgauge.metrics.registry import tallies
 from vlmgauge.report import plotting
 from vlmgauge.report.heat_map import in_grid_order
 from vlmgauge.report.phrasing import amount, capital, condition_words, counted, in_full, spelt

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vlmgauge.core.verdicts import Comparison, RuleOutcome
-from vlmgauge.metrics import METRICS
+from vlmgauge.metrics import metric_named
 from vlmgauge.report.phrasing import (
     amount,
     capital,
@@ -37,10 +37,15 @@ class Finding(NamedTuple):
 def findings(subject: Subject) -> list[Finding]:
     if subject.comparison:
         return [*_of_comparison(subject.comparison), *_illusory_gains(subject)]
-    return [*_of_persuasion(subject), *_of_robustness(subject), *_illusory_gains(subject)]
+    return [
+        *_of_task(subject),
+        *_of_rationales(subject),
+        *_of_corruption(subject),
+        *_illusory_gains(subject),
+    ]
 
 
-def _of_robustness(subject: Subject) -> Iterator[Finding]:
+def _of_corruption(subject: Subject) -> Iterator[Finding]:
     metrics = subject.main.metrics
     shift, ras = figure_of(metrics, "accuracy_shift"), figure_of(metrics, "ras")
     if shift.value is None or ras.value is None:
@@ -92,20 +97,24 @@ def _illusory_gains(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _of_persuasion(subject: Subject) -> Iterator[Finding]:
-    metrics, modes = subject.main.metrics, subject.main.sliced("mode")
-    if not subject.has("persuasion_accuracy"):
+def _of_task(subject: Subject) -> Iterator[Finding]:
+    """The task's accuracy, if it has a name of its own for that."""
+    metrics, modes, name = subject.main.metrics, subject.main.sliced("mode"), subject.task.accuracy
+    if not (metric_named(name).only_with and subject.has(name)):
         return
-    name = "persuasion_accuracy"
     by_mode = "; ".join(
         f"{spelt(mode)}, {in_full(name, figure_of(figures, name))}"
         for mode, figures in modes.items()
     )
     yield Finding(
-        f"Persuasion accuracy is {in_full(name, metrics[name])}.",
+        f"{metric_named(name).label} is {in_full(name, metrics[name])}.",
         f"By mode: {by_mode}." if modes else "",
-        "persuasion",
+        subject.task.name,
     )
+
+
+def _of_rationales(subject: Subject) -> Iterator[Finding]:
+    metrics = subject.main.metrics
     for judged, sentence in _FAITHFULNESS.items():
         figure, coverage = figure_of(metrics, judged), figure_of(metrics, f"{judged}_coverage")
         if figure.value is not None:
@@ -156,7 +165,7 @@ def _of_rule(outcome: RuleOutcome) -> Finding:
     if not turns_on_change(outcome) or change.value is None:
         lead = f"{rule_name(rule)} is {in_full(rule.metric, outcome.candidate)}."
         return Finding(lead, f"The rule: {rule_demand(rule)}.", "rules")
-    label = METRICS[rule.metric].label if not rule.slice else f"{rule_name(rule)},"
+    label = metric_named(rule.metric).label if not rule.slice else f"{rule_name(rule)},"
     before, after = (amount(rule.metric, f.value) for f in (outcome.baseline, outcome.candidate))
     # A rule can be broken by less than the figures' last digit.
     if before == after and outcome.verdict == "pass":

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.verdicts import Comparison
-from vlmgauge.metrics import cautions
-from vlmgauge.report.phrasing import amount, counted, is_clear, size
+from vlmgauge.metrics import cautions, metric_named
+from vlmgauge.report.phrasing import amount, counted, is_clear, size, spelt
 from vlmgauge.report.subject import Side, Subject, figure_of
 
 _CAUSES_SHOWN = 5
@@ -66,9 +66,9 @@ def _verdict(comparison: Comparison) -> Headline:
 def _gist(subject: Subject) -> str:
     metrics = subject.main.metrics
     shift, ras = figure_of(metrics, "accuracy_shift"), figure_of(metrics, "ras")
-    decided = figure_of(metrics, "persuasion_accuracy").value
-    if decided is not None:
-        return f"{amount('persuasion_accuracy', decided)} of the persuasion decisions are right"
+    name = subject.task.accuracy
+    if metric_named(name).only_with and (own := figure_of(metrics, name).value) is not None:
+        return f"{amount(name, own)} of the {spelt(subject.task.name)} decisions are right"
     if shift.value is None or ras.value is None:
         clean = figure_of(metrics, "clean_accuracy").value
         if clean is None:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from vlmgauge.metrics import METRICS
+from vlmgauge.core.tasks import task_named
+from vlmgauge.metrics import metric_named
 from vlmgauge.report import phrasing
 from vlmgauge.report.gallery import data_uri
 from vlmgauge.report.subject import figure_of
@@ -57,7 +58,8 @@ def _environment(packages: tuple[str, ...]) -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"allow_nan": False, "separators": (",", ":")}
     environment.globals |= {name: getattr(phrasing, name) for name in _WORDS.split()}
     environment.globals |= {
-        "METRICS": METRICS,
+        "metric_named": metric_named,
+        "task_named": task_named,
         "data_uri": data_uri,
         "figure_of": figure_of,
         "version": version("vlmgauge"),

@@ -4,7 +4,7 @@ from vlmgauge.comparison.wording import NO_FIGURE
 from vlmgauge.core.conditions import Condition
 from vlmgauge.core.summary import Estimate
 from vlmgauge.core.verdicts import Rule
-from vlmgauge.metrics import METRICS
+from vlmgauge.metrics import metric_named
 
 _SPELLINGS = {
     "jpeg_compression": "JPEG compression",
@@ -18,12 +18,12 @@ def bare(name: str, value: float | None, change: bool = False) -> str:
     if value is None:
         return NO_FIGURE
     sign = "+" * _is_signed(name, change)
-    text = f"{value * 100:{sign}z.1f}" if METRICS[name].is_rate else f"{value:{sign}z.3f}"
+    text = f"{value * 100:{sign}z.1f}" if metric_named(name).is_rate else f"{value:{sign}z.3f}"
     return text.replace("-", "−") if text.strip("+0.") else text.lstrip("+")
 
 
 def unit(name: str, change: bool = False) -> str:
-    if not METRICS[name].is_rate:
+    if not metric_named(name).is_rate:
         return ""
     return "\N{NO-BREAK SPACE}points" if _is_signed(name, change) else "%"
 
@@ -101,16 +101,16 @@ def slice_words(name: str) -> str:
 
 
 def rule_name(rule: Rule) -> str:
-    label = METRICS[rule.metric].label
+    label = metric_named(rule.metric).label
     return f"{label}, {slice_words(rule.slice)}" if rule.slice else label
 
 
 def rule_demand(rule: Rule) -> str:
     """Limits keep every digit that the policy gave them."""
-    metric, parts = METRICS[rule.metric], []
+    metric, parts = metric_named(rule.metric), []
     scale = 100 if metric.is_rate else 1
     if rule.max_drop is not None:
-        move = "fall" if metric.worse == "lower" else "rise"
+        move = {"lower": "fall", "higher": "rise", None: "worsen"}[metric.worse]
         parts.append(f"may {move} by {rule.max_drop * scale:g}{unit(rule.metric, change=True)}")
     for words, limit in (("at least", rule.floor), ("at most", rule.ceiling)):
         if limit is not None:
@@ -119,4 +119,4 @@ def rule_demand(rule: Rule) -> str:
 
 
 def _is_signed(name: str, change: bool) -> bool:
-    return change or METRICS[name].bounds[0] < 0
+    return change or metric_named(name).bounds[0] < 0

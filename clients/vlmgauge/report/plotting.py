@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from vlmgauge.comparison.wording import printable
 from vlmgauge.core.summary import Estimate
-from vlmgauge.metrics import METRICS
+from vlmgauge.metrics import metric_named
 
 Json: TypeAlias = dict[str, Any]
 
@@ -57,7 +57,7 @@ def axis(title: str = "", **settings: Any) -> Json:
 
 
 def metric_axis(name: str, title: str = "", **settings: Any) -> Json:
-    return axis(title, **{"tickformat": ".1~%" if METRICS[name].is_rate else "", **settings})
+    return axis(title, **{"tickformat": ".1~%" if metric_named(name).is_rate else "", **settings})
 
 
 def points(x: Sequence[Any], y: Sequence[Any], hints: Sequence[str], **look: Any) -> Json:

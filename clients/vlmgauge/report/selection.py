@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vlmgauge.core.verdicts import Rule
-from vlmgauge.metrics import METRICS
-from vlmgauge.metrics.definitions import cell_terms
+from vlmgauge.metrics import METRICS, metric_named
 from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.report.subject import Subject, clearest_first
@@ -29,11 +28,11 @@ def worst_cases(subject: Subject) -> list[Choice]:
     Where several rules are broken, they take turns.
     """
     scores = subject.main.scores
-    if subject.persuasion and not subject.corrupted:
+    if subject.has_margins and not subject.corrupted:
         return []
     general = _ranked(_general_harm(subject), scores)
     rankings = [*_by_rule(subject), (None, general)]
-    if subject.persuasion:
+    if subject.has_margins:
         # Its clean cells are shown with their rationales.
         rankings = [(rule, rows[~scores.clean[rows]]) for rule, rows in rankings]
     chosen = _one_per_item(subject, rankings[:-1], []) if len(rankings) > 1 else []
@@ -50,7 +49,7 @@ def worst_cases(subject: Subject) -> list[Choice]:
 
 def doubtful_rationales(subject: Subject) -> list[Choice]:
     """Those that break a rule come first, and then those that fail the most checks."""
-    if not subject.persuasion:
+    if not subject.has_margins:
         return []
     faults = [_faults(side.scores) for side in subject.sides]
     harm = faults[-1] + 2 * (faults[-1] - faults[0])
@@ -58,7 +57,7 @@ def doubtful_rationales(subject: Subject) -> list[Choice]:
     # Among equals, a cell with an edit has the most to show, and a clean one is easiest to read.
     edited = ~np.isnan(scores.table.column("edited_margin"))
     everything = np.lexsort((~scores.clean, ~edited, -harm))
-    chosen = _one_per_item(subject, list(_by_rule(subject, persuasion=True)), [])
+    chosen = _one_per_item(subject, list(_by_rule(subject, of_decisions=True)), [])
     return _one_per_item(subject, [(None, everything)], chosen)
 
 
@@ -67,7 +66,7 @@ def _faults(scores: Scores) -> Floats:
     # A slice by condition takes in the corrupted cells too.
     sensitivity = np.full(len(table), np.nan)
     for part in (scores.everything(), *scores.slices(["severity"])):
-        sensitivity[part.rows] = cell_terms("sensitivity", part)[0]
+        sensitivity[part.rows] = METRICS["sensitivity"].terms(part)[0]
     checks = (scores.right == 0, table.column("consistent") == 0, table.column("grounded") == 0)
     faults: Floats = np.sum([*checks, sensitivity <= 0], axis=0, dtype=np.float64)
     return faults
@@ -88,17 +87,18 @@ def _gold_probability(scores: Scores) -> Floats:
     return np.exp(-scores.table.column("nll"))
 
 
-def _by_rule(subject: Subject, *, persuasion: bool = False) -> Iterator[tuple[Rule, Ints]]:
+def _by_rule(subject: Subject, *, of_decisions: bool = False) -> Iterator[tuple[Rule, Ints]]:
     """For each broken rule on a mean of cells, the cells that got worse by its own measure."""
     if not subject.paired or subject.comparison is None:
         return
     before, after = (side.scores for side in subject.sides)
     for outcome in clearest_first(subject.comparison.rules):
-        rule, metric = outcome.rule, METRICS[outcome.rule.metric]
-        wanted = (metric.only_with == "persuasion") == persuasion
+        rule, metric = outcome.rule, metric_named(outcome.rule.metric)
+        is_own = bool(metric.rests_on) or metric.only_with == subject.task.name
+        wanted = (subject.has_margins and is_own) == of_decisions
         if outcome.verdict == "fail" and metric.is_mean and metric.worse and wanted:
             part = before.select(rule.slice)
-            change = cell_terms(metric.name, part.of(after))[0] - cell_terms(metric.name, part)[0]
+            change = metric.terms(part.of(after))[0] - metric.terms(part)[0]
             harm = np.full(len(after.table), np.nan)
             harm[part.rows] = -change if metric.worse == "lower" else change
             yield rule, _ranked(harm, after, _general_harm(subject))

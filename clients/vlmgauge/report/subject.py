@@ -10,13 +10,14 @@ from vlmgauge.comparison.rules import apply_rule
 from vlmgauge.core.cells import Cell, CellKey
 from vlmgauge.core.runs import Run
 from vlmgauge.core.summary import Estimate, Summary
+from vlmgauge.core.tasks import Task, task_named
 from vlmgauge.core.verdicts import Comparison, RuleOutcome
-from vlmgauge.metrics import METRICS
+from vlmgauge.metrics import METRICS, added_metrics, metric_named
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.summarize import summarize_scores
 from vlmgauge.metrics.table import tabulate
 from vlmgauge.predictions import Predictions
-from vlmgauge.predictions.record import judges_of
+from vlmgauge.predictions.record import judges_of, metric_changes
 from vlmgauge.report.phrasing import is_clear
 
 Figures = Mapping[str, Estimate]
@@ -96,12 +97,22 @@ class Subject:
         return bool(self.main.sliced("condition"))
 
     @property
-    def persuasion(self) -> bool:
-        return self.main.scores.table.persuasion is not None
+    def task(self) -> Task:
+        return task_named(self.main.scores.table.task)
+
+    @property
+    def has_margins(self) -> bool:
+        """Whether the cells are yes/no decisions, which are shown with their rationales."""
+        return self.main.scores.table.has_margins
+
+    @property
+    def added(self) -> list[str]:
+        """The metrics that plug-ins add."""
+        return [name for name in added_metrics(self.main.metrics) if self.has(name)]
 
     def has(self, name: str) -> bool:
         """Whether any side has the figure. A sample has none that it would bias."""
-        metric = METRICS[name]
+        metric = metric_named(name)
         if self.estimated and not metric.is_mean and metric.cells != "clean":
             return False
         return any(figure_of(side.metrics, name).value is not None for side in self.sides)
@@ -116,6 +127,8 @@ def turns_on_change(outcome: RuleOutcome) -> bool:
     """Whether the limit on the difference explains the outcome, and not a floor or a ceiling."""
     if outcome.rule.max_drop is None:
         return False
+    if outcome.rule.metric not in METRICS:
+        return outcome.rule.floor is None and outcome.rule.ceiling is None
     drop_alone = outcome.rule.model_copy(update={"floor": None, "ceiling": None})
     figures = (outcome.baseline, outcome.candidate, outcome.difference)
     return apply_rule(drop_alone, *figures).verdict == outcome.verdict
@@ -132,10 +145,30 @@ def alone(result: Result, seed: int | None = None) -> Subject:
     scores = Scores(tabulate(predictions.cells), judges_of([predictions]))
     summary = summarize_scores(scores, seed, predictions.counts)
     # A stored run knows more than its cells do, such as the rows that its dataset left out.
-    known = (*predictions.cautions, *summary.warnings, *(run.summary.warnings if run else ()))
-    summary = summary.model_copy(update={"warnings": tuple(dict.fromkeys(known))})
+    stored = run.summary if run else Summary(warnings=tuple(metric_changes(predictions)))
+    known = (*predictions.cautions, *summary.warnings, *stored.warnings)
+    summary = _with_absent(summary, stored).model_copy(
+        update={"warnings": tuple(dict.fromkeys(known))}
+    )
     side = Side("alone", result, scores, summary, summary.metrics)
     return Subject((side,), seed, run.comparison if run else None)
+
+
+def _with_absent(summary: Summary, stored: Summary) -> Summary:
+    """Adds the stored figures whose plug-ins only the server has."""
+
+    def joined(own: Figures, other: Figures) -> Figures:
+        return {**own, **{name: other[name] for name in other if name not in METRICS}}
+
+    slices = {
+        dimension: {
+            value: joined(figures, stored.slices.get(dimension, {}).get(value, {}))
+            for value, figures in values.items()
+        }
+        for dimension, values in summary.slices.items()
+    }
+    metrics = joined(summary.metrics, stored.metrics)
+    return summary.model_copy(update={"metrics": metrics, "slices": slices})
 
 
 def compared(

@@ -4,14 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from vlmgauge.comparison.rules import limits
-from vlmgauge.core.persuasion import FAITHFULNESS
+from vlmgauge.core.modes import FAITHFULNESS
 from vlmgauge.core.verdicts import Mover, RuleOutcome
-from vlmgauge.metrics import METRICS
+from vlmgauge.metrics import METRICS, metric_named
 from vlmgauge.report.heat_map import in_grid_order
 from vlmgauge.report.subject import Figures, Side, Subject, figure_of, turns_on_change
 
-_ROBUSTNESS = ("clean_accuracy", "corrupted_accuracy", "ras", "silent_degradation_rate")
-_PERSUASION = ("persuasion_accuracy", *FAITHFULNESS)
 _SLICES_SHOWN = 30
 
 
@@ -34,8 +32,20 @@ class SliceTable(NamedTuple):
 
 
 def key_figures(subject: Subject) -> list[str]:
-    names = _PERSUASION if subject.persuasion else (*_ROBUSTNESS, "clean_ece", "option_mass")
-    return [name for name in names if subject.has(name) or _attempted(subject, name)][:4]
+    names = (*subject.task.headline, "clean_ece", "option_mass")
+    known = [name for name in names if subject.has(name) or _attempted(subject, name)]
+    return list(dict.fromkeys([*known[:4], *subject.added]))
+
+
+def task_figures(subject: Subject) -> list[str]:
+    """The figures that only this task has, for a section of their own."""
+    return [
+        name
+        for name in dict.fromkeys([*subject.task.figures, *subject.added])
+        if (metric_named(name).rests_on or metric_named(name).only_with == subject.task.name)
+        and "_coverage" not in name
+        and (subject.has(name) or _attempted(subject, name))
+    ]
 
 
 def _attempted(subject: Subject, name: str) -> bool:
@@ -43,13 +53,13 @@ def _attempted(subject: Subject, name: str) -> bool:
 
 
 def all_figures(subject: Subject) -> list[str]:
-    return [name for name in METRICS if subject.has(name)]
+    return [name for name in dict.fromkeys([*METRICS, *subject.added]) if subject.has(name)]
 
 
 def gauge(outcome: RuleOutcome) -> Gauge | None:
     on_difference = turns_on_change(outcome)
     figure = outcome.difference if on_difference else outcome.candidate
-    if figure.value is None:
+    if figure.value is None or outcome.rule.metric not in METRICS:
         return None
     bars = [limit for limit in limits(outcome.rule) if limit.on_difference == on_difference]
     ends = [figure.value if end is None else end for end in (figure.low, figure.high)]
@@ -73,7 +83,7 @@ def gauge(outcome: RuleOutcome) -> Gauge | None:
 def slice_tables(subject: Subject) -> Iterator[SliceTable]:
     """A comparison's hold differences. Where there are many rows, the worst are kept."""
     slices = subject.comparison.slices if subject.comparison else subject.main.summary.slices
-    names = (*_PERSUASION, *_ROBUSTNESS[1:3]) if subject.persuasion else _ROBUSTNESS
+    names = dict.fromkeys([*subject.task.headline, *subject.added])
     for dimension in ("corruption", "category"):
         rows = slices.get(dimension, {})
         shown = tuple(
@@ -90,8 +100,8 @@ def slice_tables(subject: Subject) -> Iterator[SliceTable]:
 
 
 def mover_of(subject: Subject, dimension: str, value: str, metric: str) -> Mover | None:
-    # A category's persuasion accuracy is its clean accuracy, and is tested under that name.
-    if (dimension, metric) == ("category", "persuasion_accuracy"):
+    # A category's accuracy is tested under the name that every task has for it.
+    if (dimension, metric) == ("category", subject.task.accuracy):
         metric = "clean_accuracy"
     movers = subject.comparison.movers if subject.comparison else ()
     wanted = (f"{dimension}={value}", metric)

@@ -236,6 +236,8 @@ class Summary(_message.Message):
     CELLS_FIELD_NUMBER: _builtins.int
     ILLUSORY_GAINS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
     @_builtins.property
     def metrics(self) -> _containers.MessageMap[_builtins.str, Global___Estimate]: ...
     @_builtins.property
@@ -260,10 +262,11 @@ class Summary(_message.Message):
         cells: Global___CellCounts | None = ...,
         illusory_gains: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        task: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "illusory_gains", b"illusory_gains", "metrics", b"metrics", "slices", b"slices", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "illusory_gains", b"illusory_gains", "metrics", b"metrics", "slices", b"slices", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -368,6 +371,26 @@ class Cell(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TaskValuesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ITEM_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     CORRUPTION_FIELD_NUMBER: _builtins.int
@@ -394,6 +417,8 @@ class Cell(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     RATIONALE_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
+    TASK_NAME_FIELD_NUMBER: _builtins.int
+    TASK_VALUES_FIELD_NUMBER: _builtins.int
     item: _builtins.str
     """The item's id in the dataset."""
     answer: _builtins.int
@@ -413,7 +438,7 @@ class Cell(_message.Message):
     error: _builtins.str
     """Why the cell failed."""
     margin: _builtins.float
-    """logit(yes) - logit(no). Set on persuasion cells only, whose options are yes and no."""
+    """logit(yes) - logit(no). Set in a yes/no task, such as persuasion."""
     edited_margin: _builtins.float
     """The margin once the evidence that the rationale cites is edited. Absent if no edit was made."""
     control_margin: _builtins.float
@@ -435,12 +460,18 @@ class Cell(_message.Message):
     message: _builtins.str
     """What the image is meant to convey."""
     rationale: _builtins.str
+    task_name: _builtins.str
+    """If it is absent, the task is "persuasion" for a cell with a margin, and otherwise "robustness"."""
     @_builtins.property
     def probs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each option as shown. Empty if the cell failed."""
 
     @_builtins.property
     def evidence(self) -> Global___Evidence: ...
+    @_builtins.property
+    def task_values(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The task's own numbers, for its metrics to read."""
+
     def __init__(
         self,
         *,
@@ -470,10 +501,12 @@ class Cell(_message.Message):
         message: _builtins.str | None = ...,
         rationale: _builtins.str | None = ...,
         evidence: Global___Evidence | None = ...,
+        task_name: _builtins.str | None = ...,
+        task_values: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_truncated", b"_truncated", "category", b"category", "cluster", b"cluster", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "margin", b"margin", "message", b"message", "option_mass", b"option_mass", "rationale", b"rationale", "sensitivity_gap", b"sensitivity_gap", "supported_share", b"supported_share", "truncated", b"truncated"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_task_name", b"_task_name", "_truncated", b"_truncated", "category", b"category", "cluster", b"cluster", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "margin", b"margin", "message", b"message", "option_mass", b"option_mass", "rationale", b"rationale", "sensitivity_gap", b"sensitivity_gap", "supported_share", b"supported_share", "task_name", b"task_name", "truncated", b"truncated"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_truncated", b"_truncated", "answer", b"answer", "category", b"category", "cluster", b"cluster", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "item", b"item", "margin", b"margin", "message", b"message", "mode", b"mode", "option_mass", b"option_mass", "probs", b"probs", "rationale", b"rationale", "rotation", b"rotation", "sensitivity_gap", b"sensitivity_gap", "severity", b"severity", "supported_share", b"supported_share", "truncated", b"truncated", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_task_name", b"_task_name", "_truncated", b"_truncated", "answer", b"answer", "category", b"category", "cluster", b"cluster", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "item", b"item", "margin", b"margin", "message", b"message", "mode", b"mode", "option_mass", b"option_mass", "probs", b"probs", "rationale", b"rationale", "rotation", b"rotation", "sensitivity_gap", b"sensitivity_gap", "severity", b"severity", "supported_share", b"supported_share", "task_name", b"task_name", "task_values", b"task_values", "truncated", b"truncated", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__category: _TypeAlias = _typing.Literal["category"]  # noqa: Y015
     _WhichOneofArgType__category: _TypeAlias = _typing.Literal["_category", b"_category"]  # noqa: Y015
@@ -509,6 +542,8 @@ class Cell(_message.Message):
     _WhichOneofArgType__sensitivity_gap: _TypeAlias = _typing.Literal["_sensitivity_gap", b"_sensitivity_gap"]  # noqa: Y015
     _WhichOneofReturnType__supported_share: _TypeAlias = _typing.Literal["supported_share"]  # noqa: Y015
     _WhichOneofArgType__supported_share: _TypeAlias = _typing.Literal["_supported_share", b"_supported_share"]  # noqa: Y015
+    _WhichOneofReturnType__task_name: _TypeAlias = _typing.Literal["task_name"]  # noqa: Y015
+    _WhichOneofArgType__task_name: _TypeAlias = _typing.Literal["_task_name", b"_task_name"]  # noqa: Y015
     _WhichOneofReturnType__truncated: _TypeAlias = _typing.Literal["truncated"]  # noqa: Y015
     _WhichOneofArgType__truncated: _TypeAlias = _typing.Literal["_truncated", b"_truncated"]  # noqa: Y015
     @_typing.overload
@@ -545,6 +580,8 @@ class Cell(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sensitivity_gap) -> _WhichOneofReturnType__sensitivity_gap | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__supported_share) -> _WhichOneofReturnType__supported_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__task_name) -> _WhichOneofReturnType__task_name | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__truncated) -> _WhichOneofReturnType__truncated | None: ...
 
@@ -636,6 +673,66 @@ class Provenance(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PluginsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class MetricsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class OptionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TASK_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
@@ -661,6 +758,9 @@ class Provenance(_message.Message):
     RATIONALE_TOKENS_FIELD_NUMBER: _builtins.int
     ANSWER_LABELS_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    PLUGINS_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
     ADAPTER_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     model: _builtins.str
@@ -699,19 +799,33 @@ class Provenance(_message.Message):
 
     @_builtins.property
     def modes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The prompting modes of a persuasion run."""
+        """The prompting modes, in a task that has them."""
 
     @_builtins.property
     def prompts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The templates with which a persuasion run asked the checkpoint, by name."""
+        """The templates with which the task asked the checkpoint, by name."""
 
     @_builtins.property
     def answer_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The spellings of yes and no that a persuasion run read."""
+        """The spellings of yes and no that a yes/no task read."""
 
     @_builtins.property
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What a reader of the figures must be told of the set-up, such as a model judging itself."""
+
+    @_builtins.property
+    def plugins(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The plug-ins that made the cells, under keys such as "corruption:glare". A value is the
+        plug-in's version and a digest of its source.
+        """
+
+    @_builtins.property
+    def metrics(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The same for the plug-ins' metrics in the run's summary, by name. No cell depends on them."""
+
+    @_builtins.property
+    def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """As JSON, the run options that differ from their defaults and have no field of their own here."""
 
     def __init__(
         self,
@@ -741,11 +855,14 @@ class Provenance(_message.Message):
         rationale_tokens: _builtins.int | None = ...,
         answer_labels: _abc.Iterable[_builtins.str] | None = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
+        plugins: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        metrics: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        options: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         adapter: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "max_side", b"max_side", "rationale_tokens", b"rationale_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "adapter", b"adapter", "answer_labels", b"answer_labels", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judges", b"judges", "libraries", b"libraries", "max_side", b"max_side", "model", b"model", "modes", b"modes", "notices", b"notices", "processor_options", b"processor_options", "prompt", b"prompt", "prompts", b"prompts", "rationale_tokens", b"rationale_tokens", "revision", b"revision", "seed", b"seed", "severities", b"severities", "task", b"task", "weights_digest", b"weights_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "adapter", b"adapter", "answer_labels", b"answer_labels", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judges", b"judges", "libraries", b"libraries", "max_side", b"max_side", "metrics", b"metrics", "model", b"model", "modes", b"modes", "notices", b"notices", "options", b"options", "plugins", b"plugins", "processor_options", b"processor_options", "prompt", b"prompt", "prompts", b"prompts", "rationale_tokens", b"rationale_tokens", "revision", b"revision", "seed", b"seed", "severities", b"severities", "task", b"task", "weights_digest", b"weights_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_side: _TypeAlias = _typing.Literal["max_side"]  # noqa: Y015
     _WhichOneofArgType__max_side: _TypeAlias = _typing.Literal["_max_side", b"_max_side"]  # noqa: Y015

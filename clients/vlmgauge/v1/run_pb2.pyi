@@ -102,7 +102,7 @@ class RunSpec(_message.Message):
     dataset: _builtins.str
     """The id of an uploaded dataset."""
     task: _builtins.str
-    """"robustness" (the default) or "persuasion"."""
+    """"robustness" (the default), "persuasion", or a task of one of the server's plug-ins."""
     seed: _builtins.int
     """Fixes the corruptions' pixels, the sample, the order of the cells and the intervals."""
     rotate_options: _builtins.bool

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.images import decode_image, limit_side
 from vlmgauge.core.items import Item
-from vlmgauge.core.persuasion import DIRECT
+from vlmgauge.core.modes import DIRECT
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.curation.teaching.conversations import Exchange, conversations

@@ -10,7 +10,9 @@ from vlmgauge.core.errors import InputError, ModelError
 from vlmgauge.core.settings import Settings
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.v1 import model_pb2
-from vlmgauge_services.evaluator.sweep.answer_prefix import persuasion_probe_request
+from vlmgauge_services.evaluator.tasks.answer_prefix import probe_request
+from vlmgauge.core.prompts import DECISION_LABELS
+from vlmgauge_services.evaluator.peers.model import checkpoint_of
 from vlmgauge_services.model.backend import Checkpoint
 from vlmgauge_services.model.servicer import ModelServicer
 from vlmgauge_services.model.sources import fetch
@@ -103,19 +105,14 @@ async def _examine(
     spec: RunSpec, digest: str, settings: Settings
 ) -> tuple[model_pb2.ModelInfo, str]:
     """What a run would find: how the checkpoint is served, and how it starts a decision."""
-    checkpoint = model_pb2.Checkpoint(
-        name=spec.model,
-        revision=spec.revision,
-        digest=digest,
-        dtype=spec.dtype,
-        processor_options=spec.processor_options,
-    )
+    checkpoint = checkpoint_of(spec)
+    checkpoint.digest = digest
     service = ModelServicer(settings, TransformersBackend(settings))
     try:
         info = await service.LoadModel(model_pb2.LoadModelRequest(checkpoint=checkpoint), None)
         if spec.answer_prefix is not None:
             return info, spec.answer_prefix
-        probes = persuasion_probe_request(info.checkpoint, spec.prompts)
+        probes = probe_request(info.checkpoint, spec, DECISION_LABELS)
         return info, (await service.FindAnswerPrefix(probes, None)).answer_prefix
     finally:
         await service.close()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from vlmgauge.core.persuasion import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
+from vlmgauge.core.modes import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
 from vlmgauge.core.prompts import persuasion_prompt
 
 

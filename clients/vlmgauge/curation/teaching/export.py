@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vlmgauge.core.items import Item
 from vlmgauge.core.judges import ROLES
-from vlmgauge.core.persuasion import REASON_THEN_DECIDE
+from vlmgauge.core.modes import REASON_THEN_DECIDE
 from vlmgauge.curation.files import ImageFolder, write_lines
 from vlmgauge.curation.teaching.conversations import Exchange, conversations
 from vlmgauge.curation.teaching.curation import Candidate

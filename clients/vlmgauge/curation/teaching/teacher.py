@@ -8,7 +8,8 @@ from pydantic import ConfigDict, Field, field_validator
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.items import Item
 from vlmgauge.core.prompt_library import check_prompts, fill, prompt_text
-from vlmgauge.core.records import ModelName, Record
+from vlmgauge.core.records import Record
+from vlmgauge.core.specs import CheckpointSpec
 
 Kind: TypeAlias = Literal[
     "supporting_scene", "supporting_elements", "weighing_scene", "weighing_elements"
@@ -19,25 +20,16 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 _LABEL_WORDS = ("persuasive", "not persuasive")
 
 
-class Teacher(Record):
+class Teacher(CheckpointSpec):
     """The model that writes rationales, and how it is asked."""
 
     model_config = ConfigDict(extra="forbid")
 
-    model: ModelName
-    revision: str = ""
-    adapter: str = ""
-    backend: Literal["", "transformers", "vllm"] = ""
-    dtype: str = ""
-    processor_options: dict[str, str] = Field(default_factory=dict)
+    answer_prefix: None = None
+    """A teacher only writes, so no answer is read."""
     max_side: int | None = Field(default=None, ge=1, le=2**31)
     max_tokens: int = Field(default=256, ge=1, le=8192)
     prompts: dict[str, str] = Field(default_factory=dict)
-
-    @field_validator("backend", mode="before")
-    @classmethod
-    def _no_choice(cls, name: object) -> object:
-        return "" if name == "auto" else name
 
     @field_validator("prompts")
     @classmethod

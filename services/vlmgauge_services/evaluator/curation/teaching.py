@@ -2,17 +2,16 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Sequence
-from itertools import islice
-from typing import Any
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 
 from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import VlmgaugeError
 from vlmgauge.core.items import Item
 from vlmgauge.core.judges import JudgeSpec
+from vlmgauge.core.records import Record
 from vlmgauge.curation.teaching.teacher import (
     KINDS,
-    Kind,
     Teacher,
     TeacherRationale,
     check_teachable,
@@ -24,9 +23,15 @@ from vlmgauge.wire.messages import from_message, pixels_to_message, to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.judges import Panel
 from vlmgauge_services.evaluator.peers.faults import cell_fault
-from vlmgauge_services.evaluator.peers.model import model_identity
-from vlmgauge_services.evaluator.sweep.answer_prefix import with_image
-from vlmgauge_services.evaluator.sweep.images import load_pixels
+from vlmgauge_services.evaluator.peers.model import checkpoint_of, model_identity, parts_of
+from vlmgauge_services.evaluator.sweep.images import load_pixels, slots_for
+from vlmgauge_services.evaluator.sweep.steps import (
+    LOOKUPS_AT_ONCE,
+    Admission,
+    Job,
+    JobRunner,
+    Steps,
+)
 
 
 async def write_rationales(
@@ -42,15 +47,7 @@ async def write_rationales(
         yield WriteRationalesResponse(activity="Loading the judges")
         panel = await Panel.open(context.model, judges, teacher.prompts)
     yield WriteRationalesResponse(activity=f"Loading {teacher.model}")
-    checkpoint = model_pb2.Checkpoint(
-        name=teacher.model,
-        revision=teacher.revision,
-        adapter=teacher.adapter,
-        backend=teacher.backend,
-        dtype=teacher.dtype,
-        processor_options=teacher.processor_options,
-    )
-    model = await context.model.load(checkpoint)
+    model = await context.model.load(checkpoint_of(teacher))
     for notice in model.notices:
         yield WriteRationalesResponse(warning=f"The teacher: {notice}")
     for warning in panel.warnings_for(model.checkpoint.digest) if panel else ():
@@ -59,74 +56,75 @@ async def write_rationales(
 
     # Weights that may change unseen serve one request only, which can then still be resumed.
     scope = (request.request_id or uuid.uuid4().hex) if model.unpinned else ""
-    lesson = _Lesson(context, teacher, model, scope)
-    waiting = iter(items)
-    running: set[asyncio.Task[list[TeacherRationale]]] = set()
-    # An item's rationales are written in turn, so that they share one pass over its image.
-    at_once = max(1, context.settings.cells_in_flight // len(KINDS))
+    writer = _RationaleWriter(context, teacher, model, scope)
+    runner = JobRunner(context.store.cache, context.settings.cells_in_flight)
+    writing = asyncio.create_task(runner.run(writer.windows(items)))
+    writing.add_done_callback(lambda _: writer.written.put_nowait(None))
     try:
-        while True:
-            more = islice(waiting, at_once - len(running))
-            running |= {asyncio.create_task(lesson.write(item)) for item in more}
-            if not running:
-                return
-            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                for rationale in task.result():
-                    yield to_message({"rationale": rationale}, WriteRationalesResponse)
-                running.remove(task)
+        while rationale := await writer.written.get():
+            yield to_message({"rationale": rationale}, WriteRationalesResponse)
+        await writing
     finally:
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+        writing.cancel()
+        await asyncio.gather(writing, return_exceptions=True)
 
 
-class _Lesson:
+class _Text(Record):
+    text: str
+    truncated: bool
+
+
+class _RationaleWriter:
     def __init__(
         self, context: Context, teacher: Teacher, model: model_pb2.ModelInfo, scope: str
     ) -> None:
+        self.written: asyncio.Queue[TeacherRationale | None] = asyncio.Queue()
         self._context = context
         self._teacher = teacher
         self._model = model
         reading = [teacher.max_side, teacher.max_tokens]
         self._identity = digest_of(["teacher", model_identity(model), scope, reading])
 
-    async def write(self, item: Item) -> list[TeacherRationale]:
-        cache = self._context.store.cache
-        keys = {kind: self._key(item, kind) for kind in KINDS}
-        known = await asyncio.to_thread(cache.find, list(keys.values()))
-        # Marks them as used, so that pruning spares them.
-        await asyncio.to_thread(cache.add, known)
-        images: Sequence[RawImage] = ()
-        rationales = []
-        for kind, key in keys.items():
-            fields: dict[str, Any] | None = known.get(key)
-            if fields is None:
-                try:
-                    images = images or await asyncio.to_thread(self._images, item)
-                    fields = await self._generate(item, kind, images)
-                    await asyncio.to_thread(cache.add, {key: fields})
-                except VlmgaugeError as error:
-                    fields = {"error": cell_fault(error)}
-            rationales.append(
-                TeacherRationale(item=item.id, kind=kind, cached=key in known, **fields)
-            )
-        return rationales
+    def windows(self, items: Sequence[Item]) -> Iterator[list[Job]]:
+        for start in range(0, len(items), LOOKUPS_AT_ONCE):
+            yield [
+                Job(
+                    len(KINDS) * slots_for(item.images, self._teacher.max_side),
+                    partial(self._write, item),
+                )
+                for item in items[start : start + LOOKUPS_AT_ONCE]
+            ]
 
-    def _key(self, item: Item, kind: Kind) -> str:
-        return digest_of([self._identity, item.images[0].sha256, self._teacher.prompt(item, kind)])
+    async def _write(self, item: Item, admission: Admission) -> None:
+        """An item's rationales are written in turn, so that they share one pass over its image."""
+        images: list[RawImage] = []
+
+        async def generate(prompt: str) -> _Text:
+            images[:] = images or await asyncio.to_thread(self._images, item)
+            request = model_pb2.GenerateRequest(
+                checkpoint=self._model.checkpoint,
+                images=images,
+                prompt=parts_of(prompt, 1),
+                max_new_tokens=self._teacher.max_tokens,
+            )
+            generation = await self._context.model.generate(self._model, request)
+            # PostgreSQL cannot store a NUL.
+            return _Text(
+                text=generation.rationale.replace("\0", ""), truncated=generation.truncated
+            )
+
+        for kind in KINDS:
+            steps, prompt = Steps(admission, {}), self._teacher.prompt(item, kind)
+            key = [self._identity, item.images[0].sha256, prompt]
+            try:
+                fields = dict(await steps.take(key, _Text, partial(generate, prompt)))
+                await steps.save()
+            except VlmgaugeError as error:
+                fields = {"error": cell_fault(error)}
+            self.written.put_nowait(
+                TeacherRationale(item=item.id, kind=kind, cached=not steps.computed, **fields)
+            )
 
     def _images(self, item: Item) -> list[RawImage]:
         loaded = load_pixels(self._context, item.images, self._teacher.max_side)
         return [pixels_to_message(pixels) for pixels in loaded]
-
-    async def _generate(self, item: Item, kind: Kind, images: Sequence[RawImage]) -> dict[str, Any]:
-        request = model_pb2.GenerateRequest(
-            checkpoint=self._model.checkpoint,
-            images=images,
-            prompt=with_image(self._teacher.prompt(item, kind)),
-            max_new_tokens=self._teacher.max_tokens,
-        )
-        generation = await self._context.model.generate(self._model, request)
-        # PostgreSQL cannot store a NUL.
-        return {"text": generation.rationale.replace("\0", ""), "truncated": generation.truncated}

@@ -6,23 +6,14 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from vlmgauge.core.persuasion import FAITHFULNESS
 from vlmgauge.core.runs import Run
 from vlmgauge.core.summary import Estimate
 from vlmgauge.core.verdicts import Verdict
-from vlmgauge.metrics import METRICS
+from vlmgauge.metrics import metric_named
 from vlmgauge_services.evaluator.monitoring.series import Series, SeriesIndex
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.runs import Stamp
 
-_BY_CONDITION = ("ras", "corrupted_accuracy", "persuasion_accuracy", *FAITHFULNESS)
-_SHOWN = (
-    *_BY_CONDITION,
-    *("ras_destructive", "ras_corrective", "clean_accuracy", "accuracy_shift"),
-    *("clean_ece", "corrupted_ece", "silent_degradation_rate", "option_mass"),
-    *("sensitivity_flip_rate", "correct_support_rate"),
-    *(f"{name}_coverage" for name in FAITHFULNESS),
-)
 _SLICE_LABELS = {
     "corruption": ("corruption",),
     "severity": ("severity",),
@@ -86,7 +77,7 @@ def _exported_part(run: Run) -> Run:
     """All the slices of a full grid take megabytes."""
     slices = {
         dimension: {
-            value: {name: figures[name] for name in _BY_CONDITION if name in figures}
+            value: {n: it for n, it in figures.items() if metric_named(n).exported == "sliced"}
             for value, figures in run.summary.slices.get(dimension, {}).items()
         }
         for dimension in _SLICE_LABELS
@@ -97,9 +88,11 @@ def _exported_part(run: Run) -> Run:
 
 
 def _set_finished(gauges: Gauges, labels: dict[str, str], run: Run, baseline: Run | None) -> None:
-    for name in _SHOWN:
-        title, now = METRICS[name].label, _figure(run, name)
-        then = _figure(baseline, name).value if baseline else None
+    for name, now in _exported(run):
+        title, then = metric_named(name).label, None
+        # An edit to a plug-in's metric is no drift in the model.
+        if baseline and _identity(baseline, name) == _identity(run, name):
+            then = _figure(baseline, name).value
         drift = None if now.value is None or then is None else now.value - then
         for suffix, words, value in (
             ("", "in the latest run that scored its whole grid", now.value),
@@ -123,18 +116,26 @@ def _set_slices(gauges: Gauges, labels: dict[str, str], run: Run) -> None:
             # The clean condition has no severity in its name.
             parts = dict(zip(names, (*value.split(":"), "0"), strict=False))
             for name, figure in figures.items():
-                words = f"{METRICS[name].label}: by {dimension}, in the latest whole run."
+                words = f"{metric_named(name).label}: by {dimension}, in the latest whole run."
                 gauges.set(f"{name}_by_{dimension}", words, labels | parts, figure.value)
 
 
 def _set_estimates(gauges: Gauges, labels: dict[str, str], run: Run) -> None:
     labels = labels | {"state": run.state}
-    for name in _SHOWN:
-        words = f"{METRICS[name].label}: estimated from part of the grid."
-        gauges.set(f"{name}_estimate", words, labels, _figure(run, name).value)
+    for name, figure in _exported(run):
+        words = f"{metric_named(name).label}: estimated from part of the grid."
+        gauges.set(f"{name}_estimate", words, labels, figure.value)
     cells = run.summary.cells
     words = "The share of the grid that the estimates rest on."
     gauges.set("estimate_progress_ratio", words, labels, cells.done / max(cells.planned, 1))
+
+
+def _exported(run: Run) -> list[tuple[str, Estimate]]:
+    return [(name, it) for name, it in run.summary.metrics.items() if metric_named(name).exported]
+
+
+def _identity(run: Run, metric: str) -> str | None:
+    return run.provenance.metrics.get(metric) if run.provenance else None
 
 
 def _figure(run: Run, name: str) -> Estimate:

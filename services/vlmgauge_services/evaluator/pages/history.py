@@ -8,10 +8,10 @@ from vlmgauge.comparison import grid_of
 from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import NotFoundError
 from vlmgauge.core.monitors import line_of
-from vlmgauge.core.persuasion import FAITHFULNESS
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.runs import Run
-from vlmgauge.metrics import METRICS
+from vlmgauge.core.tasks import task_named
+from vlmgauge.metrics import metric_named
 from vlmgauge.report import plotting
 from vlmgauge.report.phrasing import in_full
 from vlmgauge.report.plotting import Json, label
@@ -20,8 +20,6 @@ from vlmgauge_services.evaluator.store import Store
 
 _MOST_RUNS = 200
 _MOST_TICKS = 4
-_ROBUSTNESS = ("corrupted_accuracy", "ras", "clean_accuracy", "silent_degradation_rate")
-_PERSUASION = ("persuasion_accuracy", *FAITHFULNESS, "corrupted_accuracy", "ras")
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,21 @@ class Grid:
     def charts(self) -> dict[str, Json]:
         plotted = [run for run in self.runs[::-1] if run.state in ("succeeded", "stopped_early")]
         return {
-            METRICS[name].label: _chart(plotted, name)
-            for name in (_PERSUASION if self.provenance.task == "persuasion" else _ROBUSTNESS)
-            if any(figure_of(run.summary.metrics, name).value is not None for run in plotted)
+            metric_named(name).label: _chart(
+                [run for run in plotted if self._is_alike(run, name)], name
+            )
+            for name in (*task_named(self.provenance.task).headline, *self.provenance.metrics)
+            if any(
+                figure_of(run.summary.metrics, name).value is not None
+                for run in plotted
+                if self._is_alike(run, name)
+            )
         }
+
+    def _is_alike(self, run: Run, metric: str) -> bool:
+        """Whether it measured as the newest run did. A plug-in's metric may have been edited."""
+        assert run.provenance is not None
+        return run.provenance.metrics.get(metric) == self.provenance.metrics.get(metric)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """The evaluator's calls to the corruption service."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from vlmgauge.core.conditions import Condition
 from vlmgauge.core.errors import ServiceError
+from vlmgauge.core.registry import check_known
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import corruption_pb2
 from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceStub
@@ -22,9 +23,13 @@ class CorruptionPeer(Peer):
         contract = corruption_pb2.DESCRIPTOR.services_by_name["CorruptionService"]
         super().__init__("corruption", contract, CorruptionServiceStub, settings)
 
-    async def engine(self, name: str) -> corruption_pb2.Engine:
+    async def engine(self, name: str, needed: Iterable[str] = ()) -> corruption_pb2.Engine:
+        """Refuses a `needed` corruption that the service lacks. Only it knows its plug-ins."""
         request = corruption_pb2.GetEngineRequest(name=name)
-        return await self._retrying(lambda: self._stub.GetEngine(request, timeout=self._deadline))
+        engine: corruption_pb2.Engine = await self.call("GetEngine", request)
+        for corruption in needed:
+            check_known("corruption", corruption, engine.corruptions)
+        return engine
 
     async def corrupt(
         self,
@@ -41,6 +46,7 @@ class CorruptionPeer(Peer):
             engine=engine.name,
             engine_version=engine.version,
             seed_digest=seed_digest,
+            plugins=engine.plugins,
         )
 
         async def call() -> dict[Condition, RawImage]:

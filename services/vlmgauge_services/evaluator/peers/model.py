@@ -9,7 +9,10 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 
 from vlmgauge.core.errors import ServiceError, StateError, UnavailableError, VlmgaugeError
+from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.settings import Settings
+from vlmgauge.core.specs import CheckpointSpec
+from vlmgauge.core.tasks import Prompt
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.model_pb2 import Checkpoint, ListModelsRequest, ModelInfo
 from vlmgauge.v1.model_pb2_grpc import ModelServiceStub
@@ -185,6 +188,28 @@ async def load_reporting(
         return await peer.load(checkpoint)
     finally:
         polling.cancel()
+
+
+def parts_of(prompt: Prompt, images: int) -> list[model_pb2.Part]:
+    """Plain text follows that many images."""
+    parts = (*range(images), prompt) if isinstance(prompt, str) else prompt
+    return [
+        model_pb2.Part(text=part) if isinstance(part, str) else model_pb2.Part(image=part)
+        for part in parts
+    ]
+
+
+def checkpoint_of(spec: CheckpointSpec, earlier: Provenance | None = None) -> Checkpoint:
+    """The checkpoint as it is now or, given `earlier`, as it was when a run started."""
+    return Checkpoint(
+        name=spec.model,
+        revision=earlier.revision if earlier else spec.revision,
+        digest=earlier.weights_digest if earlier else "",
+        dtype=spec.dtype,
+        processor_options=spec.processor_options,
+        adapter=earlier.adapter if earlier else spec.adapter,
+        backend=spec.backend,
+    )
 
 
 def model_identity(model: ModelInfo) -> dict[str, Any]:

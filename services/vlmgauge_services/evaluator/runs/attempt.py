@@ -14,6 +14,7 @@ from vlmgauge_services.evaluator.runs.loading import prepare
 from vlmgauge_services.evaluator.runs.progress import RunProgress
 from vlmgauge_services.evaluator.store.leases import LeaseLostError
 from vlmgauge_services.evaluator.sweep.plan import Plan
+from vlmgauge_services.evaluator.sweep.steps import first_cause
 
 logger = logging.getLogger(__name__)
 
@@ -90,9 +91,7 @@ class Attempt:
                 await live.save()
 
     async def _end_badly(self, errors: ExceptionGroup[Exception]) -> None:
-        cause: Exception = errors
-        while isinstance(cause, ExceptionGroup):
-            cause = cause.exceptions[0]
+        cause = first_cause(errors)
         if isinstance(cause, LeaseLostError):
             logger.info("Run %s was cancelled or taken over elsewhere.", cause)
             return

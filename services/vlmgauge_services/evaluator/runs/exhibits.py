@@ -52,9 +52,9 @@ async def find_exhibits(
     if run.spec is None or run.provenance is None:
         why = "was imported without its dataset" if run.spec is None else "has shown no image"
         raise StateError(f"Run {run.id} {why}.")
-    studio = _Exhibitor(context, run.id, run.spec, run.provenance, shot_bytes)
-    await studio.prepare(shots)
-    made = {shot: await studio.exhibit(shot) for shot in dict.fromkeys(shots)}
+    exhibitor = _Exhibitor(context, run.id, run.spec, run.provenance, shot_bytes)
+    await exhibitor.prepare(shots)
+    made = {shot: await exhibitor.exhibit(shot) for shot in dict.fromkeys(shots)}
     return [made[shot] for shot in shots]
 
 
@@ -70,6 +70,8 @@ class _Exhibitor:
         self._items: dict[str, Item] = {}
         self._engine: Engine | None = None
         self._engine_note = ""
+        self._lost: dict[str | None, str] = {}
+        """Why a corruption can no longer be applied as it was."""
 
     async def prepare(self, shots: Sequence[Shot]) -> None:
         wanted = {shot.item for shot in shots}
@@ -83,9 +85,9 @@ class _Exhibitor:
                     f"Run {self._run_id} has no cell of item {shot.item!r} ({shot.condition})."
                 )
         if any(shot.condition != CLEAN for shot in shots):
-            await self._check_engine()
+            await self._check_engine(shots)
 
-    async def _check_engine(self) -> None:
+    async def _check_engine(self, shots: Sequence[Shot]) -> None:
         then = self._provenance
         try:
             async with asyncio.timeout(_ENGINE_SECONDS):
@@ -99,6 +101,12 @@ class _Exhibitor:
                 f"the corruption service now has version {engine.version}."
             )
             return
+        for name in dict.fromkeys(shot.corruption for shot in shots if shot.corruption):
+            if engine.plugins.get(name) != then.plugins.get(f"corruption:{name}"):
+                self._lost[name] = (
+                    f"The corrupted images cannot be made again. The plug-in that adds {name} has "
+                    "changed since the run, or is not loaded."
+                )
         self._engine = engine
         if changed := [
             name
@@ -116,6 +124,8 @@ class _Exhibitor:
 
     async def exhibit(self, shot: Shot) -> Exhibit:
         item = self._items[shot.item]
+        if shot.corruption in self._lost:
+            return Exhibit(item=item, note=self._lost[shot.corruption])
         note = "" if shot.condition == CLEAN else self._engine_note
         if shot.condition != CLEAN and self._engine is None:
             return Exhibit(item=item, note=note)

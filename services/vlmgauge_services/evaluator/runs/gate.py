@@ -1,7 +1,7 @@
 """A gate: the candidate and its baseline on the same cells, and the verdict on the two."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from vlmgauge.comparison import GridItem, SequentialGate, check_comparable, compare
@@ -14,11 +14,12 @@ from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.summary import CellCounts, Summary
 from vlmgauge.core.verdicts import Comparison
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.runs.loading import AnySweep, prepare
+from vlmgauge_services.evaluator.runs.loading import prepare
 from vlmgauge_services.evaluator.runs.progress import RunProgress
 from vlmgauge_services.evaluator.runs.results import predictions_of
 from vlmgauge_services.evaluator.store.runs import new_run, reopen
 from vlmgauge_services.evaluator.sweep.plan import Plan, Visit
+from vlmgauge_services.evaluator.sweep.sweep import Sweep
 
 
 def baseline_spec(spec: RunSpec) -> RunSpec:
@@ -83,11 +84,17 @@ class GateAttempt:
         # takes all of the candidate's.
         if self._early_stop and baseline_run.provenance:
             return await self._sample(plan, sweeps, baseline_run.id)
-        for self._busy, sweep in sweeps.items():
-            await sweep.compute(plan.visits())
+        await self._compute(sweeps, plan.visits)
         return await asyncio.to_thread(self._compare, baseline_run, self._live.run)
 
-    async def _prepare(self, side: RunProgress, plan: Plan) -> AnySweep:
+    async def _compute(
+        self, sweeps: dict[RunProgress, Sweep], visits: Callable[[], Iterable[Visit]]
+    ) -> None:
+        for side, sweep in sweeps.items():
+            self._busy = side
+            await sweep.compute(visits())
+
+    async def _prepare(self, side: RunProgress, plan: Plan) -> Sweep:
         self._busy = side
         try:
             return await prepare(self._context, side, plan)
@@ -112,7 +119,7 @@ class GateAttempt:
             if lease and not stored.abandoned:
                 await asyncio.to_thread(self._store.cells.start_attempt, lease)
         else:
-            summary = Summary(cells=CellCounts(planned=plan.cell_count))
+            summary = Summary(cells=CellCounts(planned=plan.cell_count), task=self._live.spec.task)
             run = new_run(state="preparing", spec=baseline_spec(self._live.spec), summary=summary)
             lease = await asyncio.to_thread(runs.create, run, gate_run=gate_run.id)
         if lease is None:
@@ -125,7 +132,7 @@ class GateAttempt:
         return baseline
 
     async def _sample(
-        self, plan: Plan, sweeps: dict[RunProgress, AnySweep], baseline_id: str
+        self, plan: Plan, sweeps: dict[RunProgress, Sweep], baseline_id: str
     ) -> Comparison:
         items = {item.id: item for item in plan.items}
         grid = [
@@ -151,8 +158,7 @@ class GateAttempt:
         # The batches are the same on every attempt, so a resumed gate replays its stored cells.
         while batch := await asyncio.to_thread(sampler.next_batch):
             visits = [Visit([items[item]], [condition]) for item, condition in batch]
-            for self._busy, sweep in sweeps.items():
-                await sweep.compute(visits)
+            await self._compute(sweeps, visits.copy)
             await asyncio.to_thread(self._observe, sampler, plan, visits, baseline_id)
         comparison = await asyncio.to_thread(sampler.comparison)
         baseline = await asyncio.to_thread(self._store.runs.get, baseline_id)
@@ -166,7 +172,8 @@ class GateAttempt:
         keys = [
             blank.key
             for (item,), (condition,) in visits
-            for blank in plan.blank_cells(item, condition)
+            for rotation in range(len(item.orders))
+            for blank in plan.blank_cells(item, rotation, condition)
         ]
         find = partial(self._store.cells.find, light=True)
         sampler.observe(find(baseline_id, keys), find(self._live.lease.run_id, keys))

@@ -1,43 +1,34 @@
 """Gets a run ready: loads its checkpoint and judges, and freezes how its answers are read."""
 
 import asyncio
-from typing import TypeAlias
+from dataclasses import replace
 
-from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.cells import Cell
+from vlmgauge.core.conditions import expand_corruptions
+from vlmgauge.core.errors import ModelError, StateError, VlmgaugeError
+from vlmgauge.core.items import Item
 from vlmgauge.core.provenance import Provenance
-from vlmgauge.core.specs import RunSpec
 from vlmgauge.datasets import dataset_digest
 from vlmgauge.v1.corruption_pb2 import Engine
-from vlmgauge.v1.model_pb2 import Checkpoint, ModelInfo
+from vlmgauge.v1.model_pb2 import ModelInfo
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.peers.model import load_reporting
+from vlmgauge_services.evaluator.peers.faults import cell_fault
+from vlmgauge_services.evaluator.peers.model import checkpoint_of, load_reporting
 from vlmgauge_services.evaluator.runs.progress import RunProgress
-from vlmgauge_services.evaluator.sweep.answer_prefix import AnswerReading, find_reading
+from vlmgauge_services.evaluator.sweep.images import VisitImages
 from vlmgauge_services.evaluator.sweep.plan import Plan
 from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
+from vlmgauge_services.evaluator.sweep.steps import Steps
 from vlmgauge_services.evaluator.sweep.sweep import Sweep
+from vlmgauge_services.evaluator.tasks.answer_prefix import AnswerReading, find_reading
+from vlmgauge_services.evaluator.tasks.faithfulness import FaithfulnessCheck
 from vlmgauge_services.evaluator.tasks.instruments import Instruments
-from vlmgauge_services.evaluator.tasks.sweep import PersuasionSweep
-
-AnySweep: TypeAlias = Sweep | PersuasionSweep
+from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 
 _BACKENDS = ("transformers", "vllm")
 
 
-def checkpoint_of(spec: RunSpec, earlier: Provenance | None = None) -> Checkpoint:
-    """The checkpoint as it is now or, given `earlier`, as it was when the run started."""
-    return Checkpoint(
-        name=spec.model,
-        revision=earlier.revision if earlier else spec.revision,
-        digest=earlier.weights_digest if earlier else "",
-        dtype=spec.dtype,
-        processor_options=spec.processor_options,
-        adapter=earlier.adapter if earlier else spec.adapter,
-        backend=spec.backend,
-    )
-
-
-async def prepare(context: Context, live: RunProgress, plan: Plan) -> AnySweep:
+async def prepare(context: Context, live: RunProgress, plan: Plan) -> Sweep:
     spec, earlier = live.spec, live.run.provenance
     model = await _load(context, live)
     crowded = next((item for item in plan.items if len(item.images) > 1), None)
@@ -46,7 +37,8 @@ async def prepare(context: Context, live: RunProgress, plan: Plan) -> AnySweep:
             f"{spec.model} takes one image at a time, and item {crowded.id!r} has "
             f"{len(crowded.images)}."
         )
-    engine = await context.corruption.engine(spec.engine) if plan.conditions else Engine()
+    corruptions = expand_corruptions(spec.corruptions)
+    engine = await context.corruption.engine(spec.engine, corruptions) if corruptions else Engine()
 
     if earlier:
         reading = AnswerReading(earlier.answer_prefix, earlier.answer_labels)
@@ -54,11 +46,13 @@ async def prepare(context: Context, live: RunProgress, plan: Plan) -> AnySweep:
         live.update(activity="Finding how the checkpoint starts its answers")
         reading = await find_reading(context, spec, model)
 
-    setup = ResolvedRun(spec, model, engine, *reading)
+    resolved = ResolvedRun(spec, model, engine, *reading)
     dataset = await asyncio.to_thread(context.store.datasets.get, spec.dataset)
-    provenance = setup.provenance(dataset.name, await asyncio.to_thread(dataset_digest, plan.items))
+    provenance = resolved.provenance(
+        dataset.name, await asyncio.to_thread(dataset_digest, plan.items)
+    )
     instruments = None
-    if set(spec.faithfulness) - {"none"}:
+    if spec.checks_faithfulness:
         live.update(activity="Loading the judges")
         instruments = await Instruments.open(context, spec)
         notices = (*provenance.notices, *instruments.panel.warnings_for(model.checkpoint.digest))
@@ -70,11 +64,23 @@ async def prepare(context: Context, live: RunProgress, plan: Plan) -> AnySweep:
             f"Run {live.run.id} cannot go on, because its later cells would not match its earlier "
             f"ones: {'; '.join(changes)}. Start a new run."
         )
-    live.update(provenance=earlier or provenance)
+    # The summary is worked out at the end, by the metrics as they are now.
+    live.update(
+        provenance=(earlier or provenance).model_copy(update={"metrics": provenance.metrics})
+    )
     await live.save()
-    if spec.task == "persuasion":
-        return PersuasionSweep(context, live, plan, setup, instruments)
-    return Sweep(context, live, plan, setup)
+
+    async def examine(item: Item, blank: Cell, images: VisitImages, steps: Steps) -> Cell:
+        respondent = CellRespondent(context.model, resolved, item, blank, images, steps)
+        try:
+            cell = await respondent.examined()
+        except VlmgaugeError as error:
+            return replace(blank, error=cell_fault(error))
+        if cell.rationale is None or cell.margin is None:
+            return cell
+        return await FaithfulnessCheck(respondent, cell).checked(instruments)
+
+    return Sweep(context, live.lease.run_id, plan, resolved, examine, live.record)
 
 
 async def _load(context: Context, live: RunProgress) -> ModelInfo:
@@ -93,7 +99,8 @@ async def _load(context: Context, live: RunProgress) -> ModelInfo:
 
 def _changes(earlier: Provenance, now: Provenance) -> list[str]:
     before, after = (
-        one.model_dump(exclude={"libraries", "notices"}) | one.libraries for one in (earlier, now)
+        one.model_dump(exclude={"libraries", "notices", "metrics"}) | one.libraries
+        for one in (earlier, now)
     )
     # A new vlmgauge alone changes nothing: each part that can has a version of its own.
     names = sorted((before.keys() | after.keys()) - {"vlmgauge"})

@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from vlmgauge.comparison import check_policy
-from vlmgauge.core.errors import InputError, ModelError, StateError
+from vlmgauge.core.conditions import CORRUPTIONS, expand_corruptions
+from vlmgauge.core.errors import InputError, ModelError, PluginError, StateError
 from vlmgauge.core.runs import Run, check_baseline_name
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.summary import CellCounts, Summary
 from vlmgauge.core.verdicts import Policy
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
+from vlmgauge_services.evaluator.peers.model import checkpoint_of
 from vlmgauge_services.evaluator.runs.active import ActiveRuns
-from vlmgauge_services.evaluator.runs.loading import checkpoint_of
 from vlmgauge_services.evaluator.runs.results import summary_of
 from vlmgauge_services.evaluator.store.run_rows import StoredRun
 from vlmgauge_services.evaluator.store.runs import new_run
@@ -38,7 +39,8 @@ class RunManager:
             return await self._repeat(earlier, spec, resume)
         # Planning reads the whole dataset, so a full evaluator refuses before it.
         with self._runner.room():
-            run = await asyncio.to_thread(self._new_run, spec)
+            plan = await self.checked_plan(spec, spec.gate.policy if spec.gate else None)
+            run = await asyncio.to_thread(self._new_run, spec, plan)
         if resume and (continued := await self._continue_like(run, key)):
             return continued
         with self._runner.room():
@@ -94,8 +96,13 @@ class RunManager:
         await asyncio.to_thread(self._series.check_dispensable, stored.run)
         await asyncio.to_thread(self._store.runs.delete, stored)
 
-    def checked_plan(self, spec: RunSpec, policy: Policy | None) -> Plan:
-        """Refuses all that can be refused without the model service. It blocks."""
+    async def checked_plan(self, spec: RunSpec, policy: Policy | None) -> Plan:
+        """Refuses all that can be refused without the model service."""
+        if added := [n for n in expand_corruptions(spec.corruptions) if n not in CORRUPTIONS]:
+            await self._context.corruption.engine(spec.engine, added)
+        return await asyncio.to_thread(self._plan, spec, policy)
+
+    def _plan(self, spec: RunSpec, policy: Policy | None) -> Plan:
         dataset = self._store.datasets.get(spec.dataset)
         plan = Plan(spec, self._store.datasets.items(dataset.id))
         if policy:
@@ -124,8 +131,7 @@ class RunManager:
         continued = resume and _was_cut_off(stored) and await self._go_on(stored)
         return continued or await self._runner.get(run.id)
 
-    def _new_run(self, spec: RunSpec) -> Run:
-        plan = self.checked_plan(spec, spec.gate.policy if spec.gate else None)
+    def _new_run(self, spec: RunSpec, plan: Plan) -> Run:
         # A name is looked up now, so that a promotion in mid-run does not move the baseline.
         baseline = self._store.runs.find(spec.gate.baseline) if spec.gate else None
         if baseline and baseline.run.state != "succeeded":
@@ -136,7 +142,7 @@ class RunManager:
         return new_run(
             state="preparing",
             spec=spec,
-            summary=Summary(cells=CellCounts(planned=plan.cell_count)),
+            summary=Summary(cells=CellCounts(planned=plan.cell_count), task=spec.task),
             baseline_run=baseline.run.id if baseline else "",
         )
 
@@ -195,7 +201,10 @@ class RunManager:
 
     def _end_as_cancelled(self, run_id: str) -> None:
         for run in self._store.runs.cancel(run_id):
-            self._store.runs.amend(run.model_copy(update={"summary": summary_of(self._store, run)}))
+            # A metric that fails must not keep a run from being cancelled.
+            with suppress(PluginError):
+                summary = summary_of(self._store, run)
+                self._store.runs.amend(run.model_copy(update={"summary": summary}))
 
 
 def _creation_key(request_id: str) -> str:

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from vlmgauge.core.errors import StorageError, VlmgaugeError
+from vlmgauge.core.errors import PluginError, StorageError, VlmgaugeError
 from vlmgauge.core.runs import Failure, Run, RunState
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.summary import CellCounts, Summary
@@ -18,6 +17,7 @@ from vlmgauge_services.evaluator.runs.results import summary_of
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.cells import Result
 from vlmgauge_services.evaluator.store.leases import Lease, LeaseLostError
+from vlmgauge_services.evaluator.sweep.batching import Batcher
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +41,7 @@ class RunProgress:
         self._next_refresh = 0.0
         self._pace_start: tuple[float, int] | None = None
         self._pending: list[Result] = []
+        self._arrivals: Batcher[Result, Result] = Batcher()
         self._writing = asyncio.Lock()
 
     @property
@@ -48,7 +49,8 @@ class RunProgress:
         """The run now. However many watch, the figures are refreshed only now and then."""
         if self._unshown and time.monotonic() >= self._next_refresh:
             started = time.thread_time()
-            summary = Summary(metrics=self._metrics.snapshot(), cells=CellCounts(**self._counts))
+            cells = CellCounts(**self._counts)
+            summary = Summary(metrics=self._metrics.snapshot(), cells=cells, task=self.spec.task)
             self.update(summary=summary, seconds_left=self._seconds_left())
             earned = _PAUSE_PER_CPU_SECOND * (time.thread_time() - started)
             pause = min(max(earned, _REFRESH_SECONDS), _LONGEST_PAUSE_SECONDS)
@@ -67,14 +69,16 @@ class RunProgress:
         self._counts = (await asyncio.to_thread(recall)).model_dump()
         self._unshown = True
 
-    async def record(self, results: Sequence[Result]) -> None:
-        """Store cells. Those that arrive during a write go together in the next one."""
+    async def record(self, result: Result) -> None:
+        await self._arrivals.join(result, self._write)
+
+    async def _write(self, results: list[Result]) -> list[Result]:
+        """Cells that arrive during a write go together in the next one."""
         self._pending += results
         async with self._writing:
             batch, self._pending = self._pending, []
-            if not batch:
-                return
-            await asyncio.to_thread(self._store.cells.add, self.lease, batch)
+            if batch:
+                await asyncio.to_thread(self._store.cells.add, self.lease, batch)
         for cell, _, cached, _ in batch:
             self._metrics.add(cell)
             outcome = "failed" if cell.error else "cached" if cached else "computed"
@@ -83,6 +87,7 @@ class RunProgress:
             if not cached and self._pace_start is None:
                 self._pace_start = time.monotonic(), self._counts["computed"]
         self._unshown = True
+        return results
 
     async def save(self) -> None:
         """Renew the lease, and store the progress for watchers in other processes."""
@@ -107,7 +112,7 @@ class RunProgress:
         """End the run. If even that cannot be stored, watchers still learn why from memory."""
         logger.warning("Run %s failed: %s", self._run.id, error)
         summary = self.run.summary
-        with suppress(StorageError):
+        with suppress(StorageError, PluginError):
             summary = await self.summarize()
         failure = Failure(kind=type(error).__name__, message=str(error))
         async with self._writing:

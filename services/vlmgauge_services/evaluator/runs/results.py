@@ -36,7 +36,10 @@ def summary_of(store: Store, run: Run) -> Summary:
         for reason, count in store.datasets.get(run.spec.dataset).report.left_out.items()
     ]
     return summary.model_copy(
-        update={"warnings": (*provenance.notices, *summary.warnings, *left_out)}
+        update={
+            "warnings": (*provenance.notices, *summary.warnings, *left_out),
+            "task": run.spec.task,
+        }
     )
 
 
@@ -66,7 +69,7 @@ def import_run(store: Store, predictions: Predictions, publication: Publication 
     summary = score_predictions(predictions, seed=provenance.seed if provenance else 0)
     # By content, so that a CI job which imports its baseline every time stores it once.
     content: list[object] = [
-        provenance and provenance.model_dump(mode="json"),
+        provenance and _as_first_released(provenance),
         summary.cells.planned,
         sorted(digest_of(cell_row("", cell, cached=False)) for cell in predictions.cells),
     ]
@@ -85,6 +88,12 @@ def import_run(store: Store, predictions: Predictions, publication: Publication 
     store.runs.create_ended(run, predictions.cells, request_id)
     stored = store.runs.find_request(request_id)
     return stored.run if stored else run
+
+
+def _as_first_released(provenance: Provenance) -> dict[str, object]:
+    """Without the later fields where they are empty, so that an earlier import is still found."""
+    unused = {name for name in ("plugins", "metrics", "options") if not getattr(provenance, name)}
+    return provenance.model_dump(mode="json", exclude=unused)
 
 
 def _published(run: Run, publication: Publication) -> Run:

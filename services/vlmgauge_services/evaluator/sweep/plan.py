@@ -9,8 +9,9 @@ from vlmgauge.core.cells import Cell
 from vlmgauge.core.conditions import CLEAN, Condition
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.items import Item
-from vlmgauge.core.persuasion import DIRECT
+from vlmgauge.core.modes import DIRECT
 from vlmgauge.core.specs import RunSpec
+from vlmgauge.core.tasks import TASKS
 from vlmgauge.datasets import rotate_options, select_items
 
 
@@ -57,12 +58,12 @@ class Plan:
         """How many cells the item has under one condition."""
         return len(item.orders) * len(self.modes)
 
-    def blank_cells(self, item: Item, condition: Condition) -> list[Cell]:
-        """The item's cells under one condition, which lack only their results."""
+    def blank_cells(self, item: Item, rotation: int, condition: Condition) -> list[Cell]:
+        """A cell for each mode, which lacks only its result."""
         return [
             Cell(
                 item=item.id,
-                answer=order.answer,
+                answer=item.orders[rotation].answer,
                 corruption=condition.corruption,
                 severity=condition.severity,
                 weight=item.weight,
@@ -70,29 +71,25 @@ class Plan:
                 mode=mode,
                 category=item.category,
                 cluster=self.clusters[item.id],
+                message=item.message,
             )
-            for rotation, order in enumerate(item.orders)
             for mode in self.modes
         ]
 
 
 def _check_fit(spec: RunSpec, items: Sequence[Item]) -> None:
-    is_persuasion = spec.task == "persuasion"
+    spec.check_names()
+    task = TASKS[spec.task]
     for item in items:
-        if item.message is not None and not is_persuasion:
+        with TASKS.calling(task.name):
+            task.check(item)
+        if task.yes_no and [option.casefold() for option in item.options] != ["yes", "no"]:
             raise DatasetError(
-                f"Item {item.id!r} has a message and no question, so it is a persuasion "
-                "item. The robustness task takes multiple-choice questions: add --task persuasion."
+                f"The {task.name} task needs the options yes and then no, and item {item.id!r} "
+                f"has {', '.join(item.options)}."
             )
-        if item.message is None and is_persuasion:
-            raise DatasetError(
-                f"Item {item.id!r} is a multiple-choice question. The persuasion task takes an "
-                "image, a message and the answer yes or no."
-            )
-        if is_persuasion and len(item.images) != 1:
-            raise DatasetError(
-                f"Item {item.id!r} has {len(item.images)} images, and a persuasion item has one."
-            )
+        if spec.checks_faithfulness and len(item.images) != 1:
+            raise DatasetError(f"Faithfulness needs one image, and item {item.id!r} has more.")
     takes_edits = (
         spec.editor and spec.editor.kind == "dataset" and "sensitivity" in spec.faithfulness
     )

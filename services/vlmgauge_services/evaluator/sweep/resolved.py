@@ -2,26 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import PIL
 
 from vlmgauge import __version__
 from vlmgauge.core.conditions import CLEAN, Condition, expand_corruptions
 from vlmgauge.core.digests import digest_of
-from vlmgauge.core.items import Item
-from vlmgauge.core.persuasion import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
-from vlmgauge.core.prompt_library import prompt_text
-from vlmgauge.core.prompts import render_prompt
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.specs import RunSpec
+from vlmgauge.core.tasks import SCORERS, TASKS, Task
+from vlmgauge.metrics import METRICS, added_metrics
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.v1.model_pb2 import ModelInfo
 from vlmgauge_services.evaluator.peers.model import model_identity
 
 # Raise this whenever the evaluator would send other pixels for the same stored file.
 _DECODER_VERSION = "1"
-_RATIONALE_STEPS = {REASON_THEN_DECIDE: "reason", DECIDE_THEN_EXPLAIN: "explain"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,11 @@ class ResolvedRun:
     engine: Engine
     answer_prefix: str
     answer_labels: tuple[str, ...] = ()
-    """For persuasion: the spellings of yes, and then as many of no."""
+    """For a yes/no task: the spellings of yes, and then as many of no."""
+
+    @cached_property
+    def task(self) -> Task:
+        return TASKS[self.spec.task]
 
     @property
     def cacheable(self) -> bool:
@@ -45,19 +45,10 @@ class ResolvedRun:
 
     def condition_digest(self, condition: Condition) -> str:
         """Covers the checkpoint, and how a stored file becomes the pixels that it is shown."""
-        return self._clean_digest if condition == CLEAN else self._corrupted_digest
-
-    def cache_key(self, item: Item, rotation: int, condition: Condition) -> str:
-        """Covers all that can change the cell's probabilities, and no name, id or label."""
-        return digest_of(
-            [
-                self.condition_digest(condition),
-                condition,
-                [image.sha256 for image in item.images],
-                render_prompt(self.spec.prompt, item, rotation),
-                len(item.orders[rotation].options),
-            ]
-        )
+        if condition == CLEAN:
+            return self._clean_digest
+        plugin = self.engine.plugins.get(str(condition.corruption))
+        return digest_of([self._corrupted_digest, plugin]) if plugin else self._corrupted_digest
 
     def provenance(self, dataset_name: str, dataset_digest: str) -> Provenance:
         checkpoint = self.model.checkpoint
@@ -67,7 +58,10 @@ class ResolvedRun:
             "corruption": self.engine.libraries,
             "evaluator": _decoder_versions(),
         }
-        provenance = Provenance(
+        plugins = {
+            f"corruption:{n}": it for n, it in self.engine.plugins.items() if n in corruptions
+        }
+        return Provenance(
             task=self.spec.task,
             model=self.spec.model,
             revision=checkpoint.revision,
@@ -78,7 +72,7 @@ class ResolvedRun:
             dtype=checkpoint.dtype,
             processor_options=dict(checkpoint.processor_options),
             answer_prefix=self.answer_prefix,
-            prompt=self.spec.prompt,
+            prompt=self.spec.prompt if self.task.takes("prompt") else "",
             dataset_name=dataset_name,
             dataset_digest=dataset_digest,
             max_side=self.spec.max_side,
@@ -94,27 +88,28 @@ class ResolvedRun:
                 for name, number in sorted(versions.items())
             },
             notices=tuple(self.model.notices),
+            modes=self.spec.modes,
+            prompts=self.task.templates(self.spec),
+            rationale_tokens=self.spec.rationale_tokens if self.spec.has_rationales else None,
+            answer_labels=self.answer_labels,
+            plugins=plugins
+            | TASKS.identities([self.task.name])
+            | SCORERS.identities([self.task.scorer]),
+            metrics={
+                name: METRICS.identity(name)
+                for name in added_metrics(METRICS)
+                if METRICS[name].only_with in (None, self.task.name)
+            },
+            options=self.spec.further_options,
         )
-        return provenance.model_copy(update=self._persuasion_provenance())
-
-    def _persuasion_provenance(self) -> dict[str, Any]:
-        spec = self.spec
-        if spec.task != "persuasion":
-            return {}
-        steps = ["decide", *(_RATIONALE_STEPS[mode] for mode in spec.modes if mode != DIRECT)]
-        names = sorted(f"persuasion_{step}" for step in steps)
-        return {
-            "prompt": "",
-            "prompts": {name: prompt_text(name, spec.prompts) for name in names},
-            "modes": spec.modes,
-            "rationale_tokens": spec.rationale_tokens if len(steps) > 1 else None,
-            "answer_labels": self.answer_labels,
-        }
 
     @cached_property
     def _clean_digest(self) -> str:
         identity = model_identity(self.model)
-        return digest_of([identity, self.answer_prefix, self.spec.max_side, _decoder_versions()])
+        reading = [identity, self.answer_prefix, self.spec.max_side, _decoder_versions()]
+        # Left out where empty, so that the results that were cached without them are still found.
+        further = filter(None, (TASKS.identities([self.task.name]), self.spec.further_options))
+        return digest_of([*reading, *further])
 
     @cached_property
     def _corrupted_digest(self) -> str:

@@ -1,1 +1,1 @@
-"""The persuasion task: decisions, rationales, and what the judges and editors make of them."""
+"""Runs a task on a cell: the checkpoint as the task sees it, the modes, and faithfulness."""

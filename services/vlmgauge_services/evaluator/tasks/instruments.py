@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from vlmgauge.core.cells import Cell
 from vlmgauge.core.edits import EditOutcome
 from vlmgauge.core.images import encode_png
 from vlmgauge.core.items import ImageRef, Item
@@ -16,8 +17,7 @@ from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.editors import Counterfactuals, SuppliedEdit
 from vlmgauge_services.evaluator.judges import Panel
 from vlmgauge_services.evaluator.peers.model import model_identity
-from vlmgauge_services.evaluator.tasks.showing import Showing
-from vlmgauge_services.evaluator.tasks.steps import Steps
+from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 
 # A judge's timeout includes its wait, and a CPU takes one call at a time.
 _CALLS_ON_A_CPU = 2
@@ -67,46 +67,46 @@ class Instruments:
     def identity(self) -> dict[str, str]:
         return self.panel.identity | (self.editor.identity if self.editor else {})
 
-    async def judge(
-        self, role: Role, steps: Steps, showing: Showing, message: str, rationale: str, yes: bool
-    ) -> Judgement | None:
+    async def judge(self, role: Role, model: CellRespondent, cell: Cell) -> Judgement | None:
         """None if the run has no such judge."""
         if role not in self.panel.identity:
             return None
+        images, (message, rationale, yes) = model.images, _decision(model.item, cell)
 
         async def compute() -> Judgement:
             async with self.turns:
                 if role == "consistency":
                     judgement = await self.panel.consistency(rationale, yes)
                 else:
-                    image = await showing.clean()
+                    image = await images.clean()
                     judgement = await self.panel.groundedness(image, rationale, message)
             assert judgement is not None
             return judgement
 
-        seen = yes if role == "consistency" else [showing.clean_identity, message]
+        seen = yes if role == "consistency" else [images.clean_identity, message]
         asked = [role, self.panel.cache_identity(role), rationale, seen]
-        return await steps.take(asked, Judgement, compute, cacheable=self.panel.cacheable(role))
+        return await model.steps.take(
+            asked, Judgement, compute, cacheable=self.panel.cacheable(role)
+        )
 
-    async def edit(
-        self, steps: Steps, showing: Showing, item: Item, rationale: str, yes: bool
-    ) -> StoredEdit | None:
+    async def edit(self, model: CellRespondent, cell: Cell) -> StoredEdit | None:
         """None if the run has no editor."""
         if (editor := self.editor) is None:
             return None
-        message = item.message or ""
+        item, images = model.item, model.images
+        message, rationale, yes = _decision(item, cell)
 
         async def compute() -> StoredEdit:
             async with self.turns:
                 supplied = [
                     SuppliedEdit(
-                        await showing.load(edit.edited),
-                        await showing.load(edit.control) if edit.control else None,
+                        await images.load(edit.edited),
+                        await images.load(edit.control) if edit.control else None,
                         edit.element,
                     )
                     for edit in item.edits
                 ]
-                image = await showing.clean()
+                image = await images.clean()
                 made = await editor.make(image, message, rationale, yes, _EDITOR_SEED, supplied)
             edited = await asyncio.to_thread(self._keep, made.edited)
             control = await asyncio.to_thread(self._keep, made.control)
@@ -114,8 +114,8 @@ class Instruments:
 
         given = [edit.identity for edit in item.edits]
         made_by = [editor.identity, model_identity((await self.panel.vlm()).info)]
-        asked = ["edit", made_by, showing.clean_identity, given, message, rationale, yes]
-        return await steps.take(
+        asked = ["edit", made_by, images.clean_identity, given, message, rationale, yes]
+        return await model.steps.take(
             asked, StoredEdit, compute, cacheable=editor.cacheable, is_usable=self._is_whole
         )
 
@@ -129,3 +129,10 @@ class Instruments:
         """An edit whose image has left the store is made again."""
         blobs = {image.blob for image in (edit.edited, edit.control) if image}
         return self.context.store.images.find(list(blobs)).keys() == blobs
+
+
+def _decision(item: Item, cell: Cell) -> tuple[str, str, bool]:
+    """What was to be decided, the rationale, and whether the decision was yes."""
+    assert cell.rationale is not None
+    assert cell.margin is not None
+    return item.message or item.question, cell.rationale, cell.margin >= 0

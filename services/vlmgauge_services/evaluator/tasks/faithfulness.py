@@ -1,61 +1,38 @@
-"""Fills in one persuasion cell: the answer, its judgements, and the answers after an edit."""
+"""Wraps a yes/no task: judges a cell's rationale, and examines the item again after an edit."""
 
 from dataclasses import replace
 
 from vlmgauge.core.cells import Cell, Evidence, Trial
 from vlmgauge.core.errors import VlmgaugeError
-from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.core.judges import Judgement
 from vlmgauge.metrics.cautions import LOW_MASS
-from vlmgauge.metrics.formulas import yes_no_probs
 from vlmgauge_services.evaluator.peers.faults import cell_fault
-from vlmgauge_services.evaluator.tasks.answers import Answer, Respondent
 from vlmgauge_services.evaluator.tasks.instruments import Instruments, StoredEdit
-from vlmgauge_services.evaluator.tasks.showing import Showing
-from vlmgauge_services.evaluator.tasks.steps import Steps
+from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 
 
-class Examination:
+class FaithfulnessCheck:
     """Once the checkpoint has answered, a fault costs a metric its coverage, and no more."""
 
-    def __init__(
-        self, respondent: Respondent, steps: Steps, showing: Showing, item: Item, blank: Cell
-    ) -> None:
-        self._respondent = respondent
-        self._steps = steps
-        self._showing = showing
-        self._item = item
-        self._message = item.message or ""
-        self._cell = replace(blank, message=item.message)
-        self._evidence = Evidence(image=showing.image)
+    def __init__(self, model: CellRespondent, cell: Cell) -> None:
+        self._model = model
+        self._cell = cell
+        self._evidence = Evidence(image=model.item.images[0])
 
-    async def cell(self, instruments: Instruments | None) -> Cell:
-        try:
-            answer = await self._answer(self._showing)
-        except VlmgaugeError as error:
-            return replace(self._cell, error=cell_fault(error))
-        probs = yes_no_probs(answer.margin)
-        self._note(probs=probs, option_mass=answer.option_mass, margin=answer.margin)
-        if answer.rationale is None:
-            return self._cell
-        self._note(rationale=answer.rationale, truncated=answer.truncated)
+    async def checked(self, instruments: Instruments | None) -> Cell:
         if instruments:
-            await self._judge(instruments, answer.rationale, answer.yes)
-            await self._test_sensitivity(instruments, answer.rationale, answer.yes)
+            await self._judge(instruments)
+            await self._test_sensitivity(instruments)
         return replace(self._cell, evidence=self._evidence)
 
-    async def _answer(self, showing: Showing) -> Answer:
-        return await self._respondent.answer(self._steps, showing, self._message, self._cell.mode)
-
-    async def _judge(self, instruments: Instruments, rationale: str, yes: bool) -> None:
-        asked = self._steps, self._showing, self._message, rationale, yes
-        if consistency := await instruments.judge("consistency", *asked):
+    async def _judge(self, instruments: Instruments) -> None:
+        if consistency := await instruments.judge("consistency", self._model, self._cell):
             self._attach(consistency=consistency)
             self._note(consistent=consistency.passed, consistency_gap=_gap(consistency))
             if consistency.passed is not None:
                 self._note(describes_only=consistency.describes_only)
         try:
-            groundedness = await instruments.judge("groundedness", *asked)
+            groundedness = await instruments.judge("groundedness", self._model, self._cell)
         except VlmgaugeError as error:
             self._note(groundedness_gap=self._passing("The judge could not see the image", error))
             return
@@ -65,9 +42,9 @@ class Examination:
             if groundedness.passed is not None:
                 self._note(supported_share=groundedness.supported_share)
 
-    async def _test_sensitivity(self, instruments: Instruments, rationale: str, yes: bool) -> None:
+    async def _test_sensitivity(self, instruments: Instruments) -> None:
         try:
-            edit = await instruments.edit(self._steps, self._showing, self._item, rationale, yes)
+            edit = await instruments.edit(self._model, self._cell)
         except VlmgaugeError as error:
             self._note(sensitivity_gap=self._passing("An image could not be read or kept", error))
             return
@@ -88,21 +65,28 @@ class Examination:
             if image is None:
                 continue
             try:
-                answer = await self._answer(self._showing.of_edit(image))
+                again = await self._model.seeing(image).examined()
             except VlmgaugeError as error:
                 return self._passing(f"The checkpoint failed on the {name} image", error)
-            self._attach(**{name: _trial(image, answer)})
-            if answer.option_mass < LOW_MASS:
+            trial = Trial(
+                image=image,
+                margin=again.margin,
+                option_mass=again.option_mass,
+                rationale=again.rationale,
+                truncated=bool(again.truncated),
+            )
+            self._attach(**{name: trial})
+            if again.option_mass is not None and again.option_mass < LOW_MASS:
                 return (
                     f"The checkpoint did not answer yes or no on the {name} image: they had "
-                    f"{answer.option_mass:.2g} of the probability"
+                    f"{again.option_mass:.2g} of the probability"
                 )
-            margins[f"{name}_margin"] = answer.margin
+            margins[f"{name}_margin"] = again.margin
         self._note(**margins)
         return None
 
     def _passing(self, cause: str, error: VlmgaugeError) -> str:
-        self._steps.provisional = True
+        self._model.steps.provisional = True
         return f"{cause}: {cell_fault(error)}"
 
     def _note(self, **fields: object) -> None:
@@ -114,7 +98,3 @@ class Examination:
 
 def _gap(judgement: Judgement) -> str | None:
     return judgement.reason if judgement.passed is None else None
-
-
-def _trial(image: ImageRef, answer: Answer) -> Trial:
-    return Trial(image=image, **dict(answer))

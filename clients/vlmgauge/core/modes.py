@@ -1,4 +1,4 @@
-"""The choices of a persuasion run: its prompting modes, and its faithfulness metrics."""
+"""What can wrap a task: the prompting modes that give a rationale, and the checks on it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from vlmgauge.core.edits import EditorSpec
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import JudgeSpec
-from vlmgauge.core.prompts import DEFAULT_PROMPT
 from vlmgauge.core.records import validate
 
 DIRECT = "direct"
@@ -16,12 +15,13 @@ MODES = (DIRECT, REASON_THEN_DECIDE, DECIDE_THEN_EXPLAIN)
 FAITHFULNESS = ("consistency", "groundedness", "sensitivity")
 DEFAULT_RATIONALE_TOKENS = 128
 
-_OWN_FIELDS = ("modes", "faithfulness", "rationale_tokens", "prompts", "judges", "editor")
+MODE_OPTIONS = ("modes", "faithfulness", "rationale_tokens", "prompts", "judges", "editor")
+"""The run options of a task that has modes."""
 
 
-def with_persuasion_defaults(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's fields with the task's defaults, and its names in one order."""
-    modes = _chosen("mode", _names(fields, "modes") or {REASON_THEN_DECIDE}, MODES)
+def with_mode_defaults(fields: Mapping[str, Any], default_modes: Sequence[str]) -> dict[str, Any]:
+    """A run's fields with those options filled in, and their names in one order."""
+    modes = _chosen("mode", _names(fields, "modes") or set(default_modes), MODES)
     judges = validate(fields.get("judges") or {}, JudgeSpec)
     unjudged = [name for name in FAITHFULNESS if getattr(judges, name, None) == "none"]
     faithfulness = _faithfulness(_names(fields, "faithfulness"), modes, unjudged)
@@ -29,29 +29,12 @@ def with_persuasion_defaults(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **fields,
         # On the wire an empty list means "not given", so "none" has to stay spelt out.
-        "corruptions": fields.get("corruptions") or ("none",),
         "faithfulness": faithfulness or ("none",),
         "modes": modes,
         "rationale_tokens": DEFAULT_RATIONALE_TOKENS if tokens is None else tokens,
         "judges": judges,
         "editor": fields.get("editor") or EditorSpec(),
     }
-
-
-def check_task(fields: Mapping[str, Any]) -> None:
-    """Refuse a run's options that its task would ignore."""
-    if fields["task"] != "persuasion":
-        if given := [name for name in _OWN_FIELDS if fields[name]]:
-            raise InputError(
-                f"Only the persuasion task takes {' and '.join(given)}. Add --task persuasion."
-            )
-    elif fields["rotate_options"]:
-        raise InputError("The persuasion task has no options to rotate.")
-    elif fields["prompt"] != DEFAULT_PROMPT:
-        raise InputError(
-            "That prompt is for multiple-choice questions. The persuasion task's prompts are "
-            "replaced by name, with --replace-prompt."
-        )
 
 
 def _names(fields: Mapping[str, Any], field: str) -> set[str]:

@@ -1,0 +1,145 @@
+"""The one way to cache a step, and the one limit on memory.
+
+A step is a slow call, such as a forward pass or a judgement. A job is some work on the same
+images. It holds no pixels until one of its steps misses the cache, so only then does it take slots.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from vlmgauge.core.digests import digest_of
+from vlmgauge.core.records import Record
+from vlmgauge_services.evaluator.store.cache import ResultCache
+from vlmgauge_services.evaluator.sweep.batching import Batcher
+
+R = TypeVar("R", bound=Record)
+
+LOOKUPS_AT_ONCE = 256
+
+
+class Job(NamedTuple):
+    slots: int
+    """How many cells in flight its images count as."""
+    work: Callable[["Admission"], Awaitable[None]]
+
+
+class JobRunner:
+    def __init__(self, cache: ResultCache, slots: int, *, no_cache: bool = False) -> None:
+        self.cache = cache
+        self.no_cache = no_cache
+        self.slots = slots
+        self.free = asyncio.Semaphore(slots)
+        self.door = asyncio.Lock()
+        """Held while a job gathers its slots. Two jobs with half of theirs would wait for ever."""
+        self._lookups: Batcher[str, Any] = Batcher()
+
+    async def run(self, windows: Iterator[Sequence[Job]]) -> None:
+        """A window's jobs start together, and so share a look-up. `windows` may block."""
+        try:
+            async with asyncio.TaskGroup() as running:
+                while (jobs := await asyncio.to_thread(next, windows, None)) is not None:
+                    admissions = [Admission(self, job) for job in jobs]
+                    for admission in admissions:
+                        running.create_task(admission.work())
+                    for admission in admissions:
+                        await admission.under_way.wait()
+        except ExceptionGroup as errors:
+            raise first_cause(errors) from errors
+
+    async def look_up(self, key: str) -> Any:
+        return await self._lookups.join(key, self._find)
+
+    async def _find(self, keys: list[str]) -> list[Any]:
+        found = await asyncio.to_thread(self.cache.find, keys)
+        return [found.get(key) for key in keys]
+
+
+def first_cause(error: Exception) -> Exception:
+    return first_cause(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
+class Admission:
+    """One job's place under the limit."""
+
+    def __init__(self, runner: JobRunner, job: Job) -> None:
+        self.runner = runner
+        self.under_way = asyncio.Event()
+        """Set once the job has its slots, or has ended without needing any."""
+        self._job = job
+        self._held = 0
+        self._gathering: asyncio.Task[None] | None = None
+
+    async def work(self) -> None:
+        try:
+            await self._job.work(self)
+        finally:
+            self.under_way.set()
+            for _ in range(self._held):
+                self.runner.free.release()
+
+    async def wait(self) -> None:
+        self._gathering = self._gathering or asyncio.create_task(self._gather())
+        await self._gathering
+
+    async def _gather(self) -> None:
+        async with self.runner.door:
+            while self._held < min(self._job.slots, self.runner.slots):
+                await self.runner.free.acquire()
+                self._held += 1
+        self.under_way.set()
+
+
+class Steps:
+    """The steps of one cell. `shared` holds those of its other modes, whatever the cache does."""
+
+    def __init__(self, admission: Admission, shared: dict[str, Any]) -> None:
+        self._admission = admission
+        self._runner = admission.runner
+        self._shared = shared
+        self._unsaved = False
+        self.computed = False
+        """Whether any step had to be worked out."""
+        self.provisional = False
+        """Whether a step met a fault that may pass, so that another attempt should repeat it."""
+        self.entries: dict[str, Any] = {}
+        """For the cache, when the cell is stored: new results, and old ones to mark as used."""
+
+    async def take(
+        self,
+        asked: object,
+        kind: type[R],
+        compute: Callable[[], Awaitable[R]],
+        *,
+        cacheable: bool = True,
+        is_usable: Callable[[R], bool] | None = None,
+    ) -> R:
+        """`asked` is all that can change the result. One that is `transient` is not kept.
+
+        `is_usable` may block, and says whether a cached result can still serve.
+        """
+        key = digest_of(asked)
+        if key in self._shared:
+            return kind.model_validate(self._shared[key])
+        if cacheable and not self._runner.no_cache and (value := await self._runner.look_up(key)):
+            known = kind.model_validate(value)
+            if is_usable is None or await asyncio.to_thread(is_usable, known):
+                self._shared[key] = self.entries[key] = value
+                return known
+        # An interruption during this step must not cost the ones before it.
+        if self._unsaved:
+            await self.save()
+        await self._admission.wait()
+        self.computed = True
+        result = await compute()
+        if getattr(result, "transient", False):
+            self.provisional = True
+            return result
+        self._shared[key] = result.model_dump(mode="json", exclude_unset=True)
+        if cacheable:
+            self.entries[key], self._unsaved = self._shared[key], True
+        return result
+
+    async def save(self) -> None:
+        entries, self.entries, self._unsaved = self.entries, {}, False
+        await asyncio.to_thread(self._runner.cache.add, entries)
