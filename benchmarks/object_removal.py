@@ -17,7 +17,7 @@ from vlmgauge.core.images import decode_image
 from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.evaluator.editors.editor import Case, Locator, NotCovered
+from vlmgauge_services.evaluator.editors.editor import Case, NotCovered
 from vlmgauge_services.evaluator.editors.kinds import InpaintingEditor
 from vlmgauge_services.evaluator.editors.regions import NoControl
 from vlmgauge_services.evaluator.judges import VlmJudge
@@ -64,7 +64,8 @@ async def trial(
 async def trials(folder: Path, settings: Settings) -> dict[str, dict[str, Any]]:
     model, corruption = ModelPeer(settings), CorruptionPeer(settings)
     try:
-        editor = await InpaintingEditor.open(corruption, await Locator.open(model, EditorSpec()))
+        editor = InpaintingEditor(EditorSpec(), model, corruption, {})
+        await editor.load()
         judge = await VlmJudge.open(model, JudgeSpec())
         return {
             element: await trial(editor, judge, decode_image((folder / name).read_bytes()), element)

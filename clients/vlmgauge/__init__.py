@@ -7,7 +7,7 @@ from vlmgauge import _moved, tasks
 from vlmgauge.comparison import compare, leaderboard, load_policy, to_junit, to_markdown
 from vlmgauge.core.cells import Cell, Evidence
 from vlmgauge.core.conditions import CORRUPTIONS, corruption
-from vlmgauge.core.edits import EditorSpec
+from vlmgauge.core.edits import EditorSpec, editor
 from vlmgauge.core.errors import (
     AccessError,
     AuthenticationError,
@@ -113,6 +113,7 @@ __all__ = [
     "VlmgaugeError",
     "compare",
     "corruption",
+    "editor",
     "leaderboard",
     "load_dataset",
     "load_plugins",

@@ -7,7 +7,6 @@ import pytest
 
 from tests.corruption.photos import static
 from tests.corruption.test_servicer import IMAGE, request, servicer, variants  # noqa: F401
-from tests.plugin_files import plugin  # noqa: F401
 from tests.stack.in_process import InProcessStack
 from vlmgauge import CORRUPTIONS, InputError, PluginError, StateError
 from vlmgauge.core.conditions import expand_corruptions

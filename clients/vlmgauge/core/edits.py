@@ -1,17 +1,53 @@
 """Counterfactual edits: which editor a run uses, and what became of each rationale's edit."""
 
-from collections.abc import Iterable
-from typing import Literal, Self, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from vlmgauge.core.records import ModelName, Record, is_endpoint, validate
+from vlmgauge.core.registry import Registry
 
-EditorKind: TypeAlias = Literal["inpaint", "diffusers", "endpoint", "dataset"]
+EditorKind: TypeAlias = str
 EditAction: TypeAlias = Literal["remove", "modify", "add"]
 EditStage: TypeAlias = Literal["plan", "locate", "edit", "confirm"]
+
+BUILT_IN_EDITORS = ("inpaint", "diffusers", "endpoint", "dataset")
+EDITORS: Registry[Callable[..., Any]] = Registry("editor", in_services=BUILT_IN_EDITORS)
+
+_Editor = TypeVar("_Editor", bound=Callable[..., Any])
+
+
+def editor(name: str, *, version: int | str = 1) -> Callable[[_Editor], _Editor]:
+    """Add an editor for sensitivity: a function `(image, mask, rng)` that removes an object.
+
+    vlmgauge finds the object that a rationale leans on, and calls the function twice: once with
+    that object masked, and once with another place of the same area masked, as a control. Light
+    and colour are reversed as by the `inpaint` editor, without the function.
+
+    `image` is your own copy of an H×W×3 uint8 RGB array, and `mask` an H×W bool array that is true
+    where to paint. Return an array like `image`: only its masked pixels are kept. Take all
+    randomness from the NumPy Generator `rng`. Several threads may call the function at once.
+
+    Args:
+        name: What `--editor` calls it.
+        version: Raise it when something outside the source changes, such as a model that the
+            function loads. An edit to the source is noticed without that.
+
+    Example:
+        >>> @vlmgauge.editor("mean_fill")
+        ... def mean_fill(image, mask, rng):
+        ...     image[mask] = image[~mask].mean(axis=0)
+        ...     return image
+    """
+
+    def register(code: _Editor) -> _Editor:
+        EDITORS.register(name, code, version=version, code=code)
+        return code
+
+    return register
 
 
 class EditorSpec(Record):
@@ -45,6 +81,10 @@ class EditorSpec(Record):
                 "Choose the diffusers or endpoint editor."
             )
         return self
+
+    def check(self) -> None:
+        """Refuse an editor that is not loaded. This is for new runs: a stored one may name any."""
+        EDITORS.check(self.kind)
 
 
 class Box(Record):

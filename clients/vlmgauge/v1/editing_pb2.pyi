@@ -43,6 +43,8 @@ class EditorSpec(_message.Message):
         """An OpenAI-compatible image-edit endpoint that the operator has listed."""
         KIND_DATASET: EditorSpec._Kind.ValueType  # 4
         """The edited images that the dataset supplies."""
+        KIND_PLUGIN: EditorSpec._Kind.ValueType  # 5
+        """The editor that `plugin` names."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
         """Where edited images come from."""
@@ -57,6 +59,8 @@ class EditorSpec(_message.Message):
     """An OpenAI-compatible image-edit endpoint that the operator has listed."""
     KIND_DATASET: EditorSpec.Kind.ValueType  # 4
     """The edited images that the dataset supplies."""
+    KIND_PLUGIN: EditorSpec.Kind.ValueType  # 5
+    """The editor that `plugin` names."""
 
     @_typing.final
     class OptionsEntry(_message.Message):
@@ -83,6 +87,7 @@ class EditorSpec(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     DETECTOR_FIELD_NUMBER: _builtins.int
     SEARCHER_FIELD_NUMBER: _builtins.int
+    PLUGIN_FIELD_NUMBER: _builtins.int
     kind: Global___EditorSpec.Kind.ValueType
     model: _builtins.str
     """The pipeline, or the endpoint's model."""
@@ -92,6 +97,8 @@ class EditorSpec(_message.Message):
     """A SigLIP model, for what the detector does not know. Empty means
     google/siglip-base-patch16-224.
     """
+    plugin: _builtins.str
+    """With KIND_PLUGIN: the name of an editor that a plug-in adds to the evaluator."""
     @_builtins.property
     def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Arguments of each call to that model. A value is read as JSON if it is JSON."""
@@ -104,10 +111,11 @@ class EditorSpec(_message.Message):
         options: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         detector: _builtins.str = ...,
         searcher: _builtins.str = ...,
+        plugin: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "kind", b"kind", "model", b"model", "options", b"options", "searcher", b"searcher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "kind", b"kind", "model", b"model", "options", b"options", "plugin", b"plugin", "searcher", b"searcher"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,8 @@
 """Converts between typed records and the contract's messages, by field name.
 
-The two differ in three ways only: `STATE_RUNNING` is `"running"`, a timestamp is a datetime, and
-a message that exists just to nest one map inside another is that map.
+The two differ in four ways only: `STATE_RUNNING` is `"running"`, a timestamp is a datetime, a
+message that exists just to nest one map inside another is that map, and the name of a plug-in's
+editor has a field of its own, since the contract's editor kinds are an enum.
 """
 
 import dataclasses
@@ -15,10 +16,11 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from pydantic import BaseModel
 
+from vlmgauge.core.edits import BUILT_IN_EDITORS
 from vlmgauge.core.errors import ImageError, InputError
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.records import validate
-from vlmgauge.v1 import image_pb2
+from vlmgauge.v1 import editing_pb2, image_pb2
 
 R = TypeVar("R")
 M = TypeVar("M", bound=Message)
@@ -69,6 +71,8 @@ def _plain(message: Message) -> Any:
                 data[field.name] = _plain_value(field, value)
         elif field.type != FieldDescriptor.TYPE_ENUM or value:
             data[field.name] = _plain_value(field, value)
+    if isinstance(message, editing_pb2.EditorSpec) and message.plugin:
+        data["kind"] = message.plugin
     return data[name] if (name := _nested_map(message)) else data
 
 
@@ -96,6 +100,8 @@ def _fill(message: Message, record: Any) -> None:
         message.FromDatetime(record)
         return
     fields = {name: record} if (name := _nested_map(message)) else _fields_of(record)
+    if isinstance(message, editing_pb2.EditorSpec) and fields["kind"] not in BUILT_IN_EDITORS:
+        fields = {**fields, "kind": "plugin", "plugin": fields["kind"]}
     for name, value in fields.items():
         if value is None:
             continue

@@ -5,21 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vlmgauge.core.digests import digest_of
-from vlmgauge.core.edits import EditorSpec, EditOutcome, EditPlan
+from vlmgauge.core.edits import EDITORS, EditorSpec, EditOutcome, EditPlan
 from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge.core.prompt_library import check_prompts, default_prompts, prompt_text
 from vlmgauge_services.evaluator.editors.editor import (
     Case,
     Editor,
-    Locator,
     NotCovered,
     SuppliedEdit,
     at_stage,
 )
 from vlmgauge_services.evaluator.editors.kinds import (
     UNNAMED,
-    GenerativeEditor,
-    InpaintingEditor,
+    FunctionEditor,
     SuppliedEditor,
     supplied_elements,
 )
@@ -47,14 +45,16 @@ class Counterfactual:
 class Counterfactuals:
     """Opened once for a run. It stays on the same weights, and stores nothing."""
 
-    def __init__(self, editor: Editor, judge: VlmJudge, prompts: Mapping[str, str]) -> None:
+    def __init__(
+        self, editor: Editor, identity: str, judge: VlmJudge, prompts: Mapping[str, str]
+    ) -> None:
         self._editor = editor
         self._planner = Planner(judge, prompts)
         names = (name for name in default_prompts() if name.startswith("edit_"))
         wording = digest_of({name: prompt_text(name, prompts) for name in names})
         self.identity = {
             "planner": f"ranking {_VERSION}, {judge.identity}, prompts {wording[:8]}",
-            "editor": editor.identity,
+            "editor": identity,
         }
         self.cacheable = editor.cacheable and not judge.info.unpinned
 
@@ -70,12 +70,12 @@ class Counterfactuals:
         """Loads the editor's models, and raises if one cannot be used."""
         prompts = prompts or {}
         check_prompts(prompts)
-        if spec.kind == "dataset":
-            return cls(SuppliedEditor(), judge, prompts)
-        locator = await Locator.open(model, spec)
-        if spec.kind == "inpaint":
-            return cls(await InpaintingEditor.open(corruption, locator), judge, prompts)
-        return cls(await GenerativeEditor.open(model, spec, locator, prompts), judge, prompts)
+        code = EDITORS.require(spec.kind)
+        kind = code if isinstance(code, type) and issubclass(code, Editor) else FunctionEditor
+        editor = kind(spec, model, corruption, prompts)
+        source = EDITORS.identity(spec.kind)
+        loaded = await editor.load()
+        return cls(editor, f"{spec.kind} {source}, {loaded}" if source else loaded, judge, prompts)
 
     async def make(
         self,
@@ -86,7 +86,7 @@ class Counterfactuals:
         seed: int,
         supplied: Sequence[SuppliedEdit] = (),
     ) -> Counterfactual:
-        """A fault gives an outcome that says why. Only changed weights raise, as `StateError`."""
+        """A fault gives an outcome that says why. Changed weights and broken plug-ins raise."""
         # Or the controls of all images would fall in the same part of the picture.
         own_seed = int(digest_of([seed, await asyncio.to_thread(pixel_digest, image)])[:8], 16)
         case = Case(image, message, rationale, decision, own_seed, supplied)

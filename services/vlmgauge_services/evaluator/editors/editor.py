@@ -1,12 +1,20 @@
 """What every editor is given, what it gives back, and how it says that it cannot."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from vlmgauge.core.edits import Box, EditorSpec, EditPlan, EditStage
-from vlmgauge.core.errors import AccessError, InputError, ModelError, ServiceError, StateError
+from vlmgauge.core.errors import (
+    AccessError,
+    InputError,
+    ModelError,
+    PluginError,
+    ServiceError,
+    StateError,
+)
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1.editing_pb2 import LocateRequest, LocateResponse
 from vlmgauge.v1.instruments_pb2 import Instrument
@@ -14,6 +22,7 @@ from vlmgauge.wire.messages import from_message, pixels_to_message
 from vlmgauge_services.evaluator.editors.regions import grown
 from vlmgauge_services.evaluator.judges import JudgeFault
 from vlmgauge_services.evaluator.judges.vlm import weights_identity
+from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
 from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 CALL_SECONDS = 900.0
@@ -62,30 +71,45 @@ class NotCovered(Exception):
         self.transient = transient
 
 
-class Editor(Protocol):
-    @property
-    def identity(self) -> str:
-        """Names all that can change its pixels."""
+class Editor(ABC):
+    """What a class under `@editor` extends. A function under it is wrapped in one."""
 
-    @property
-    def cacheable(self) -> bool: ...
+    cacheable = True
 
+    def __init__(
+        self,
+        spec: EditorSpec,
+        model: ModelPeer,
+        corruption: CorruptionPeer,
+        prompts: Mapping[str, str],
+    ) -> None:
+        self._spec = spec
+        self._model = model
+        self._corruption = corruption
+        self._prompts = prompts
+
+    @abstractmethod
+    async def load(self) -> str:
+        """Called first. Loads its models, and names all that can change its pixels."""
+
+    @abstractmethod
     async def edit(self, case: Case, plan: EditPlan) -> Edit:
         """Raises `NotCovered`."""
 
+    @abstractmethod
     async def control(self, case: Case, plan: EditPlan, edit: Edit) -> Change:
         """Asked only once the edit is confirmed. Raises `NoControl` or `NotCovered`."""
 
 
 @contextmanager
 def at_stage(stage: EditStage) -> Iterator[None]:
-    """Makes a fault cost one item its coverage. Changed weights get through, as `StateError`."""
+    """Makes a fault cost one item its coverage, unless weights changed or a plug-in is broken."""
     worker = "The search for the element" if stage == "locate" else "The editor"
     try:
         yield
     except JudgeFault as fault:
         raise NotCovered(stage, str(fault), transient=fault.transient) from fault
-    except StateError:
+    except (PluginError, StateError):
         raise
     except (ServiceError, ModelError, AccessError) as error:
         # A refused key or a missing model is no property of the item, so it must not be cached.

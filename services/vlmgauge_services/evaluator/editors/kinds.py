@@ -1,13 +1,12 @@
 """The kinds of editor."""
 
 import asyncio
-from collections.abc import Mapping
 
 import numpy as np
 
 from vlmgauge.core.digests import digest_of
-from vlmgauge.core.edits import Box, EditorSpec, EditPlan
-from vlmgauge.core.pixels import Pixels
+from vlmgauge.core.edits import EDITORS, Box, EditPlan, editor, region_mask
+from vlmgauge.core.pixels import Pixels, call_on_image
 from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1 import editing_pb2
 from vlmgauge.v1.corruption_pb2 import EditRegionRequest as Request
@@ -20,6 +19,7 @@ from vlmgauge_services.evaluator.editors.editor import (
     Case,
     Change,
     Edit,
+    Editor,
     Locator,
     NotCovered,
     SuppliedEdit,
@@ -27,26 +27,19 @@ from vlmgauge_services.evaluator.editors.editor import (
 )
 from vlmgauge_services.evaluator.editors.planner import Element, is_cited, mood_named
 from vlmgauge_services.evaluator.editors.regions import NoControl
+from vlmgauge_services.evaluator.judges.threads import in_plugin_thread
 from vlmgauge_services.evaluator.judges.vlm import weights_identity
-from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
-from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 
-class InpaintingEditor:
+@editor("inpaint")
+class InpaintingEditor(Editor):
     """The default: it inpaints an object away, or reverses a mood's light or colour."""
 
-    cacheable = True
-
-    def __init__(self, peer: CorruptionPeer, locator: Locator, version: str) -> None:
-        self._peer = peer
-        self._locator = locator
-        self._version = version
-        self.identity = f"inpaint {version}, {locator.identity}"
-
-    @classmethod
-    async def open(cls, peer: CorruptionPeer, locator: Locator) -> "InpaintingEditor":
-        response = await peer.call("EditRegion", Request(), timeout=CALL_SECONDS)
-        return cls(peer, locator, response.version)
+    async def load(self) -> str:
+        self._locator = await Locator.open(self._model, self._spec)
+        response = await self._corruption.call("EditRegion", Request(), timeout=CALL_SECONDS)
+        self._version = response.version
+        return f"inpaint {self._version}, {self._locator.identity}"
 
     async def edit(self, case: Case, plan: EditPlan) -> Edit:
         if plan.action == "modify" and (mood := mood_named(plan.element)):
@@ -62,13 +55,15 @@ class InpaintingEditor:
             raise NotCovered("locate", f"The element was not found: {plan.element}")
         if await asyncio.to_thread(regions.fills, case.image, region):
             raise NotCovered("edit", f"The element fills the image: {plan.element}")
-        change = await self._apply(case.image, region, Request.OPERATION_INPAINT)
-        return Edit(change, f"inpaint, found by {found_by}")
+        return Edit(await self._remove(case, region), f"{self._spec.kind}, found by {found_by}")
 
     async def control(self, case: Case, plan: EditPlan, edit: Edit) -> Change:
         region = await asyncio.to_thread(
             regions.place_control, case.image, edit.change.region, (), case.seed
         )
+        return await self._remove(case, region)
+
+    async def _remove(self, case: Case, region: tuple[Box, ...]) -> Change:
         return await self._apply(case.image, region, Request.OPERATION_INPAINT)
 
     async def _apply(
@@ -80,45 +75,56 @@ class InpaintingEditor:
             operation=operation,
             version=self._version,
         )
-        response = await self._peer.call("EditRegion", request, timeout=CALL_SECONDS)
+        response = await self._corruption.call("EditRegion", request, timeout=CALL_SECONDS)
         return Change(pixels_from_message(response.image), region)
+
+
+class FunctionEditor(InpaintingEditor):
+    """The default editor, with a plug-in's function to paint objects out."""
+
+    async def load(self) -> str:
+        self._function = EDITORS[self._spec.kind]
+        return await super().load()
+
+    async def control(self, case: Case, plan: EditPlan, edit: Edit) -> Change:
+        control = await super().control(case, plan, edit)
+        # The original image as a control would make any edit look decisive.
+        if np.array_equal(control.pixels, case.image):
+            raise NoControl("The editor left the control's place as it was")
+        return control
+
+    async def _remove(self, case: Case, region: tuple[Box, ...]) -> Change:
+        return Change(await in_plugin_thread(self._paint, case, region), region)
+
+    def _paint(self, case: Case, region: tuple[Box, ...]) -> Pixels:
+        mask, rng = region_mask(region, *case.image.shape[:2]), np.random.default_rng(case.seed)
+        painted = call_on_image(EDITORS, self._spec.kind, self._function, case.image, mask, rng)
+        return regions.pasted(case.image, painted, region)
 
 
 _CONTEXT = 0.5
 """How much of its surroundings the model sees with a control's box, as a share of that box."""
 
 
-class GenerativeEditor:
+@editor("diffusers")
+@editor("endpoint")
+class GenerativeEditor(Editor):
     """Makes any edit, with a diffusers pipeline or an image-edit endpoint.
 
     Such a model redraws every pixel. Only the parts that plainly changed are kept from its image.
     """
 
-    def __init__(
-        self,
-        peer: ModelPeer,
-        spec: EditorSpec,
-        locator: Locator,
-        pinned: EditImageResponse,
-        prompts: Mapping[str, str],
-    ) -> None:
-        self._peer = peer
-        self._spec = spec
-        self._locator = locator
-        self._pinned = pinned
-        self._control_instruction = fill(prompt_text("edit_control", prompts))
-        self.cacheable = spec.kind != "endpoint" or bool(pinned.model.revision)
-        self.identity = (
-            f"{spec.kind} {pinned.version} ({weights_identity(pinned.model)}, "
-            f"options {digest_of(spec.options)[:8]}), {locator.identity}"
-        )
-
-    @classmethod
-    async def open(
-        cls, peer: ModelPeer, spec: EditorSpec, locator: Locator, prompts: Mapping[str, str]
-    ) -> "GenerativeEditor":
+    async def load(self) -> str:
+        spec = self._spec
+        self._locator = await Locator.open(self._model, spec)
         request = EditImageRequest(model=Instrument(name=spec.model), options=spec.options)
-        return cls(peer, spec, locator, await peer.call("EditImage", request), prompts)
+        self._pinned: EditImageResponse = await self._model.call("EditImage", request)
+        self._control_instruction = fill(prompt_text("edit_control", self._prompts))
+        self.cacheable = spec.kind != "endpoint" or bool(self._pinned.model.revision)
+        return (
+            f"{spec.kind} {self._pinned.version} ({weights_identity(self._pinned.model)}, "
+            f"options {digest_of(spec.options)[:8]}), {self._locator.identity}"
+        )
 
     async def edit(self, case: Case, plan: EditPlan) -> Edit:
         redrawn = await self._redraw(case.image, plan.instruction, case.seed)
@@ -162,7 +168,7 @@ class GenerativeEditor:
             seed=seed,
             options=self._spec.options,
         )
-        response = await self._peer.call("EditImage", request, timeout=CALL_SECONDS)
+        response = await self._model.call("EditImage", request, timeout=CALL_SECONDS)
         check_version("the editor", self._pinned.version, response.version)
         return pixels_from_message(response.image)
 
@@ -189,11 +195,12 @@ def supplied_elements(case: Case, cited: list[Element]) -> list[Element]:
     return elements
 
 
-class SuppliedEditor:
+@editor("dataset")
+class SuppliedEditor(Editor):
     """Takes the edited images that a dataset supplies."""
 
-    identity = "dataset"
-    cacheable = True
+    async def load(self) -> str:
+        return "dataset"
 
     async def edit(self, case: Case, plan: EditPlan) -> Edit:
         return Edit(_change(case.image, _chosen(case, plan).edited, "edit"), "dataset")
