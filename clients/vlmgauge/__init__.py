@@ -28,7 +28,7 @@ from vlmgauge.core.errors import (
     VlmgaugeError,
 )
 from vlmgauge.core.items import Item
-from vlmgauge.core.judges import JudgeSpec, Rationale
+from vlmgauge.core.judges import JudgeSpec, Rationale, judge
 from vlmgauge.core.monitors import Monitor
 from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.provenance import Provenance
@@ -114,6 +114,7 @@ __all__ = [
     "compare",
     "corruption",
     "editor",
+    "judge",
     "leaderboard",
     "load_dataset",
     "load_plugins",

@@ -4,16 +4,66 @@ proto/vlmgauge/v1/judging.proto describes each field.
 """
 
 import os
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from pydantic import ConfigDict, Field, field_validator
 
+from vlmgauge.core.errors import PluginError
 from vlmgauge.core.records import ModelName, Record
+from vlmgauge.core.registry import Registry
 
 DEFAULT_JUDGE = "HuggingFaceTB/SmolVLM-500M-Instruct"
 MODEL_FIELDS = ("model", "entailment_model", "similarity_model")
 # With splitting, an image costs the default judge over ten times as much.
 _DEFAULT_JUDGE_OPTIONS = {"do_image_splitting": "false"}
+
+Role: TypeAlias = Literal["consistency", "groundedness"]
+ROLES: tuple[Role, ...] = ("consistency", "groundedness")
+
+CONSISTENCY_JUDGES: Registry[Callable[..., Any]] = Registry(
+    "consistency judge", in_services=("entailment", "llm")
+)
+GROUNDEDNESS_JUDGES: Registry[Callable[..., Any]] = Registry(
+    "groundedness judge", in_services=("atomic", "direct", "similarity")
+)
+JUDGES = dict(zip(ROLES, (CONSISTENCY_JUDGES, GROUNDEDNESS_JUDGES), strict=True))
+
+_Judge = TypeVar("_Judge", bound=Callable[..., Any])
+
+
+def judge(name: str, role: Role, *, version: int | str = 1) -> Callable[[_Judge], _Judge]:
+    """Add a judge of rationales: a function that says whether one passes.
+
+    A consistency judge takes `(rationale, decision)`: the text as the model wrote it, with any
+    verdict that it states, and True for yes. A groundedness judge takes `(image, rationale,
+    message)`, where `image` is your own copy of the clean H×W×3 uint8 RGB array.
+
+    Return a bool, or a probability, which passes from 0.5 up. Return None for a rationale that you
+    cannot judge, which then counts against coverage. Several threads may call the function at once.
+
+    Args:
+        name: What `--consistency-judge` or `--groundedness-judge` calls it.
+        role: "consistency", for whether the decision follows from the rationale, or
+            "groundedness", for whether the rationale is true of the image.
+        version: Raise it when something outside the source changes, such as a model that the
+            function asks. An edit to the source is noticed without that.
+
+    Example:
+        >>> @vlmgauge.judge("keywords", role="consistency")
+        ... def keywords(rationale, decision):
+        ...     return decision != ("fails to" in rationale)
+    """
+    if role not in ROLES:
+        raise PluginError(
+            f"The judge {name!r} cannot have the role {role!r}. Choose from: {', '.join(ROLES)}."
+        )
+
+    def register(code: _Judge) -> _Judge:
+        JUDGES[role].register(name, code, version=version, code=code)
+        return code
+
+    return register
 
 
 class JudgeSpec(Record):
@@ -21,8 +71,8 @@ class JudgeSpec(Record):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    consistency: Literal["entailment", "llm", "none"] = "entailment"
-    groundedness: Literal["atomic", "direct", "similarity", "none"] = "atomic"
+    consistency: str = "entailment"
+    groundedness: str = "atomic"
     claim_splitter: Literal["grammar", "model"] = "grammar"
     model: ModelName = DEFAULT_JUDGE
     processor_options: dict[str, str] = Field(default_factory=dict)
@@ -36,13 +86,19 @@ class JudgeSpec(Record):
     timeout_seconds: float = Field(default=600.0, gt=0)
 
     @property
+    def chosen(self) -> dict[Role, str]:
+        """The judge's name for each role that is filled."""
+        return {role: name for role in ROLES if (name := getattr(self, role)) != "none"}
+
+    @property
     def effective_processor_options(self) -> dict[str, str]:
         defaults = _DEFAULT_JUDGE_OPTIONS if self.model == DEFAULT_JUDGE else {}
         return defaults | self.processor_options
 
-
-Role: TypeAlias = Literal["consistency", "groundedness"]
-ROLES: tuple[Role, ...] = ("consistency", "groundedness")
+    def check(self) -> None:
+        """Refuse a judge that is not loaded. This is for new runs: a stored one may name any."""
+        for role, name in self.chosen.items():
+            JUDGES[role].check(name)
 
 
 class Claim(Record):

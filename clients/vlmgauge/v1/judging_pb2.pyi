@@ -58,9 +58,9 @@ class JudgeSpec(_message.Message):
     CLAIM_SPLITTER_FIELD_NUMBER: _builtins.int
     CLAIM_THRESHOLD_FIELD_NUMBER: _builtins.int
     consistency: _builtins.str
-    """"entailment" (the default), "llm" or "none"."""
+    """"entailment" (the default), "llm", "none", or one that a plug-in adds to the evaluator."""
     groundedness: _builtins.str
-    """"atomic" (the default), "direct", "similarity" or "none"."""
+    """"atomic" (the default), "direct", "similarity", "none", or one that a plug-in adds."""
     model: _builtins.str
     """The vision-language model behind the llm, direct and atomic judges: a hub name, a folder or
     an endpoint. The default is HuggingFaceTB/SmolVLM-500M-Instruct, without image splitting.
@@ -210,6 +210,7 @@ class Judgement(_message.Message):
     score: _builtins.float
     """Higher is better. Consistency: the support for the decision less that for its opposite.
     Atomic: the share of claims supported. Direct: the probability of yes. Similarity: the cosine.
+    A plug-in's judge: the probability that it gave, or 1 or 0.
     """
     describes_only: _builtins.bool
     """Consistency: the rationale gives no argument for either decision, so it does not pass."""

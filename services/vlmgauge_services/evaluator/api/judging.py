@@ -28,8 +28,7 @@ async def judge_rationales(
     context: Context, request: api.JudgeRationalesRequest
 ) -> AsyncIterator[api.JudgeRationalesResponse]:
     rationales = [from_message(one, Rationale) for one in request.rationales]
-    spec = from_message(request.judges, JudgeSpec)
-    spec, images = await _check_request(context, spec, request, rationales)
+    spec, images = await _check_request(context, _judges(request), request, rationales)
     # An HTTP stream is kept alive only once it has begun, and a judge may load for minutes.
     yield api.JudgeRationalesResponse()
     judges = await _CachedPanel.open(context, spec, request, images)
@@ -42,7 +41,7 @@ async def check_judges(
     context: Context, request: api.CheckJudgesRequest
 ) -> AsyncIterator[api.CheckJudgesResponse]:
     ratings = from_message(request.ratings, Ratings)
-    spec = _for_ratings(from_message(request.judges, JudgeSpec), ratings)
+    spec = _for_ratings(_judges(request), ratings)
     rationales = ratings.rationales
     spec, images = await _check_request(context, spec, request, rationales)
     yield api.CheckJudgesResponse(total=len(rationales))
@@ -56,6 +55,12 @@ async def check_judges(
     check = await asyncio.to_thread(measure_judges, ratings, judged, identity, request.seed)
     last = {"done": len(judged), "total": len(rationales), "result": check}
     yield to_message(last, api.CheckJudgesResponse)
+
+
+def _judges(request: _Request) -> JudgeSpec:
+    spec = from_message(request.judges, JudgeSpec)
+    spec.check()
+    return spec
 
 
 def _for_ratings(spec: JudgeSpec, ratings: Ratings) -> JudgeSpec:
@@ -90,7 +95,7 @@ async def _check_request(
         spec = spec.model_copy(update={"consistency": "none"})
     if not blobs:
         spec = spec.model_copy(update={"groundedness": "none"})
-    if spec.consistency == spec.groundedness == "none":
+    if not spec.chosen:
         raise InputError(
             "There is nothing to judge. Consistency needs a judge and rationales with "
             "decisions, and groundedness a judge and rationales with images."

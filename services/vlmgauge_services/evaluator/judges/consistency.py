@@ -2,17 +2,16 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
 
 from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import InputError
-from vlmgauge.core.judges import Judgement, JudgeSpec
+from vlmgauge.core.judges import Judgement, judge
 from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1.instruments_pb2 import EntailRequest, EntailResponse, Instrument
+from vlmgauge_services.evaluator.judges.judge import Judge
 from vlmgauge_services.evaluator.judges.text import is_english, sentences_of, without_verdicts
-from vlmgauge_services.evaluator.judges.vlm import VlmJudge, quoted, weights_identity
+from vlmgauge_services.evaluator.judges.vlm import quoted, weights_identity
 from vlmgauge_services.evaluator.judges.vocabulary import ARGUING_WORDS
-from vlmgauge_services.evaluator.peers.model import ModelPeer
 
 # Raise this with any change that can move a judgement, even to a word list: caches are keyed on it.
 _VERSION = 1
@@ -20,32 +19,21 @@ _VERSION = 1
 _NO_REASONS = Judgement(passed=False, score=0.0, describes_only=True)
 
 
-class EntailmentJudge:
-    def __init__(
-        self, peer: ModelPeer, model: Instrument, threshold: float, prompts: Mapping[str, str]
-    ) -> None:
-        self._peer = peer
-        self._model = model
-        self._threshold = threshold
+@judge("entailment", role="consistency", version=_VERSION)
+class EntailmentJudge(Judge):
+    async def load(self) -> list[str]:
+        request = EntailRequest(model=Instrument(name=self._spec.entailment_model))
+        self._model: Instrument = (await self._peer.call("Entail", request)).model
+        self._threshold = self._spec.entailment_threshold
         # A small model is touchy about wording, so each line of a prompt is one to try.
         self._yes, self._no = (
-            sentences_of(prompt_text(f"consistency_hypothesis_{decision}", prompts))
+            sentences_of(prompt_text(f"consistency_hypothesis_{decision}", self._prompts))
             for decision in ("yes", "no")
         )
         if not (self._yes and self._no):
             raise InputError("The entailment judge needs a hypothesis for yes and one for no.")
-        self.identity = (
-            f"entailment {_VERSION}, {weights_identity(model)}, "
-            f"prompts {digest_of([self._yes, self._no])[:8]}, threshold {threshold}"
-        )
-
-    @classmethod
-    async def open(
-        cls, peer: ModelPeer, spec: JudgeSpec, prompts: Mapping[str, str]
-    ) -> "EntailmentJudge":
-        request = EntailRequest(model=Instrument(name=spec.entailment_model))
-        loaded: EntailResponse = await peer.call("Entail", request)
-        return cls(peer, loaded.model, spec.entailment_threshold, prompts)
+        wording = digest_of([self._yes, self._no])[:8]
+        return [weights_identity(self._model), f"prompts {wording}", f"threshold {self._threshold}"]
 
     async def judge(self, rationale: str, decision: bool) -> Judgement:
         if not (reasons := without_verdicts(rationale)):
@@ -66,19 +54,22 @@ class EntailmentJudge:
         return _judgement(reasons, decision, yes, no, max(yes, no) < self._threshold)
 
 
-class LlmJudge:
-    def __init__(self, vlm: VlmJudge, prompts: Mapping[str, str]) -> None:
-        self._vlm = vlm
+@judge("llm", role="consistency", version=_VERSION)
+class LlmJudge(Judge):
+    asks_vlm = True
+
+    async def load(self) -> list[str]:
         self._questions = [
-            prompt_text(f"consistency_question_{decision}", prompts) for decision in ("yes", "no")
+            prompt_text(f"consistency_question_{decision}", self._prompts)
+            for decision in ("yes", "no")
         ]
-        self.identity = f"llm {_VERSION}, {vlm.identity}, prompts {digest_of(self._questions)[:8]}"
+        return [self.vlm.identity, f"prompts {digest_of(self._questions)[:8]}"]
 
     async def judge(self, rationale: str, decision: bool) -> Judgement:
         if not (reasons := without_verdicts(rationale)):
             return _NO_REASONS
         questions = [fill(question, rationale=quoted(reasons)) for question in self._questions]
-        yes, no = await self._vlm.ask(None, questions)
+        yes, no = await self.vlm.ask(None, questions)
         return _judgement(reasons, decision, yes, no, max(yes, no) < 0.5)
 
 

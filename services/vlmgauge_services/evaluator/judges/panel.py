@@ -1,17 +1,12 @@
 """The judges of one run."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 
-from vlmgauge.core.judges import Judgement, JudgeSpec, Role
+from vlmgauge.core.judges import JUDGES, Judgement, JudgeSpec, Role
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.prompt_library import check_prompts
-from vlmgauge_services.evaluator.judges.consistency import EntailmentJudge, LlmJudge
-from vlmgauge_services.evaluator.judges.groundedness import (
-    AtomicJudge,
-    DirectJudge,
-    SimilarityJudge,
-)
+from vlmgauge_services.evaluator.judges.judge import FunctionJudge, Judge
 from vlmgauge_services.evaluator.judges.vlm import JudgeFault, VlmJudge, as_faults
 from vlmgauge_services.evaluator.peers.model import ModelPeer, model_identity
 
@@ -19,8 +14,8 @@ from vlmgauge_services.evaluator.peers.model import ModelPeer, model_identity
 class Panel:
     """Opened once for a run. It stays on the same weights, and stores nothing.
 
-    A judge that fails gives a `Judgement` that says why. Only `StateError` is raised, when the
-    weights have changed.
+    A judge that fails gives a `Judgement` that says why. Only changed weights and broken plug-ins
+    raise, as `StateError` and `PluginError`.
     """
 
     def __init__(self, peer: ModelPeer, spec: JudgeSpec) -> None:
@@ -28,8 +23,9 @@ class Panel:
         self._spec = spec
         self._vlm: VlmJudge | None = None
         self._opening = asyncio.Lock()
-        self._consistency: EntailmentJudge | LlmJudge | None = None
-        self._groundedness: AtomicJudge | DirectJudge | SimilarityJudge | None = None
+        self._judges: dict[Role, Judge] = {}
+        self.identity: dict[str, str] = {}
+        """For each role that is filled: the judge, its version, weights, prompts and threshold."""
 
     @classmethod
     async def open(
@@ -38,19 +34,16 @@ class Panel:
         """Loads the judges that `spec` names, and raises if one cannot be used."""
         prompts = prompts or {}
         check_prompts(prompts)
+        spec.check()
         panel = cls(peer, spec)
-        match spec.consistency:
-            case "entailment":
-                panel._consistency = await EntailmentJudge.open(peer, spec, prompts)
-            case "llm":
-                panel._consistency = LlmJudge(await panel.vlm(), prompts)
-        match spec.groundedness:
-            case "atomic":
-                panel._groundedness = AtomicJudge(await panel.vlm(), spec, prompts)
-            case "direct":
-                panel._groundedness = DirectJudge(await panel.vlm(), prompts)
-            case "similarity":
-                panel._groundedness = await SimilarityJudge.open(peer, spec)
+        for role, name in spec.chosen.items():
+            # A registry gives no identity to the first version of a built-in.
+            code, version = JUDGES[role][name], JUDGES[role].identity(name) or 1
+            kind = code if isinstance(code, type) and issubclass(code, Judge) else FunctionJudge
+            judge = panel._judges[role] = kind(role, peer, spec, prompts)
+            if judge.asks_vlm:
+                judge.vlm = await panel.vlm()
+            panel.identity[role] = ", ".join([f"{name} {version}", *await judge.load()])
         return panel
 
     async def vlm(self) -> VlmJudge:
@@ -60,10 +53,9 @@ class Panel:
             return self._vlm
 
     @property
-    def identity(self) -> dict[str, str]:
-        """For each role that is filled: the method, weights, prompts and threshold."""
-        judges = {"consistency": self._consistency, "groundedness": self._groundedness}
-        return {role: judge.identity for role, judge in judges.items() if judge}
+    def on_cpu(self) -> bool:
+        """Whether a judge or an editor has opened the vision-language model, and it is on a CPU."""
+        return self._vlm is not None and self._vlm.info.device == "cpu"
 
     def cache_identity(self, role: Role) -> object:
         """Adds what ran the judge, which `identity` leaves out so that machines can compare."""
@@ -85,36 +77,26 @@ class Panel:
             )
         if self._vlm:
             warnings += [f"The judge: {notice}" for notice in self._vlm.info.notices]
-        if self._spec.groundedness == "similarity":
-            warnings.append(
-                "Groundedness comes from image-text similarity, which is a baseline: it seldom "
-                "notices one invented object."
-            )
-        return warnings
+        return warnings + [text for judge in self._judges.values() for text in judge.warnings]
 
     async def consistency(self, rationale: str, decision: bool) -> Judgement | None:
         """None if the role is not filled."""
-        if self._consistency is None:
-            return None
-        return await self._settle(
-            self._spec.consistency, self._consistency.judge(rationale, decision)
-        )
+        return await self._ask("consistency", rationale, decision)
 
     async def groundedness(self, image: Pixels, rationale: str, message: str) -> Judgement | None:
         """None if the role is not filled."""
-        if self._groundedness is None:
-            return None
-        return await self._settle(
-            self._spec.groundedness, self._groundedness.judge(image, rationale, message)
-        )
+        return await self._ask("groundedness", image, rationale, message)
 
     def _vlm_of(self, role: Role) -> VlmJudge | None:
-        return self._vlm if getattr(self._spec, role) in ("llm", "atomic", "direct") else None
+        return self._vlm if self._judges[role].asks_vlm else None
 
-    async def _settle(self, method: str, judging: Awaitable[Judgement]) -> Judgement:
+    async def _ask(self, role: Role, *arguments: object) -> Judgement | None:
+        if role not in self._judges:
+            return None
+        name = getattr(self._spec, role)
         try:
             async with as_faults(self._spec.timeout_seconds):
-                judgement = await judging
+                judgement = await self._judges[role].judge(*arguments)
         except JudgeFault as fault:
-            return Judgement(judge=method, reason=str(fault), transient=fault.transient)
-        return judgement.model_copy(update={"judge": method})
+            return Judgement(judge=name, reason=str(fault), transient=fault.transient)
+        return judgement.model_copy(update={"judge": name})

@@ -10,6 +10,7 @@ from vlmgauge.core.errors import (
     DeadlineError,
     InputError,
     ModelError,
+    PluginError,
     ServiceError,
     StateError,
 )
@@ -159,13 +160,13 @@ class JudgeFault(Exception):
 
 @asynccontextmanager
 async def as_faults(seconds: float) -> AsyncIterator[None]:
-    """Changed weights are no fault of one rationale, so `StateError` gets through."""
+    """Changed weights and broken plug-ins are no fault of one rationale, so they get through."""
     try:
         async with asyncio.timeout(seconds):
             yield
     except (TimeoutError, DeadlineError):
         raise JudgeFault(f"The judge timed out: after {seconds:g} s", transient=True) from None
-    except StateError:
+    except (PluginError, StateError):
         raise
     except (AccessError, ModelError, ServiceError) as error:
         # These say nothing of the rationale: the judge may not have loaded again after an eviction.

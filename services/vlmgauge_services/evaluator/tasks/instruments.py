@@ -56,11 +56,8 @@ class Instruments:
             editor = await Counterfactuals.open(
                 spec.editor, await panel.vlm(), context.model, context.corruption, spec.prompts
             )
-        has_vlm = (
-            editor or judges.consistency == "llm" or judges.groundedness in ("atomic", "direct")
-        )
-        is_slow = has_vlm and (await panel.vlm()).info.device == "cpu"
-        turns = asyncio.Semaphore(_CALLS_ON_A_CPU if is_slow else context.settings.cells_in_flight)
+        at_once = _CALLS_ON_A_CPU if panel.on_cpu else context.settings.cells_in_flight
+        turns = asyncio.Semaphore(at_once)
         return cls(context, panel, editor, turns)
 
     @property
