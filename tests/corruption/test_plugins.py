@@ -4,6 +4,8 @@ import hashlib
 import grpc
 import numpy as np
 import pytest
+from click.testing import CliRunner
+from PIL import Image
 
 from tests.corruption.photos import static
 from tests.corruption.test_servicer import IMAGE, request, servicer, variants  # noqa: F401
@@ -14,7 +16,7 @@ from vlmgauge.core.pixels import pixel_digest
 from vlmgauge.v1 import corruption_pb2 as pb
 from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceStub
 from vlmgauge.wire.status import translate_rpc_error
-from vlmgauge_services.corruption import corrupt
+from vlmgauge_services.corruption import cli, corrupt
 
 SOURCE = """
 @vlmgauge.corruption("grain", version=2)
@@ -105,6 +107,17 @@ def test_a_fault_keeps_its_kind_across_grpc(plugin, tmp_path):
         stack.close()
     error = translate_rpc_error(raised.value, "the service")
     assert (type(error), "mine.py returned NoneType" in str(error)) == (PluginError, True)
+
+
+def test_the_command_loads_the_plugins_of_its_settings(plugin, tmp_path, monkeypatch):
+    plugin("")
+    (tmp_path / "mine.py").write_text(f"import vlmgauge\n{SOURCE}")
+    monkeypatch.setenv("VLMGAUGE_PLUGINS", "mine.py")
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(IMAGE).save("in.png")
+    done = CliRunner().invoke(cli.corrupt, "in.png --corruption flip --severity 1 -o out.png")
+    assert done.exit_code == 0, done.exception
+    assert np.array_equal(Image.open("out.png"), IMAGE[::-1])
 
 
 def test_a_built_in_name_cannot_be_taken(plugin):

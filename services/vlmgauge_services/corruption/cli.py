@@ -10,6 +10,7 @@ from vlmgauge.core.conditions import CORRUPTIONS
 from vlmgauge.core.errors import ImageError, InputError
 from vlmgauge.core.extras import require_server_extra
 from vlmgauge.core.images import decode_image, limit_side
+from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.settings import load_settings
 from vlmgauge_services import corruption
 
@@ -52,11 +53,12 @@ def corrupt(
         raise InputError(
             f"{output} must end in .png, since a lossy format would add to the damage."
         )
-    limits = load_settings()
+    settings = load_settings()
+    load_plugins(*settings.plugins)
     try:
         with image.open("rb") as file:
             # One byte past the limit is enough for the decoder to refuse it.
-            pixels = decode_image(file.read(limits.max_image_bytes + 1), limits)
+            pixels = decode_image(file.read(settings.max_image_bytes + 1), settings)
     except ImageError as error:
         raise ImageError(f"{image}: {error}") from None
     pixels = limit_side(pixels, max_side)
