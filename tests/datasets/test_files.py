@@ -77,8 +77,23 @@ def test_an_ordinary_csv_gives_the_clean_items(way, file):
 )
 def test_another_script_is_not_read_as_windows_1252(text, encoding, file):
     file.write_bytes(CSV.replace("Café", text).encode(encoding))
-    assert "line 2: the text is not UTF-8" in refusal(file)
-    assert read(file, encoding=encoding).items[0].question.startswith(text)
+    guessed, named = read(file), read(file, encoding=encoding)
+    assert guessed.items == named.items
+    assert named.items[0].question.startswith(text)
+    assert any("which is a guess" in note for note in guessed.report.notes)
+    assert not any("which is a guess" in note for note in named.report.notes)
+    assert "line 2: the text is not UTF-8" in refusal(file, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("à la", "cp1252"), ("£5 or 7 °C", "cp1252"), ("Größe", "cp1252"), ("Кто здесь?", "cp1251")],
+)
+def test_the_guess_is_not_misled_by_embedded_images(text, encoding, file):
+    rows = [lettered(1, unread=b64() * 5000), lettered(2, question=text)]
+    dataset = read(write_delimited(file, rows, encoding=encoding))
+    assert dataset.items[1].question == text
+    assert any(f"read as {encoding}" in note for note in dataset.report.notes)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +133,18 @@ def test_json_saved_on_windows(encoding, shape, file):
 def test_text_that_starts_with_a_quotation_is_kept(file):
     file.write_text(CSV.replace("Who?", '"Stop" means what?'), encoding="utf-8")
     assert read(file).items[1].question == '"Stop" means what?'
+
+
+def test_loose_quotes_beside_a_cell_of_two_lines(file):
+    file.write_text(CSV.replace('?",x,y', '?" ,"Go" now,"y, z" '), encoding="utf-8")
+    item = read(file).items[0]
+    assert (item.question, item.options) == ('Café, or\n"tea"?', ('"Go" now', "y, z"))
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(file):
+    rows = ['3,pics/a.png,"Why?,x,y,A', '4,pics/a.png,"How?,x,y,B']
+    file.write_text(CSV + "\n".join(rows), encoding="utf-8")
+    assert "line 5: a cell opens with a quotation mark" in refusal(file)
 
 
 def test_columns_can_be_mapped(file):

@@ -170,6 +170,11 @@ def test_all_bad_lines_are_named_at_once(tmp_path):
         assert cause in line
 
 
+def test_entries_of_an_array_on_one_line_are_told_apart(tmp_path):
+    with pytest.raises(InputError, match=r"entry 2 .* repeats the cell on entry 1"):
+        read_predictions(jsonl(tmp_path, [CLEAN, CLEAN]))
+
+
 def test_a_corrupted_cell_needs_its_clean_one(tmp_path):
     with pytest.raises(InputError, match=r"line 2: item 'b' \(fog:1\) has no clean cell"):
         read_predictions(

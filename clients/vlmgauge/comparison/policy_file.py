@@ -12,7 +12,7 @@ from vlmgauge.comparison.policy import check_policy
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.records import validate
 from vlmgauge.core.verdicts import Policy
-from vlmgauge.predictions.formats import decode, unique_keys
+from vlmgauge.tables.text import unique_keys
 
 
 class _Loader(yaml.BaseLoader):
@@ -26,13 +26,16 @@ class _Loader(yaml.BaseLoader):
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Anything that is not understood is an error, since a rule that is skipped always passes."""
     try:
-        data = _parse(decode(Path(path).read_bytes()), Path(path).suffix.lower())
+        content = Path(path).read_bytes()
+        data = _parse(content.decode(json.detect_encoding(content)), Path(path).suffix.lower())
         if not isinstance(data, dict) or not data.get("rules"):
             raise InputError("it needs a list under `rules`. For the default policy, give no file.")
         policy = validate(data, Policy)
         check_policy(policy)
     except OSError as error:
         raise InputError(f"Cannot read the policy {path}: {error.strerror or error}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"Cannot use the policy {path}: it is not UTF-8 text.") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"Cannot use the policy {path}: {error}") from None
     return policy

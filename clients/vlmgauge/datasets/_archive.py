@@ -12,10 +12,8 @@ from pathlib import Path
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.settings import Limits
 from vlmgauge.datasets._checks import quote
+from vlmgauge.tables.source import HARMLESS_BYTES, MAX_RATIO, check_unpacked
 
-# Tables shrink some 10 to 50 times, photographs not at all, and a bomb's filler 1,000 times.
-MAX_RATIO = 200
-HARMLESS_BYTES = 256_000_000
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 
 
@@ -41,26 +39,10 @@ def check_archive(archive: zipfile.ZipFile, name: str, limits: Limits, harmless:
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise DatasetError(f"{name} is not compressed with deflate. Save it as a plain zip.")
     size = sum(entry.file_size for entry in entries)
-    check_unpacked_bytes(size, name, limits)
     packed = Path(str(archive.filename)).stat().st_size
     inflated = sum(e.file_size for e in entries if e.file_size > MAX_RATIO * e.compress_size)
-    if inflated > harmless or size > max(harmless, MAX_RATIO * packed):
-        raise bomb_error(size, name)
-
-
-def check_unpacked_bytes(size: int, name: str, limits: Limits) -> None:
-    if size > limits.max_unpacked_bytes:
-        raise DatasetError(
-            f"{name} would unpack to {size:,} bytes, past the limit of "
-            f"{limits.max_unpacked_bytes:,} (VLMGAUGE_MAX_UNPACKED_BYTES)."
-        )
-
-
-def bomb_error(size: int, name: str) -> DatasetError:
-    return DatasetError(
-        f"{name} would unpack to {size:,} bytes, from parts that grow past the limit of "
-        f"{MAX_RATIO} times their size, as those of a zip bomb do."
-    )
+    is_bomb = inflated > harmless or size > max(harmless, MAX_RATIO * packed)
+    check_unpacked(name, size, limits, is_bomb=is_bomb)
 
 
 def unpack(archive: zipfile.ZipFile, name: str, target: Path, limits: Limits) -> None:

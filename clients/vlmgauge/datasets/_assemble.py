@@ -103,7 +103,7 @@ def _note_columns(name: str, layouts: Sequence[Layout], reading: Reading) -> Non
                 f"{name} has no column {quote(column)} to read as {quote(field)}. "
                 f"The columns are {', '.join(map(quote, list(names)[:40]))}."
             )
-    used = {layout.names[position] for layout in layouts for position in layout.used}
+    used = {column for layout in layouts for column in layout.used_names}
     if unread := [column for column in names if column.strip() and column not in used]:
         reading.note(f"Columns that were not read: {', '.join(map(quote, unread[:40]))}.")
     if (category := layouts[0].column("category")) not in (None, "category"):

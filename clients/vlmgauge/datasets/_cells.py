@@ -14,11 +14,11 @@ import numpy as np
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._escapes import unescape
+from vlmgauge.tables.source import MAX_LIST_ENTRIES
 
 PADDING = "nan"
 """What pandas leaves of an empty cell. `NaN`, `None`, `NA` and `null` are people's own text."""
 
-MAX_LIST_ENTRIES = 10_000
 _NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 _WHOLE = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
 # NumPy prints its arrays with spaces where Python has commas.

@@ -61,6 +61,10 @@ class Layout:
     def used(self) -> set[int]:
         return {*self.fields.values(), *self.options, *self.images.values()}
 
+    @property
+    def used_names(self) -> list[str]:
+        return [self.names[position] for position in sorted(self.used)]
+
     def column(self, field: str) -> str | None:
         """The plain name of the column that holds the field."""
         return plain_name(self.names[self.fields[field]]) if field in self.fields else None

@@ -9,14 +9,12 @@ from pathlib import Path
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._archive import open_archive, unpack
 from vlmgauge.datasets._checks import quote
-from vlmgauge.datasets._delimited import read_delimited
-from vlmgauge.datasets._json import looks_like_json, read_json
-from vlmgauge.datasets._parquet import read_parquet
 from vlmgauge.datasets._paths import Folder
 from vlmgauge.datasets._shards import check_complete, is_shard, split_of
-from vlmgauge.datasets._tables import HEADER_SEARCH_ROWS, NotADatasetError, Reading, Table
-from vlmgauge.datasets._text import open_text
+from vlmgauge.datasets._tables import Reading, Table, read_file
 from vlmgauge.datasets._workbook import check_workbook, is_workbook, read_workbook
+from vlmgauge.tables.reader import HEADER_SEARCH_ROWS
+from vlmgauge.tables.source import NotATableError
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".tsv", ".csv", ".txt", ".xlsx", ".parquet")
 _UNSUPPORTED = {
@@ -51,18 +49,15 @@ def _read_file(path: Path, name: str, root: Path | None, reading: Reading) -> Ta
     folder = Folder(path.parent, root, dataset=path.stem)
     start = _start(path)
     if not start:
-        raise NotADatasetError(f"{name} is empty.")
+        raise NotATableError(f"{name} is empty.")
     for signature, what in _UNSUPPORTED.items():
         if start.startswith(signature):
             raise DatasetError(f"{name} is {what}.")
-    if start.startswith(b"PAR1"):
-        return read_parquet(path, name, folder, reading)
     if start.startswith(b"PK\x03\x04"):
         with open_archive(path, name) as archive:
             check_workbook(archive, name, reading)
         return read_workbook(path, name, folder, reading)
-    text = open_text(path, name, reading)
-    return (read_json if looks_like_json(text.head()) else read_delimited)(text, folder, reading)
+    return read_file(reading.source(path, name), folder, reading)
 
 
 def _read_folder(folder: Path, name: str, root: Path | None, reading: Reading) -> list[Table]:
@@ -126,7 +121,7 @@ def _only_dataset(
         try:
             rows = _read_file(folder / file, label, root, trial).rows
             first = list(islice(rows, HEADER_SEARCH_ROWS))
-        except NotADatasetError as error:
+        except NotATableError as error:
             reasons.append(str(error))
         except DatasetError:
             # A broken file may be the one that was meant, so another must not stand in for it.

@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._files import TABLE_SUFFIXES
-from vlmgauge.datasets._parquet import read_parquet
 from vlmgauge.datasets._paths import Folder
 from vlmgauge.datasets._shards import split_of
-from vlmgauge.datasets._tables import Reading, Table
+from vlmgauge.datasets._tables import Reading, Table, read_file
 
 T = TypeVar("T")
 
@@ -53,7 +52,7 @@ def read_hub(name: str, reading: Reading) -> list[Table]:
     nowhere = reading.scratch / "empty"
     nowhere.mkdir()
     return [
-        read_parquet(Path(path), f"{name}/{file}", Folder(nowhere, nowhere), reading)
+        read_file(reading.source(Path(path), f"{name}/{file}"), Folder(nowhere, nowhere), reading)
         for file, path in zip(files, paths, strict=True)
     ]
 

@@ -11,9 +11,9 @@ from PIL import Image
 
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._checks import quote
-from vlmgauge.datasets._parquet import BATCH_ROWS, arrow_rows
 from vlmgauge.datasets._paths import Folder
-from vlmgauge.datasets._tables import Reading, Row, Table, require_columns
+from vlmgauge.datasets._tables import Reading, Row, Table, arrow_rows, require_columns
+from vlmgauge.tables.reader import BATCH_ROWS, arrow_records
 
 _ImageInput: TypeAlias = Image.Image | bytes | str | os.PathLike[str]
 
@@ -54,7 +54,8 @@ def read_python(source: Any, folder: Folder, reading: Reading) -> Table:
             if hasattr(feature, "int2str")
         }
         # As Arrow, an image is still its encoded file, which only our decoder may open.
-        rows = arrow_rows(source.with_format("arrow").iter(BATCH_ROWS), layout, labels)
+        batches = source.with_format("arrow").iter(BATCH_ROWS)
+        rows = arrow_rows(arrow_records(batches, layout.used_names), layout, labels)
         return Table(name, "Hugging Face Dataset", rows, folder, typed=True, count=count)
     if not isinstance(source, Iterable) or isinstance(source, bytes):
         raise DatasetError(

@@ -1,21 +1,22 @@
 """The rows that every container gives, and the state of one reading."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.settings import Limits
+from vlmgauge.datasets._checks import check_count, quote
 from vlmgauge.datasets._columns import Layout, find_layout
 from vlmgauge.datasets._dataset import ReadOptions
 from vlmgauge.datasets._paths import Folder
-
-HEADER_SEARCH_ROWS = 50
-
-
-class NotADatasetError(DatasetError):
-    """The file is no dataset at all, as opposed to a broken one. A folder may hold many such."""
+from vlmgauge.tables import reader
+from vlmgauge.tables.source import NotATableError, Source
+from vlmgauge.tables.text import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,20 +60,24 @@ class Reading:
     left_out: Counter[str] = field(default_factory=Counter)
     _layouts: dict[tuple[str, ...], Layout] = field(default_factory=dict)
 
-    @property
-    def max_row_size(self) -> int:
-        """Bounds the memory of one row: room for three of the largest images, in base64."""
-        limits = self.limits
-        return 4 * limits.max_image_bytes + 32 * limits.max_question_chars
-
     def note(self, text: str) -> None:
         self.notes[text] = None
 
-    def row_too_large(self, where: str) -> DatasetError:
-        return DatasetError(
-            f"{where}: the row is larger than {self.max_row_size:,} bytes, the limit that follows "
-            "from VLMGAUGE_MAX_IMAGE_BYTES. Keep large images in files of their own."
+    def source(self, path: Path, name: str) -> Source:
+        return Source(
+            name,
+            lambda: path.open("rb"),
+            self.limits,
+            self.options.encoding,
+            may_guess=True,
+            notes=self.notes,
         )
+
+    def likeness(self, names: Sequence[str]) -> tuple[int, ...]:
+        """Whole headers all rate the same, and above the line that comes nearest to being one."""
+        layout = self.layout(names)
+        filled = min(3, sum(1 for name in names if name.strip()))
+        return (1,) if layout.complete else (0, len(layout.fields), filled)
 
     def layout(self, names: Iterable[str]) -> Layout:
         key = tuple(names)
@@ -88,7 +93,10 @@ class Reading:
             kind = type(record).__name__
             return self.broken_row(place, f"A record must be an object with fields, not {kind}.")
         layout = self.layout(map(str, record))
-        return Row(place, layout, list(record.values()), " ".join(layout.faults) or None)
+        fault = " ".join(layout.faults) or None
+        if isinstance(record, _RepeatedKeys):
+            fault = f"The key {quote(record.repeated)} is given twice."
+        return Row(place, layout, list(record.values()), fault)
 
     def broken_row(self, place: str, fault: str) -> Row:
         return Row(place, self.layout(()), (), fault)
@@ -96,20 +104,90 @@ class Reading:
 
 def require_columns(layout: Layout, name: str) -> None:
     if layout.faults:
-        error = DatasetError if layout.complete else NotADatasetError
+        error = DatasetError if layout.complete else NotATableError
         raise error(f"{name}: {' '.join(layout.faults)}")
 
 
-def best_header(candidates: Iterator[tuple[int, Layout]]) -> tuple[int, Layout] | None:
-    """The first candidate that is a whole header, or else the one that comes nearest."""
-    nearest = None
-    for candidate in candidates:
-        if candidate[1].complete:
-            return candidate
-        if nearest is None or _likeness(candidate[1]) > _likeness(nearest[1]):
-            nearest = candidate
-    return nearest
+class _RepeatedKeys(dict[str, object]):
+    repeated: str
 
 
-def _likeness(layout: Layout) -> tuple[int, int]:
-    return len(layout.fields), min(3, sum(1 for name in layout.names if name.strip()))
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    record = dict(pairs)
+    if len(record) == len(pairs):
+        return record
+    marked, seen = _RepeatedKeys(record), set()
+    for key, _ in pairs:
+        if key in seen:
+            marked.repeated = key
+        seen.add(key)
+    return marked
+
+
+# Decimal keeps an option such as 1.50 as it was written.
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Decimal)
+
+
+def read_file(source: Source, folder: Folder, reading: Reading) -> Table:
+    """CSV, JSON or Parquet, with its columns matched to a dataset's fields."""
+    table = reader.read_table(source, reading.likeness, _DECODER)
+    if table.header is None:
+        _check_row_count(table, source, reading.limits)
+        rows: Iterator[Row] = (
+            reading.broken_row(place, fault) if fault else reading.record_row(place, value)
+            for place, value, fault in table.records(())
+        )
+        return Table(source.name, table.format, rows, folder, typed=True)
+    names = list(table.header)
+    while names and not names[-1].strip():
+        names.pop()
+    layout = reading.layout(names)
+    require_columns(layout, source.name)
+    records = table.records(layout.used_names)
+    if table.format == "Parquet":
+        rows = arrow_rows(records, layout, _class_labels(table.metadata))
+        return Table(source.name, table.format, rows, folder, typed=True, count=table.row_count)
+    _check_row_count(table, source, reading.limits)
+    rows = (_csv_row(record, layout) for record in records)
+    return Table(source.name, table.format, rows, folder, typed=False)
+
+
+def _check_row_count(table: reader.Table, source: Source, limits: Limits) -> None:
+    """Refuse too many rows before any is kept. Each needs a mark, which is quicker to count."""
+    marks = (b"{",) if table.format == "JSON" else (b"\n", b"\r")
+    if sum(chunk.count(mark) for chunk in source.chunks() for mark in marks) >= limits.max_items:
+        count = sum(1 for _ in islice(table.records(()), limits.max_items + 1))
+        check_count(count, limits, source.name)
+
+
+def _csv_row(record: Record, layout: Layout) -> Row:
+    fault = None
+    if any(map(str.strip, record.value[len(layout.names) :])):
+        fault = (
+            f"The row has {len(record.value)} cells, but the header has {len(layout.names)}. "
+            "A cell that holds the separator needs quotes."
+        )
+    return Row(record.place, layout, record.value, fault)
+
+
+def arrow_rows(
+    records: Iterable[Record], layout: Layout, labels: Mapping[str, Sequence[str]]
+) -> Iterator[Row]:
+    """`labels` has the names behind the integers of each Hugging Face `ClassLabel` column."""
+    for place, record, _ in records:
+        for column, names in labels.items():
+            if isinstance(code := record.get(column), int):
+                record[column] = names[code] if 0 <= code < len(names) else None
+        yield Row(place, layout, [record.get(column) for column in layout.names])
+
+
+def _class_labels(metadata: Mapping[bytes, bytes] | None) -> dict[str, list[str]]:
+    try:
+        features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
+        return {
+            column: list(feature["names"])
+            for column, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
+        return {}  # Written by something else, so its integers are plain integers.

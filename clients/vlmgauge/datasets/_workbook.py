@@ -17,15 +17,9 @@ from vlmgauge.datasets._cells import ShownNumber, Unreadable, is_blank
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._columns import Layout
 from vlmgauge.datasets._paths import Folder
-from vlmgauge.datasets._tables import (
-    HEADER_SEARCH_ROWS,
-    NotADatasetError,
-    Reading,
-    Row,
-    Table,
-    best_header,
-    require_columns,
-)
+from vlmgauge.datasets._tables import Reading, Row, Table, require_columns
+from vlmgauge.tables.reader import HEADER_SEARCH_ROWS
+from vlmgauge.tables.source import NotATableError, max_row_size
 
 _MAX_SHEET_ROWS = 1_048_576
 _NUMBER_FORMAT = re.compile(
@@ -46,10 +40,10 @@ def check_workbook(archive: zipfile.ZipFile, name: str, reading: Reading) -> Non
         for entry in archive.infolist()
         if not entry.filename.startswith(("xl/worksheets/", "xl/media/"))
     )
-    if held > reading.max_row_size:
+    if held > (limit := max_row_size(reading.limits)):
         raise DatasetError(
             f"{name} has {held:,} bytes of text and styles, past the limit of "
-            f"{reading.max_row_size:,}. Save it as CSV."
+            f"{limit:,}. Save it as CSV."
         )
 
 
@@ -63,10 +57,10 @@ def read_workbook(path: Path, name: str, folder: Folder, reading: Reading) -> Ta
         headers = {
             title: header
             for title in ([wanted] if wanted else titles)
-            if (header := best_header(_header_candidates(workbook[title], reading)))
+            if (header := _header(workbook[title], reading))
         }
     if not headers:
-        raise NotADatasetError(f"{name} has no header in its first {HEADER_SEARCH_ROWS} rows.")
+        raise NotATableError(f"{name} has no header in its first {HEADER_SEARCH_ROWS} rows.")
     if len(tables := [title for title, (_, layout) in headers.items() if layout.complete]) > 1:
         raise DatasetError(
             f"{name} has a dataset on each of the sheets {', '.join(map(quote, tables))}. "
@@ -104,11 +98,13 @@ def _cells(sheet: Any, columns: int | None = None) -> Iterator[tuple[int, Any]]:
     return enumerate(sheet.iter_rows(max_col=columns), 1)
 
 
-def _header_candidates(sheet: Any, reading: Reading) -> Iterator[tuple[int, Layout]]:
-    for number, cells in islice(_cells(sheet), HEADER_SEARCH_ROWS):
-        names = ["" if cell.value is None else str(cell.value) for cell in cells]
-        if any(names):
-            yield number, reading.layout(names)
+def _header(sheet: Any, reading: Reading) -> tuple[int, Layout] | None:
+    candidates = (
+        (number, reading.layout(names))
+        for number, cells in islice(_cells(sheet), HEADER_SEARCH_ROWS)
+        if any(names := ["" if cell.value is None else str(cell.value) for cell in cells])
+    )
+    return max(candidates, key=lambda each: reading.likeness(each[1].names), default=None)
 
 
 def _rows(path: Path, name: str, title: str, header_row: int, layout: Layout) -> Iterator[Row]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import LabelledRationale, Preference, Ratings, Rationale
 from vlmgauge.datasets._paths import Folder
-from vlmgauge.predictions.formats import Columns, read_rows
-from vlmgauge.predictions.rows import Row, RowError
+from vlmgauge.tables.reader import Columns, Row, column_name, read_rows
+from vlmgauge.tables.text import RowError
 
 _LABELS = ("consistent", "grounded")
 _BY_SIDE = ("rationale", "decision", "sensitivity")
@@ -32,7 +32,7 @@ def read_ratings(path: Path) -> Ratings:
             try:
                 if isinstance(row, RowError):
                     raise row
-                reader.add(place, {"_".join(key.lower().split()): it for key, it in row.items()})
+                reader.add(place, {column_name(key): it for key, it in row.items()})
             except RowError as fault:
                 named = f" (id {row['id']!r})" if isinstance(row, dict) and row.get("id") else ""
                 faults.append(f"{place}{named}: {fault}.")

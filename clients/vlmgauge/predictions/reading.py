@@ -11,10 +11,12 @@ from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.records import Record, validate
 from vlmgauge.core.summary import CellCounts
 from vlmgauge.metrics.checks import CellChecker, describe
-from vlmgauge.predictions.formats import Located, read_rows
 from vlmgauge.predictions.record import Predictions
-from vlmgauge.predictions.rows import FORMAT_VERSION, Row, RowError, field, to_cell
+from vlmgauge.predictions.rows import CELL_FIELDS, FILE_FIELDS, FORMAT_VERSION, field, to_cell
+from vlmgauge.tables.reader import Columns, Located, Row, read_rows
+from vlmgauge.tables.text import RowError
 
+_COLUMNS = Columns(known=(*CELL_FIELDS, *FILE_FIELDS), headers=(("item", "answer"),))
 _FAULTS_SHOWN = 100
 
 
@@ -26,7 +28,7 @@ class _Run(Record):
 def read_predictions(path: str | os.PathLike[str]) -> Predictions:
     """Read JSON Lines, CSV or Parquet, whichever the content is."""
     try:
-        return _Reader().read(read_rows(Path(path)))
+        return _Reader().read(read_rows(Path(path), _COLUMNS))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except InputError as error:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from vlmgauge.core.cells import Cell, Evidence
@@ -11,6 +11,8 @@ from vlmgauge.core.errors import InputError
 from vlmgauge.core.records import validate
 from vlmgauge.metrics.formulas import yes_no_probs
 from vlmgauge.predictions.record import Predictions
+from vlmgauge.tables.reader import Row
+from vlmgauge.tables.text import RowError
 
 FORMAT_VERSION = 1
 CELL_FIELDS = tuple(field.name for field in dataclasses.fields(Cell))
@@ -23,12 +25,6 @@ TEXT_FIELDS = (
 )
 FLAG_FIELDS = ("consistent", "grounded", "describes_only", "truncated")
 OBJECT_FIELDS = ("evidence", "task_values", "run")
-
-Row = Mapping[str, Any]
-
-
-class RowError(ValueError):
-    """Why one row cannot be read."""
 
 
 def to_rows(predictions: Predictions) -> Iterator[dict[str, Any]]:
