@@ -19,6 +19,7 @@ _MOVED: dict[str, tuple[str, ...]] = {
     "judging.judgements": ("core.judges",),
     "judging.rationales": ("core.judges",),
     "judging.spec": ("core.judges",),
+    "predictions.formats": ("predictions.writing", "tables.reader", "tables.text"),
     "selecting": ("curation.selecting",),
     "teaching": ("curation.teaching",),
 }

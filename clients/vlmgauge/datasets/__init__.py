@@ -3,10 +3,8 @@
 from vlmgauge.core.specs import Selection
 from vlmgauge.datasets._checks import check_items, dataset_digest
 from vlmgauge.datasets._dataset import Dataset, ReadOptions, ReadReport, StoredDataset
-from vlmgauge.datasets._load import DatasetSource, load_dataset
-from vlmgauge.datasets._python import Example
-from vlmgauge.datasets._rotation import rotate_options
-from vlmgauge.datasets._selection import select_items
+from vlmgauge.datasets._load import DatasetSource, Example, load_dataset
+from vlmgauge.datasets._selection import rotate_options, select_items
 
 __all__ = [
     "Dataset",

@@ -3,24 +3,26 @@
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from vlmgauge.core.errors import DatasetError, InputError
-from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.items import ImageRef, Item, Rotation
 from vlmgauge.datasets._answers import Convention
-from vlmgauge.datasets._cells import PADDING
+from vlmgauge.datasets._cells import PADDING, whole_number
 from vlmgauge.datasets._checks import check_count, check_some_weight, item_faults, quote
-from vlmgauge.datasets._columns import Layout, plain_name
-from vlmgauge.datasets._dataset import ReadReport
-from vlmgauge.datasets._drafts import Draft, ImageFile
-from vlmgauge.datasets._edits import described_edits, edit_paths, resolve_edits
-from vlmgauge.datasets._image_cells import ImageCells, row_key
-from vlmgauge.datasets._image_store import ImageStore
-from vlmgauge.datasets._persuasion import Ratings
-from vlmgauge.datasets._questions import UNANSWERABLE, identify, read_question
-from vlmgauge.datasets._rotated_rows import fold_rotations
-from vlmgauge.datasets._tables import Reading, Table
+from vlmgauge.datasets._dataset import ImageStore, ReadReport
+from vlmgauge.datasets._drafts import (
+    Draft,
+    ImageCells,
+    ImageFile,
+    described_edits,
+    edit_paths,
+    resolve_edits,
+    row_key,
+)
+from vlmgauge.datasets._questions import UNANSWERABLE, Ratings, identify, read_question
+from vlmgauge.datasets._tables import Layout, Reading, Table, plain_name
 
 _NAMED_IN_NOTES = 20
 
@@ -246,3 +248,55 @@ def _kind(layout: Layout, item: Item) -> str:
     if layout.options:
         return "a column per option" + (", as in VLMEvalKit" if "index" in layout.fields else "")
     return "a list of options" if "options" in layout.fields else "options in the question"
+
+
+def fold_rotations(drafts: Iterable[Draft], reading: Reading) -> None:
+    """Move each rotation into the row with the lowest index, leaving its own `item` empty."""
+    groups: dict[str, list[Draft]] = defaultdict(list)
+    for draft in drafts:
+        if draft.group is not None:
+            groups[draft.group].append(draft)
+    folded = 0
+    for name, group in groups.items():
+        if len(group) > 1:
+            group.sort(key=lambda draft: whole_number(draft.key or "") or 0)
+            folded += _fold(group, name.startswith("g_index"), reading)
+    if folded:
+        reading.note(f"Rows that are rotations of another row's question: {folded:,}.")
+
+
+def _fold(group: list[Draft], declared: bool, reading: Reading) -> int:
+    live = [(draft, draft.item) for draft in group if draft.is_live and draft.item]
+    if not live:
+        return 0
+    (first, base), *others = live
+    rotated = []
+    for draft, item in others:
+        if _content(item) != _content(base) and not declared:
+            reading.note("Rows whose indexes agree modulo 1,000,000 but differ were kept apart.")
+        elif _content(item) != _content(base):
+            draft.fault = f"It shares a g_index with {quote(base.id)}, but not its question."
+        elif sorted(item.options) == sorted(base.options) and _gold(item) != _gold(base):
+            draft.fault = (
+                f"It is a rotation of {quote(base.id)}, whose answer is {quote(_gold(base))}, "
+                f"but its own is {quote(_gold(item))}."
+            )
+        else:
+            rotated.append((draft, Rotation(item.options, item.answer)))
+    if not all(draft.is_live for draft in group):
+        # With a rotation missing, getting every one right would be easier than it should be.
+        for draft in (first, *(draft for draft, _ in rotated)):
+            draft.left_out = "rotation of a row that was left out"
+        return 0
+    first.item = dataclasses.replace(base, rotations=tuple(rotation for _, rotation in rotated))
+    for draft, _ in rotated:
+        draft.item = None
+    return len(rotated)
+
+
+def _content(item: Item) -> object:
+    return item.question, item.hint, len(item.options), [image.sha256 for image in item.images]
+
+
+def _gold(item: Item) -> str:
+    return item.options[item.answer]

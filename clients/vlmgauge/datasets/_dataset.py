@@ -1,14 +1,85 @@
-"""What reading a dataset takes and gives."""
+"""What reading a dataset takes and gives: its options, its report, its items and their images."""
 
-from collections.abc import Sequence
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from itertools import islice
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field
 
+from vlmgauge.core.errors import DatasetError, ImageError, NotFoundError, StateError
+from vlmgauge.core.images import check_file_size, describe_image
 from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.core.records import Record
-from vlmgauge.datasets._image_store import ImageStore
+from vlmgauge.core.settings import Limits
+
+# Each thread may hold the largest image allowed, several times over.
+_MAX_DECODERS = 4
+
+
+class ImageStore:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._temporary = tempfile.TemporaryDirectory(prefix="vlmgauge-dataset-")
+        self._files: dict[str, Path] = {}
+        self._closed = False
+        self.scratch = Path(self._temporary.name)
+
+    def spool(self, data: bytes) -> Path:
+        """Put an image that came inside a row into a file, so that the row can be let go."""
+        check_file_size(len(data), self._limits)
+        path = self.scratch / hashlib.sha256(data).hexdigest()
+        if not path.exists():
+            path.write_bytes(data)
+        return path
+
+    def describe(self, paths: Iterable[Path]) -> dict[Path, ImageRef | str]:
+        """For each file, its reference, or the reason why it is not a usable image."""
+        described: dict[Path, ImageRef | str] = {}
+        waiting = iter(dict.fromkeys(paths))
+        with ThreadPoolExecutor(min(_MAX_DECODERS, os.cpu_count() or 1)) as pool:
+            while batch := list(islice(waiting, 64)):
+                described.update(zip(batch, pool.map(self._describe, batch), strict=True))
+        self._files |= {
+            ref.blob: path for path, ref in described.items() if isinstance(ref, ImageRef)
+        }
+        return described
+
+    def read(self, ref: ImageRef) -> bytes:
+        if self._closed:
+            raise StateError("The dataset is closed, so its images can no longer be read.")
+        if ref.blob not in self._files:
+            raise NotFoundError(f"The dataset has no image file with the digest {ref.blob}.")
+        path = self._files[ref.blob]
+        try:
+            data = self._read_file(path)
+        except ImageError as error:
+            raise DatasetError(f"{path.name}: {error}") from None
+        if hashlib.sha256(data).hexdigest() != ref.blob:
+            raise DatasetError(f"The image {path.name} has changed since the dataset was read.")
+        return data
+
+    def close(self) -> None:
+        self._closed = True
+        self._temporary.cleanup()
+
+    def _describe(self, path: Path) -> ImageRef | str:
+        try:
+            return describe_image(self._read_file(path), self._limits)
+        except ImageError as error:
+            return str(error)
+
+    def _read_file(self, path: Path) -> bytes:
+        try:
+            check_file_size(path.stat().st_size, self._limits)
+            return path.read_bytes()
+        except OSError as error:
+            raise ImageError(f"The image cannot be read: {error.strerror}.") from None
 
 
 class ReadOptions(Record):

@@ -1,11 +1,14 @@
-"""Chooses the items to run: filters, then a stratified sample, then a limit."""
+"""Chooses the items to run, and the orders in which their options are shown."""
 
+import dataclasses
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from string import ascii_uppercase
 
 from vlmgauge.core.errors import DatasetError
-from vlmgauge.core.items import Item
+from vlmgauge.core.items import Item, Rotation
 from vlmgauge.core.specs import Selection
 from vlmgauge.datasets._checks import check_some_weight, quote
 
@@ -62,3 +65,72 @@ def _sample(items: list[Item], size: int, seed: int) -> list[Item]:
     for rank, name in enumerate(by_remainder):
         drawn.update(sorted(strata[name], key=lot)[: shares[name][0] + (rank < spare)])
     return [item for item in items if item.id in drawn]
+
+
+_BY_POSITION = re.compile(
+    r"\b(?:all|none|both|neither|either|any|one|two|some)\s+of\s+(?:the\s+)?"
+    r"(?:\w+\s+){0,2}?(?:above|below|preceding|previous|foregoing|following)\b"
+    r"|\b(?:all|none|both|neither)\s+(?:the\s+)?(?:above|below)\W*$"
+    r"|\bthe\s+above\b"
+    r"|\b(?:above|preceding|previous|first|second|third|last)\s+(?:\w+\s+)?"
+    r"(?:option|choice|answer)s?\b"
+    r"|\b(?:option|choice|answer)s?\s+(?:above|below)\b"
+    r"|以上(?:都|均|皆|全|所有|选项|答案|说法)|上述",
+    re.IGNORECASE,
+)
+_CLOSE = r"[-.:)\]、．：）]"
+_LABEL = re.compile(rf"(?i:option\s)?[(\[（]?([A-Za-z])(?:\s?{_CLOSE}|$)")
+# After a word, "A." more often ends a sentence about a point in the image than starts an option.
+_LISTED = re.compile(
+    r"(?m)(?:^[ \t]*+|[,;:?：？，；]\s*+|[(\[（]|(?<![A-Za-z0-9])(?=[AB][:)：）、．]))"
+    r"([AB])[.:)\]、．：）]\s*+[^\s,.?]"
+)
+
+
+def rotate_options(item: Item) -> Item:
+    """The item with every cyclic shift of its options in `rotations`.
+
+    It comes back unchanged if it has rotations already, if it is a persuasion item, if an option
+    such as "both A and B" would change its meaning when moved, or if its text letters the options.
+    """
+    if item.rotations or item.message is not None:
+        return item
+    if _depends_on_order(item) or _states_its_letters(item):
+        return item
+    count = len(item.options)
+    rotations = tuple(
+        Rotation(item.options[shift:] + item.options[:shift], (item.answer - shift) % count)
+        for shift in range(1, count)
+    )
+    return dataclasses.replace(item, rotations=rotations)
+
+
+def _depends_on_order(item: Item) -> bool:
+    letters = ascii_uppercase[: len(item.options)]
+    upper = rf"\(?(?<![A-Za-z0-9])[{letters}](?![A-Za-z0-9])\)?"
+    either = f"(?i:{upper})"
+    joint = r"\s*(?:,\s*(?:and|or)|,|&|、|和|或|\b(?i:and|n?or|but not)\b)\s*"
+    by_letter = re.compile(
+        rf"{upper}{joint}{upper}"
+        rf"|^(?i:both|neither|either|only)?\s*{either}(?:{joint}{either})+"
+        r"(?:\s+(?:only|both|are\b.*))?\W*$"
+        rf"|\b(?i:options?|choices?|answers?|same as)\s+{upper}"
+        rf"|^(?:(?i:only|not)\s+{upper}|{upper}\s+only)\W*$"
+    )
+    return any(_BY_POSITION.search(option) or by_letter.search(option) for option in item.options)
+
+
+def _states_its_letters(item: Item) -> bool:
+    """Whether the item's own text ties letters to options, and would contradict them moved."""
+    labels = [_LABEL.match(option) for option in item.options]
+    # One alone may be a name, such as B. subtilis.
+    own = sum(
+        label is not None and label[1].upper() == letter
+        for label, letter in zip(labels, ascii_uppercase, strict=False)
+    )
+    text = f"{item.hint or ''}\n{item.question}"
+    quoted = (
+        re.search(rf"(?i)(?<![a-z0-9]){letter}\s?{_CLOSE}\s*+{re.escape(option)}", text)
+        for letter, option in zip("AB", item.options, strict=False)
+    )
+    return own > 1 or set(_LISTED.findall(text)) == {"A", "B"} or all(quoted)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import LabelledRationale, Preference, Ratings, Rationale
-from vlmgauge.datasets._paths import Folder
+from vlmgauge.datasets.paths import Folder
 from vlmgauge.tables.reader import Columns, Row, column_name, read_rows
 from vlmgauge.tables.text import RowError
 

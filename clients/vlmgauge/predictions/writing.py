@@ -1,24 +1,89 @@
-"""Writes a predictions file whole, or not at all."""
+"""Writes a predictions file as JSON Lines, CSV or Parquet: whole, or not at all."""
 
+import csv
+import io
+import itertools
+import json
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
 from vlmgauge.core.errors import InputError, StorageError
-from vlmgauge.predictions import formats
 from vlmgauge.predictions.record import Predictions
-from vlmgauge.predictions.rows import to_rows
+from vlmgauge.predictions.rows import (
+    CELL_FIELDS,
+    FILE_FIELDS,
+    FLAG_FIELDS,
+    OBJECT_FIELDS,
+    TEXT_FIELDS,
+    to_rows,
+)
+from vlmgauge.tables.reader import Row, spreadsheet_text
 
-_WRITERS = {".csv": formats.write_csv, ".parquet": formats.write_parquet}
+_COLUMNS = (*CELL_FIELDS, *FILE_FIELDS)
+_ALWAYS_WRITTEN = ("corruption",)
+_ROW_GROUP = 20_000
+
+
+def write_json_lines(rows: Iterable[Row], file: IO[bytes]) -> None:
+    for row in rows:
+        kept = {k: value for k, value in row.items() if value is not None or k in _ALWAYS_WRITTEN}
+        file.write(json.dumps(kept, allow_nan=False).encode() + b"\n")
+
+
+def write_csv(rows: Iterable[Row], file: IO[bytes]) -> None:
+    # Without the byte order mark, Excel reads UTF-8 as the local code page.
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
+    writer = csv.writer(text)
+    writer.writerow(_COLUMNS)
+    writer.writerows([_to_csv(row[name]) for name in _COLUMNS] for row in rows)
+    text.detach()
+
+
+def write_parquet(rows: Iterable[Row], file: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    whole = ("answer", "severity", "rotation", "format_version", "cells_in_file")
+    types = {
+        **dict.fromkeys((*TEXT_FIELDS, *OBJECT_FIELDS), pa.string()),
+        **dict.fromkeys(whole, pa.int32()),
+        **dict.fromkeys(FLAG_FIELDS, pa.bool_()),
+        "probs": pa.list_(pa.float64()),
+    }
+    schema = pa.schema([(name, types.get(name, pa.float64())) for name in _COLUMNS])
+    flat = (
+        {
+            **row,
+            **{
+                name: json.dumps(row[name], allow_nan=False)
+                for name in OBJECT_FIELDS
+                if row[name] is not None
+            },
+        }
+        for row in rows
+    )
+    with pq.ParquetWriter(file, schema) as writer:
+        while batch := list(itertools.islice(flat, _ROW_GROUP)):
+            writer.write_table(pa.Table.from_pylist(batch, schema))
+
+
+def _to_csv(value: Any) -> str:
+    if value is None:
+        return ""
+    return spreadsheet_text(value) if isinstance(value, str) else json.dumps(value, allow_nan=False)
+
+
+_WRITERS = {".csv": write_csv, ".parquet": write_parquet}
 _BAD_PATH = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
 def write_predictions(predictions: Predictions, path: str | os.PathLike[str]) -> None:
     """Write CSV or Parquet if the name ends so, and otherwise JSON Lines."""
     path = Path(path)
-    write = _WRITERS.get(path.suffix.lower(), formats.write_json_lines)
+    write = _WRITERS.get(path.suffix.lower(), write_json_lines)
     write_whole(path, lambda file: write(to_rows(predictions), file))
 
 
