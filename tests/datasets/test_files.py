@@ -87,13 +87,33 @@ def test_another_script_is_not_read_as_windows_1252(text, encoding, file):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("à la", "cp1252"), ("£5 or 7 °C", "cp1252"), ("Größe", "cp1252"), ("Кто здесь?", "cp1251")],
+    [
+        ("Is it pie à la mode?", "cp1252"),
+        ("£5 or 7 °C", "cp1252"),
+        ("Größe", "cp1252"),
+        ("Кто здесь?", "cp1251"),
+    ],
 )
 def test_the_guess_is_not_misled_by_embedded_images(text, encoding, file):
     rows = [lettered(1, unread=b64() * 5000), lettered(2, question=text)]
     dataset = read(write_delimited(file, rows, encoding=encoding))
     assert dataset.items[1].question == text
     assert any(f"read as {encoding}" in note for note in dataset.report.notes)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(encoding, file):
+    rows = [lettered(1, unread="x" * 12_000_000), lettered(2, question="Is it a café?")]
+    dataset = read(write_delimited(file, rows, encoding=encoding))
+    assert dataset.items[1].question == "Is it a café?"
+    assert ("If 'café?" in " ".join(dataset.report.notes)) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("text", ["\x1b[1m\x01\x02 bold", "+AGk- ~{x~}", "<meta charset=cp1251> é"])
+def test_utf8_is_never_taken_for_another_encoding(text, file):
+    dataset = read(write_delimited(file, [lettered(question=text)]))
+    assert dataset.items[0].question == text
+    assert not any("guess" in note for note in dataset.report.notes)
 
 
 @pytest.mark.parametrize(

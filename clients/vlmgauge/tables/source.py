@@ -21,13 +21,17 @@ MAX_LIST_ENTRIES = 10_000
 MAX_RATIO = 200
 HARMLESS_BYTES = 256_000_000
 
-_ENCODINGS = (
-    *("utf-8", "cp1250", "cp1251", "cp1253", "cp1255", "cp1256"),
+# Left to choose among all that it knows, chardet takes short Windows files for Mac or DOS ones.
+_UNICODE = (
+    *("ascii", "utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+)
+_CODE_PAGES = (
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1255", "cp1256"),
     *("cp932", "cp949", "gb18030", "big5hkscs"),
 )
-# Windows-1252 text has none of these: its five unused bytes, whole words of another script, and
-# UTF-8's accents and quotation marks.
-_NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80")
+_BASE64 = re.compile(rb"[\w+/=]{64,}")
+_ASCII_STRETCH = re.compile(rb"([\x01-\x7f]{24})[\x01-\x7f]+([\x01-\x7f]{24})")
 
 
 class NotATableError(DatasetError):
@@ -60,16 +64,20 @@ class Source:
                 raise DatasetError(
                     f"{self.named_encoding[:80]!r} is not a text encoding."
                 ) from None
-        head = next(self.chunks(), b"")
-        marked = json.detect_encoding(head)
-        if marked != "utf-8" or not self.may_guess or self._is_utf8():
-            return marked
-        if b"\0" in head:
-            raise NotATableError(f"{self.name} is not text, Parquet, xlsx or a zip archive.")
-        guess = self._guess()
-        note = f"{self.name} is not UTF-8, and was read as {guess}, which is a guess."
-        self.notes[f"{note} If its text looks wrong, use --encoding."] = None
-        return guess
+        if not self.may_guess:
+            return json.detect_encoding(next(self.chunks(), b""))
+        import chardet
+
+        sample = self._sample()
+        found = chardet.detect(
+            sample, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False
+        )["encoding"]
+        if found in _CODE_PAGES:
+            words = sample.decode(found, errors="replace").split()
+            shown = " ".join(word for word in words if not word.isascii())[:80]
+            note = f"{self.name} is not UTF-8, and was read as {found}, which is a guess."
+            self.notes[f"{note} If {shown!r} looks wrong, use --encoding."] = None
+        return found or "utf-8"
 
     @cached_property
     def head(self) -> str:
@@ -88,6 +96,8 @@ class Source:
                     file.seek(0)
                 yield file
         except UnicodeError:
+            if self.encoding == "utf-8" and b"\0" in next(self.chunks()):
+                raise NotATableError(f"{self.name} is not text, nor a table of any kind.") from None
             remedy = "Name its encoding with --encoding" if self.may_guess else "Save it as UTF-8"
             raise DatasetError(
                 f"{self.name}, line {self._undecodable_line()}: the text is not "
@@ -116,28 +126,13 @@ class Source:
             "that follows from VLMGAUGE_MAX_IMAGE_BYTES. Keep large images in files of their own."
         )
 
-    def _is_utf8(self) -> bool:
-        try:
-            return all(codecs.iterdecode(self.chunks(), "utf-8"))
-        except UnicodeError:
-            return False
+    def _sample(self) -> bytes:
+        """The start, and the surroundings of the bytes that are not ASCII.
 
-    def _guess(self) -> str:
-        import chardet
-
-        # Only cells that cannot be Windows-1252 are evidence. Shown the rest, chardet is misled by
-        # base64, and takes a lone accent, as in "à la", for Cyrillic.
-        chunks = (chunk for chunk in self.chunks() if not chunk.isascii())
-        cells = (cell for chunk in chunks for cell in re.split(rb'[\t\r\n,;"]', chunk))
-        sample = b" ".join(islice(filter(_NOT_WESTERN.search, cells), 50))
-        found = chardet.detect(
-            sample,
-            include_encodings=_ENCODINGS if sample else None,
-            empty_input_encoding="cp1252",
-            no_match_encoding="utf-8",
-            compat_names=False,
-        )
-        return found["encoding"] or "utf-8"
+        The first accent may come after a gigabyte of base64, which says nothing of the encoding.
+        """
+        telling = (chunk for at, chunk in enumerate(self.chunks()) if not (at and chunk.isascii()))
+        return _ASCII_STRETCH.sub(rb"\1\2", _BASE64.sub(b"", b"".join(islice(telling, 8))))
 
     def _undecodable_line(self) -> int:
         line = 1
