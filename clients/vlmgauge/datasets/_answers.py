@@ -29,7 +29,9 @@ class Style(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class WrittenAnswer:
+    """An answer cell, before the rest of the file has settled which option it means."""
+
     written: str
     readings: dict[Style, int]
     """The option that it means under each convention in which it is valid."""
@@ -60,7 +62,7 @@ def parse_answer(
     base: int | None = None,
     lettered: bool = False,
     quoted: bool = False,
-) -> Answer:
+) -> WrittenAnswer:
     """`lettered` says that the file labels its options, `quoted` that the cell is typed as text."""
     if not written:
         raise DatasetError("There is no answer.")
@@ -71,7 +73,7 @@ def parse_answer(
             raise DatasetError(
                 f"The answer is {number}, but the options are {base} to {len(options) - 1 + base}."
             )
-        return Answer(written, {Style.FROM_1 if base else Style.FROM_0: number - base})
+        return WrittenAnswer(written, {Style.FROM_1 if base else Style.FROM_0: number - base})
 
     readings = {}
     same_text = _with_text(written, options)
@@ -92,14 +94,14 @@ def parse_answer(
             f"{ascii_uppercase[len(options) - 1]}, by letter or by text."
         )
     if number is not None:
-        return Answer(written, readings, True, Style.TEXT if quoted else None)
-    return Answer(written, readings, False, Style.LETTER if lettered else None)
+        return WrittenAnswer(written, readings, True, Style.TEXT if quoted else None)
+    return WrittenAnswer(written, readings, False, Style.LETTER if lettered else None)
 
 
 class Convention:
     """What a whole file's answers show about how they are written."""
 
-    def __init__(self, answers: Sequence[Answer]) -> None:
+    def __init__(self, answers: Sequence[WrittenAnswer]) -> None:
         numbers = [answer for answer in answers if answer.is_number]
         if any(answer.readings.keys() == {Style.LETTER} for answer in answers):
             answers = [answer for answer in answers if not answer.is_stray_letter]
@@ -119,7 +121,7 @@ class Convention:
         self.inferred: set[Style] = set()
         """The conventions that settled an answer which, alone, was ambiguous."""
 
-    def settle(self, answer: Answer) -> int:
+    def settle(self, answer: WrittenAnswer) -> int:
         if answer.is_stray_letter and Style.LETTER in self._for_words:
             letter = ascii_uppercase[answer.readings[Style.TEXT]]
             raise DatasetError(
@@ -164,7 +166,7 @@ def _letter(plain: str, written: str, options: Sequence[str]) -> int | None:
     return index
 
 
-def _ambiguity(answer: Answer) -> str:
+def _ambiguity(answer: WrittenAnswer) -> str:
     readings = ", or ".join(
         f"{ascii_uppercase[index]} if answers are {style.value}"
         for style, index in answer.readings.items()

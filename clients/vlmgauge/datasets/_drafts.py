@@ -15,7 +15,7 @@ from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.images import check_file_size, encode_png
 from vlmgauge.core.items import DatasetEdit, ImageRef, Item
 from vlmgauge.core.settings import Limits
-from vlmgauge.datasets._answers import Answer, Position
+from vlmgauge.datasets._answers import Position, WrittenAnswer
 from vlmgauge.datasets._cells import (
     PADDING,
     as_list,
@@ -62,7 +62,7 @@ class Draft:
     """How many names `image_path` gives for the images in `image`."""
     item: Item | None = None
     """Lacks its images, and its answer too while `answer` is set."""
-    answer: Answer | None = None
+    answer: WrittenAnswer | None = None
     position: Position | None = None
     """Set if only the format says that the answer counts from 0."""
     written_weight: str | None = None
