@@ -16,7 +16,7 @@ from vlmgauge.core.settings import Settings
 from vlmgauge.wire.routes import ROUTES
 from vlmgauge_services.hosting import cli as serve_command
 from vlmgauge_services.hosting.access import Role, Tokens, check_exposure, role_for
-from vlmgauge_services.hosting.tls import server_certificate
+from vlmgauge_services.hosting.ports import server_certificate
 from vlmgauge_services.hosting.wiring import PEERS, Wiring
 
 both_protocols = pytest.mark.parametrize("protocol", ["grpc", "http"])

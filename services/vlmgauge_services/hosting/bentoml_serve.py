@@ -8,8 +8,7 @@ from bentoml._internal.configuration.containers import BentoMLContainer
 from vlmgauge.core.errors import SetupError
 from vlmgauge.core.settings import load_settings
 from vlmgauge_services.hosting.access import check_exposure
-from vlmgauge_services.hosting.ports import listen
-from vlmgauge_services.hosting.tls import server_certificate
+from vlmgauge_services.hosting.ports import listen, server_certificate
 
 
 def check_before_binding(service: str) -> None:

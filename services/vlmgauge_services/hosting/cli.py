@@ -17,7 +17,7 @@ from vlmgauge.core.extras import require_server_extra
 from vlmgauge.core.settings import load_settings
 from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
 from vlmgauge_services.hosting.access import check_exposure
-from vlmgauge_services.hosting.lifeline import stop_with_parent
+from vlmgauge_services.hosting.drain import stop_with_parent
 from vlmgauge_services.hosting.supervisor import Addresses, supervise
 
 _PORT = click.IntRange(0, 65535)

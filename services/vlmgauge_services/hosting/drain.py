@@ -1,6 +1,7 @@
-"""Lets the calls in flight finish when a service is told to stop."""
+"""How a service stops: the calls in flight finish first, and it does not outlive its parent."""
 
 import asyncio
+import os
 import signal
 import threading
 from collections.abc import AsyncIterator
@@ -64,3 +65,13 @@ class Drain:
             draining.add_done_callback(lambda _: stop_server(number, None))
 
         signal.signal(signal.SIGTERM, handle)
+
+
+def stop_with_parent() -> None:
+    """Block until the parent is gone, however it ended, and then send this process SIGTERM.
+
+    The parent holds the other end of this process's standard input.
+    """
+    while os.read(0, 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -17,9 +17,8 @@ from vlmgauge.wire.channels import RUN_METADATA
 from vlmgauge.wire.status import KIND_METADATA, RETRY_AFTER_SECONDS, status_of
 from vlmgauge_services.hosting.access import Role, bearer_token, check_exposure, role_for
 from vlmgauge_services.hosting.logs import working_on
-from vlmgauge_services.hosting.ports import bind_error, join_address
+from vlmgauge_services.hosting.ports import bind_error, join_address, server_certificate
 from vlmgauge_services.hosting.rpcs import OTHER_METHOD, Rpcs, request_type
-from vlmgauge_services.hosting.tls import server_certificate
 
 # For the last responses to leave, once every handler has returned.
 _FLUSH_SECONDS = 1.0

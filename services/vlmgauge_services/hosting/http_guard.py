@@ -1,18 +1,35 @@
-"""Stands before every HTTP route, BentoML's own included, so that none can be left open."""
+"""Stands before every HTTP route, BentoML's own included, so that none can be left open.
+
+It also keeps other sites' pages from using a visitor's browser against the server.
+"""
 
 import base64
+from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vlmgauge.core.errors import AccessError, AuthenticationError, VlmgaugeError
 from vlmgauge.core.settings import is_loopback
-from vlmgauge_services.hosting import browsers
 from vlmgauge_services.hosting.access import Role, bearer_token, role_for
 from vlmgauge_services.hosting.gateway import Gateway, error_response
 from vlmgauge_services.hosting.rpcs import OTHER_METHOD
 
 _PROBES = ("/livez", "/healthz", "/readyz")
+SAFE_VERBS = ("GET", "HEAD")
+
+RESPONSE_HEADERS = {
+    # BentoML's page at / would otherwise run a tracker's script, with the visitor's access.
+    "content-security-policy": (
+        "default-src 'self' 'unsafe-inline' data: blob:; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+}
+
+# A page can post these to any site without asking it first.
+_FORM_TYPES = ("", "text/plain", "multipart/form-data", "application/x-www-form-urlencoded")
 
 
 class HttpGuard:
@@ -36,7 +53,7 @@ class HttpGuard:
             nonlocal started, ended
             if message["type"] == "http.response.start":
                 started, headers = True, MutableHeaders(scope=message)
-                for name, value in browsers.RESPONSE_HEADERS.items():
+                for name, value in RESPONSE_HEADERS.items():
                     headers.setdefault(name, value)
             else:
                 ended = not message.get("more_body")
@@ -70,7 +87,7 @@ class HttpGuard:
         token = bearer_token(authorization)
         # A browser adds a password that it remembers to whatever any page makes it send.
         if token is None and _only_reads(scope) and (token := _basic_password(authorization)):
-            browsers.refuse_other_sites(scope["method"], headers)
+            refuse_other_sites(scope["method"], headers)
         unrouted_read = method == OTHER_METHOD and _only_reads(scope)
         tokens.check(token, Role.READ if unrouted_read else role_for(method))
 
@@ -80,12 +97,12 @@ class HttpGuard:
             address, port = scope.get("server") or (None, None)
             if port is not None and not is_loopback(address):
                 raise AccessError("This server has no tokens, and so answers on loopback alone.")
-            browsers.refuse_other_names(headers)
-        browsers.refuse_other_sites(scope["method"], headers)
+            refuse_other_names(headers)
+        refuse_other_sites(scope["method"], headers)
 
 
 def _only_reads(scope: Scope) -> bool:
-    return scope["method"] in browsers.SAFE_VERBS
+    return scope["method"] in SAFE_VERBS
 
 
 def _basic_password(authorization: str) -> str | None:
@@ -96,3 +113,31 @@ def _basic_password(authorization: str) -> str | None:
         return base64.b64decode(encoded).decode().partition(":")[2]
     except ValueError:
         return None
+
+
+def refuse_other_sites(verb: str, headers: Headers) -> None:
+    """For a request without a bearer token, which a page could have made. Links may be followed."""
+    origin = headers.get("origin")
+    foreign = origin is not None and origin.partition("://")[2] != headers.get("host")
+    if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        foreign |= verb not in SAFE_VERBS or headers.get("sec-fetch-dest") != "document"
+    if foreign:
+        raise AccessError("A page of another site may not call this server.")
+    # Older browsers send neither header with a form. curl's default is a form's type too.
+    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    from_browser = headers.get("user-agent", "").startswith("Mozilla/")
+    if verb == "POST" and from_browser and origin is None and media_type in _FORM_TYPES:
+        raise AccessError("A form may not call this server. Give the body its own content type.")
+
+
+def refuse_other_names(headers: Headers) -> None:
+    """A site that points its own name at loopback is, to a browser, this server's origin."""
+    try:
+        name = urlsplit(f"//{headers.get('host', 'localhost')}").hostname
+    except ValueError:
+        name = None
+    if not is_loopback(name):
+        raise AccessError(
+            "A server without tokens answers only to localhost or a loopback address. Behind a "
+            "proxy, set VLMGAUGE_WRITE_TOKENS or VLMGAUGE_ALLOW_UNAUTHENTICATED=true."
+        )

@@ -17,7 +17,7 @@ from vlmgauge.core.settings import Settings, load_settings
 from vlmgauge.wire.status import status_of
 from vlmgauge_services.hosting.access import Tokens
 from vlmgauge_services.hosting.drain import Drain
-from vlmgauge_services.hosting.redaction import Redactor
+from vlmgauge_services.hosting.logs import Redactor
 
 logger = logging.getLogger(__name__)
 

@@ -20,9 +20,8 @@ import uvicorn
 from vlmgauge.core.errors import VlmgaugeError
 from vlmgauge.core.settings import load_settings
 from vlmgauge_services.hosting.access import check_exposure
-from vlmgauge_services.hosting.lifeline import stop_with_parent
-from vlmgauge_services.hosting.ports import join_address, listen
-from vlmgauge_services.hosting.tls import server_certificate
+from vlmgauge_services.hosting.drain import stop_with_parent
+from vlmgauge_services.hosting.ports import join_address, listen, server_certificate
 
 # The calls have had their drain by the time that uvicorn stops.
 _CLOSE_SECONDS = 1
