@@ -17,7 +17,13 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def check_items(items: Sequence[Item], limits: Limits | None = None) -> None:
-    """Raise a `DatasetError` that lists every item which cannot be stored or run."""
+    """Raise a `DatasetError` that lists every item which cannot be stored or run.
+
+    `load_dataset` has done this already. It is for items that were built or changed afterwards.
+
+    Example:
+        >>> check_items([dataclasses.replace(item, hint="Look closely.") for item in dataset.items])
+    """
     limits = limits or load_settings()
     if not items:
         raise DatasetError("The dataset has no items.")
@@ -43,7 +49,12 @@ def check_some_weight(items: Sequence[Item], name: str) -> None:
 
 
 def dataset_digest(items: Iterable[Item]) -> str:
-    """A digest of what is asked. Row order and the images' file formats do not change it."""
+    """A digest of what is asked. Row order and the images' file formats do not change it.
+
+    Example:
+        >>> dataset_digest(dataset.items) == dataset_digest(reversed(dataset.items))
+        True
+    """
     digest = hashlib.sha256()
     for item_digest in sorted(map(_item_digest, items)):
         digest.update(item_digest)

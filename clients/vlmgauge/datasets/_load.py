@@ -41,9 +41,18 @@ def load_dataset(
 ) -> Dataset:
     """Read and check a dataset, or raise a `DatasetError` that lists every bad row.
 
-    `source` is a file, a folder, a zip archive, a hub name, a Hugging Face `Dataset`, or an
-    iterable of `Example`s or of mappings in the native format. With `confine_to`, nothing outside
-    that folder is opened or looked at, and messages do not show where it is.
+    Args:
+        source: A file, a folder, a zip archive, a hub name, a Hugging Face `Dataset`, or an
+            iterable of `Example`s or of mappings in the native format.
+        options: Settles what the file leaves open, such as which column holds the question.
+        limits: Bounds on sizes and counts. By default, those of the settings.
+        confine_to: A folder. Nothing outside it is opened or looked at, and messages do not show
+            where it is.
+
+    Example:
+        >>> options = vlmgauge.ReadOptions(columns={"question": "prompt"})
+        >>> with vlmgauge.load_dataset("questions.csv", options) as dataset:
+        ...     print(dataset.items[0].question, dataset.report.notes)
     """
     options, limits = options or ReadOptions(), limits or load_settings()
     check_mapping(options.columns)
@@ -106,7 +115,11 @@ _ImageInput: TypeAlias = Image.Image | bytes | str | os.PathLike[str]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Example:
-    """An item built in Python. Give `question` and `options`, or `message` for persuasion."""
+    """An item built in Python. Give `question` and `options`, or `message` for persuasion.
+
+    Example:
+        >>> vlmgauge.Example(image="a.jpg", question="Who?", options=["cat", "dog"], answer="A")
+    """
 
     image: _ImageInput | Sequence[_ImageInput]
     answer: str | int

@@ -14,7 +14,15 @@ from vlmgauge.datasets._checks import check_some_weight, quote
 
 
 def select_items(items: Sequence[Item], selection: Selection, seed: int) -> list[Item]:
-    """The selected items, in their own order. Selecting from them again changes nothing."""
+    """The selected items, in their own order. Selecting from them again changes nothing.
+
+    Args:
+        selection: Its filters apply first, then its sample, then its limit.
+        seed: Decides the sample, together with the items' ids.
+
+    Example:
+        >>> select_items(dataset.items, Selection(splits=("val",), sample=100), seed=0)
+    """
     chosen = [
         item
         for item in items
@@ -92,6 +100,10 @@ def rotate_options(item: Item) -> Item:
 
     It comes back unchanged if it has rotations already, if it is a persuasion item, if an option
     such as "both A and B" would change its meaning when moved, or if its text letters the options.
+
+    Example:
+        >>> [rotation.options for rotation in rotate_options(item).rotations]
+        [('dog', 'eel', 'cat'), ('eel', 'cat', 'dog')]
     """
     if item.rotations or item.message is not None:
         return item

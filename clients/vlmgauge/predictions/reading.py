@@ -26,7 +26,16 @@ class _Run(Record):
 
 
 def read_predictions(path: str | os.PathLike[str]) -> Predictions:
-    """Read JSON Lines, CSV or Parquet, whichever the content is."""
+    """Read JSON Lines, CSV or Parquet, whichever the content is.
+
+    The file may be an export of a run, or come from another harness. An `InputError` lists its bad
+    rows. What is amiss but can be scored, such as a file that was cut short, is in `warnings`.
+
+    Example:
+        >>> predictions = vlmgauge.read_predictions("run.jsonl")
+        >>> predictions.cells[0].probs
+        (0.7, 0.2, 0.1)
+    """
     try:
         return _Reader().read(read_rows(Path(path), _COLUMNS))
     except OSError as error:

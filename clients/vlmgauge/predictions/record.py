@@ -41,6 +41,15 @@ def metric_changes(run: Predictions) -> Iterator[str]:
 
 
 def score_predictions(predictions: Predictions, seed: int = 0) -> Summary:
+    """Compute a run's metrics and their intervals from its cells, with no model or service.
+
+    Args:
+        seed: Of the bootstrap that gives the intervals.
+
+    Example:
+        >>> summary = vlmgauge.score_predictions(vlmgauge.read_predictions("run.jsonl"))
+        >>> summary.metrics["ras"].value
+    """
     summary = summarize(
         predictions.cells, seed=seed, counts=predictions.counts, judges=judges_of([predictions])
     )

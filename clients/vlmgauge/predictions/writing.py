@@ -81,7 +81,13 @@ _BAD_PATH = (FileNotFoundError, IsADirectoryError, NotADirectoryError, Permissio
 
 
 def write_predictions(predictions: Predictions, path: str | os.PathLike[str]) -> None:
-    """Write CSV or Parquet if the name ends so, and otherwise JSON Lines."""
+    """Write CSV or Parquet if the name ends so, and otherwise JSON Lines.
+
+    The file is replaced whole or not at all, and `read_predictions` gives back the same cells.
+
+    Example:
+        >>> vlmgauge.write_predictions(vlmgauge.read_predictions("run.jsonl"), "run.parquet")
+    """
     path = Path(path)
     write = _WRITERS.get(path.suffix.lower(), write_json_lines)
     write_whole(path, lambda file: write(to_rows(predictions), file))
