@@ -102,7 +102,7 @@ def test_a_letter_means_its_option(options, data):
     st.sampled_from("\t,;|"),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
-def test_the_splitter_reads_what_the_csv_module_writes(file, texts, separator, quoting):
+def test_quoted_cells_come_back_as_written(file, texts, separator, quoting):
     rows = [lettered(n, question=texts[0], A=texts[1], C=texts[2]) for n in (1, 2)]
     items = read(write_delimited(file, rows, separator, quoting=quoting), limits=LIMITS).items
     assert [[item.question, *item.options[::2]] for item in items] == [texts, texts]
