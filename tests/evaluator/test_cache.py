@@ -8,7 +8,6 @@ from tests.stack.fake_model import write_checkpoint
 from tests.stack.samples import GRID, picture, write_dataset
 from vlmgauge import CellCounts, RunSpec
 from vlmgauge.core.conditions import Condition
-from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.v1.model_pb2 import Checkpoint, ModelInfo
 from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 
 from vlmgauge.cli.flags import key_values, stacked
-from vlmgauge.core.judges import MODEL_FIELDS, JudgeSpec
+from vlmgauge.core.judges import JUDGES, MODEL_FIELDS, JudgeSpec
 from vlmgauge.core.records import validate
 from vlmgauge.sdk.options import checkpoint_name
 
@@ -15,6 +15,8 @@ _PREFIX = "judge_"
 
 def _flag(name: str, field: str, help: str, **options: Any) -> Callable[[Any], Any]:
     described = JudgeSpec.model_fields[field]
+    if field in JUDGES:
+        options["metavar"] = "NAME"
     if "metavar" not in options:
         options["type"] = click.Choice(get_args(described.annotation))
     if isinstance(described.default, str | float):

@@ -68,7 +68,7 @@ class Registry(Mapping[str, T]):
         who = f"The plug-in {source.origin}" if source else "vlmgauge"
         if not isinstance(name, str) or not _NAME.fullmatch(name) or name in _KEYWORDS:
             raise PluginError(
-                f"{who} cannot name a {self.kind} {name!r}. Use up to 64 lower-case letters, "
+                f"{who} cannot name its {self.kind} {name!r}. Use up to 64 lower-case letters, "
                 f"digits and underscores, and none of: {', '.join(_KEYWORDS)}."
             )
         earlier = self._entries[name].source if name in self._entries else None
@@ -76,7 +76,7 @@ class Registry(Mapping[str, T]):
         if is_taken and not (source and earlier and source.redefines(earlier)):
             owner = f"the plug-in {earlier.origin}" if earlier else "vlmgauge"
             raise PluginError(
-                f"{who} names a {self.kind} {name!r}, but {owner} has one of that name already."
+                f"{who} names its {self.kind} {name!r}, but {owner} has one of that name already."
             )
         self._entries[name] = _Entry(value, version, source)
 
@@ -127,7 +127,7 @@ class Registry(Mapping[str, T]):
             yield
         except VlmgaugeError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if not self.is_plugin(name):
                 raise
             raise self.fault(name, f"raised {type(error).__name__}: {error}") from error

@@ -128,10 +128,12 @@ class RunSpec(CheckpointSpec):
         task = TASKS.require(self.task)
         task.check_options(dict(self))
         SCORERS.check(task.scorer)
+        for instrument in filter(None, (self.judges, self.editor)):
+            instrument.check()
         if self.checks_faithfulness and not task.yes_no:
             raise InputError(
                 f"Faithfulness needs a yes/no task, and {task.name} is not one. "
-"Add --faithfulness none."
+                "Add --faithfulness none."
             )
 
     @property

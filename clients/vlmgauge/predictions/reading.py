@@ -135,7 +135,8 @@ class _Reader:
                 f"The file was cut short or filtered: it holds {len(self._cells):,} of the "
                 f"{self._written:,} cells that were written to it."
             )
-        if unknown := {cell.corruption or "" for cell in self._cells} - {"", *CORRUPTIONS}:
+        known = {"", *CORRUPTIONS, *(run.provenance or Provenance()).corruptions}
+        if unknown := {cell.corruption or "" for cell in self._cells} - known:
             names = ", ".join(map(repr, sorted(unknown)[:5]))
             yield f"Corruptions that vlmgauge does not know count as the family other: {names}."
         if run.provenance is None:

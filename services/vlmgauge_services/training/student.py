@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from vlmgauge.core.errors import InputError, ModelError
+from vlmgauge.core.prompts import DECISION_LABELS
 from vlmgauge.core.settings import Settings
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.v1 import model_pb2
-from vlmgauge_services.evaluator.tasks.answer_prefix import probe_request
-from vlmgauge.core.prompts import DECISION_LABELS
 from vlmgauge_services.evaluator.peers.model import checkpoint_of
+from vlmgauge_services.evaluator.tasks.answer_prefix import probe_request
 from vlmgauge_services.model.backend import Checkpoint
 from vlmgauge_services.model.servicer import ModelServicer
 from vlmgauge_services.model.sources import fetch
