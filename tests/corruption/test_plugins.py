@@ -121,7 +121,7 @@ def test_the_command_loads_the_plugins_of_its_settings(plugin, tmp_path, monkeyp
 
 
 def test_a_built_in_name_cannot_be_taken(plugin):
-    with pytest.raises(PluginError, match=r"mine\.py names a corruption 'fog', but vlmgauge has"):
+    with pytest.raises(PluginError, match=r"mine\.py names its corruption 'fog', but vlmgauge has"):
         plugin(SOURCE.replace('"flip"', '"fog"'))
 
 

@@ -98,7 +98,7 @@ async def test_an_edit_to_the_source_changes_that_judges_key_alone(plugin):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"keywords"', '"llm"', r"mine\.py names a consistency judge 'llm', but vlmgauge has"),
+        ('"keywords"', '"llm"', r"mine\.py names its consistency judge 'llm', but vlmgauge has"),
         ('"consistency"', '"fluency"', "judge 'keywords' cannot have the role 'fluency'"),
     ],
 )
