@@ -4,18 +4,18 @@ from tests.counterfactuals.scene import ColourJudge, Services
 from vlmgauge.core.edits import EditorSpec
 from vlmgauge.core.settings import Settings
 from vlmgauge_services.evaluator.editors import Counterfactuals
-from vlmgauge_services.model.editing.calls import EditingCalls
-from vlmgauge_services.model.instruments.shelf import Shelf
+from vlmgauge_services.model.helpers.calls import EditingCalls
+from vlmgauge_services.model.helpers.pool import HelperPool
 
 
 @pytest.fixture
 async def editing(tmp_path):
     settings = Settings(home=tmp_path, embedded=True)
-    shelf = Shelf(settings)
-    calls = EditingCalls(settings, shelf)
+    helpers = HelperPool(settings)
+    calls = EditingCalls(settings, helpers)
     yield calls
     await calls.close()
-    await shelf.close()
+    await helpers.close()
 
 
 @pytest.fixture

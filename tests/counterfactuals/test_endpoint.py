@@ -13,8 +13,8 @@ from tests.counterfactuals.scene import BALL, RATIONALE, is_red, lawn
 from vlmgauge.core.edits import region_mask
 from vlmgauge.core.errors import AccessError, InputError
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model.editing.calls import EditingCalls
-from vlmgauge_services.model.instruments.shelf import Shelf
+from vlmgauge_services.model.helpers.calls import EditingCalls
+from vlmgauge_services.model.helpers.pool import HelperPool
 
 
 def as_reply(pixels):
@@ -127,7 +127,7 @@ async def test_edits_are_cached_only_under_a_revision(opened, mock):
 async def test_a_bad_set_up_is_refused_before_any_call(opened, services, mock):
     with pytest.raises(InputError, match="may not set prompt"):
         await make(opened, mock, options={"prompt": "Anything"})
-    services.editing = EditingCalls(Settings(), Shelf(Settings()))
+    services.editing = EditingCalls(Settings(), HelperPool(Settings()))
     with pytest.raises(AccessError, match="VLMGAUGE_ENDPOINTS"):
         await make(opened, mock)
     assert mock.calls == []

@@ -114,7 +114,7 @@ async def test_a_bad_pipeline_or_option_is_refused_before_the_run(opened, editin
 def test_qwen_image_edit_takes_the_arguments_that_it_would_be_given():
     from diffusers import QwenImageEditPipeline
 
-    from vlmgauge_services.model.editing.pipeline import _NEEDED
+    from vlmgauge_services.model.helpers.editing import _NEEDED
 
     documented = {"negative_prompt", "num_inference_steps"}
     assert {*_NEEDED, *documented} <= set(
@@ -123,7 +123,7 @@ def test_qwen_image_edit_takes_the_arguments_that_it_would_be_given():
 
 
 def test_a_phrase_names_a_class_by_its_last_word():
-    from vlmgauge_services.model.editing.detection import names_class
+    from vlmgauge_services.model.helpers.detection import names_class
 
     assert names_class("two red Buses", "bus")
     assert names_class("a phone", "cell phone")
@@ -133,7 +133,7 @@ def test_a_phrase_names_a_class_by_its_last_word():
 
 
 def test_stray_patches_that_touch_a_match_do_not_stretch_its_window():
-    from vlmgauge_services.model.editing.search import matching_windows
+    from vlmgauge_services.model.helpers.detection import matching_windows
 
     share = np.eye(14)
     share[4:9, 3:8] = 1

@@ -21,7 +21,7 @@ from vlmgauge.sdk import checkpoints
 from vlmgauge_services.evaluator.api.checkpoints import _is_this_machine
 from vlmgauge_services.evaluator.store.checkpoints import File, UploadedCheckpoints
 from vlmgauge_services.model import progress
-from vlmgauge_services.model.sources import fetch
+from vlmgauge_services.model.checkpoints.sources import fetch
 
 TOKEN = "a-token-of-ample-length"
 

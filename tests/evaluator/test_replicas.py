@@ -11,7 +11,7 @@ from tests.stack.in_process import InProcessStack
 from tests.stack.replicas import replicated
 from tests.stack.samples import GRID, write_dataset
 from vlmgauge import BusyError, StateError
-from vlmgauge_services.model.choice import _WithNotice
+from vlmgauge_services.model.backends.choice import _WithNotice
 
 
 @pytest.fixture

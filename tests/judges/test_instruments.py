@@ -7,8 +7,8 @@ from vlmgauge.core.errors import InputError, ModelError, StateError
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1.instruments_pb2 import EmbedRequest, EntailRequest, Instrument
 from vlmgauge.wire.messages import pixels_to_message
-from vlmgauge_services.model.instruments.calls import InstrumentCalls
-from vlmgauge_services.model.instruments.shelf import Shelf
+from vlmgauge_services.model.helpers.calls import InstrumentCalls
+from vlmgauge_services.model.helpers.pool import HelperPool
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "dog", "[", "]", "sep"]
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -36,9 +36,9 @@ def classifier(labels=("neutral", "ENTAILMENT"), seed=0):
 @pytest.fixture
 async def calls():
     settings = Settings(device="cpu")
-    shelf = Shelf(settings)
-    yield InstrumentCalls(settings, shelf)
-    await shelf.close()
+    helpers = HelperPool(settings)
+    yield InstrumentCalls(settings, helpers)
+    await helpers.close()
 
 
 async def entail(calls, model, premise):

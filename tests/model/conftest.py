@@ -41,7 +41,7 @@ async def serve():
 @pytest.fixture
 def networks(monkeypatch):
     """The networks that the service loads, for a test to watch or to break."""
-    from vlmgauge_services.model.transformers_backend.device import Device
+    from vlmgauge_services.model.backends.transformers.device import Device
 
     seen = []
     original = Device.make_interruptible

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model.vllm_backend.arguments import engine_environment
+from vlmgauge_services.model.backends.vllm.engine import engine_environment
 
 # With these the CPU build binds no cores, and starts one process fewer.
 CPU_BUILD = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}

@@ -2,8 +2,8 @@ import asyncio
 
 from prometheus_client import CollectorRegistry
 
-from vlmgauge_services.model import batching
-from vlmgauge_services.model.batching import Batcher
+from vlmgauge_services.model.backends.transformers import batching
+from vlmgauge_services.model.backends.transformers.batching import Batcher
 from vlmgauge_services.model.gauges import export_gauges
 
 

@@ -25,10 +25,10 @@ from tests.model.calls import (
 from tests.model.reference import Reference, assert_agrees
 from vlmgauge.core.errors import ModelError, SetupError, StateError
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model import checkpoint_files
-from vlmgauge_services.model.checkpoint_files import Digester
-from vlmgauge_services.model.sources import fetch
-from vlmgauge_services.model.transformers_backend import loading
+from vlmgauge_services.model.backends.transformers import loading
+from vlmgauge_services.model.checkpoints import digests
+from vlmgauge_services.model.checkpoints.digests import Digester
+from vlmgauge_services.model.checkpoints.sources import fetch
 
 ASK = [picture(0)], question(0, "Which?")
 
@@ -80,10 +80,10 @@ def test_files_are_hashed_once_unless_they_may_have_changed(tiny, own_copy, monk
         reads.clear()
         return digester.digest("m", folder, [it.name for it in folder.iterdir()]), len(reads)
 
-    monkeypatch.setattr(checkpoint_files, "_CLOCK_TICK_NS", 10**12)
+    monkeypatch.setattr(digests, "_CLOCK_TICK_NS", 10**12)
     first, count = reads_to_digest()
     assert reads_to_digest() == (first, count), "a file this new may change with the same times"
-    monkeypatch.setattr(checkpoint_files, "_CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(digests, "_CLOCK_TICK_NS", 0)
     reads_to_digest()
     assert reads_to_digest() == (first, 0)
     changed = (folder / "model.safetensors").stat().st_ctime_ns

@@ -24,8 +24,8 @@ from vlmgauge.core.errors import (
     UnavailableError,
 )
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model import endpoint_client
-from vlmgauge_services.model.endpoints import Endpoints
+from vlmgauge_services.model.backends.endpoint import client as endpoint_client
+from vlmgauge_services.model.backends.endpoint.client import Endpoints
 
 KEY = "sk-a-key-for-the-tests"
 

@@ -9,7 +9,7 @@ import torch
 from tests.model.calls import checkpoint, find_prefix, generate, load, picture, question, score
 from tests.model.reference import Reference, assert_agrees
 from tests.model.tiny_checkpoints import ARCHITECTURES
-from vlmgauge_services.model.transformers_backend import self_check
+from vlmgauge_services.model.backends.transformers import self_check
 
 IMAGES = [picture(0), picture(1, 40, 200), picture(2, 300, 170), picture(3, 50, 3)]
 TURNS = [
@@ -94,7 +94,7 @@ async def test_labels_of_several_tokens_and_generation(
 
 
 async def test_a_feed_that_moves_probabilities_is_not_used(serve, tiny, monkeypatch):
-    from vlmgauge_services.model.transformers_backend import feeds
+    from vlmgauge_services.model.backends.transformers import feeds
 
     join = feeds._join
     monkeypatch.setattr(feeds, "_join", lambda values: join(values).flip(1))

@@ -10,7 +10,7 @@ from tests.model.calls import checkpoint, edit_json, generate, load, picture, qu
 from tests.model.reference import Reference, assert_agrees
 from tests.model.tiny_checkpoints import ARCHITECTURES
 from vlmgauge.core.errors import InputError, ModelError
-from vlmgauge_services.model.transformers_backend import self_check
+from vlmgauge_services.model.backends.transformers import self_check
 
 IMAGES = [picture(0, 300, 120)]
 

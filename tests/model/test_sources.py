@@ -10,8 +10,8 @@ from s3fs import S3FileSystem
 from tests.model.stand_ins import write_stand_in
 from vlmgauge.core.errors import AccessError, ModelError, StateError
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model import buckets, copies
-from vlmgauge_services.model.sources import fetch
+from vlmgauge_services.model.checkpoints import copies
+from vlmgauge_services.model.checkpoints.sources import fetch
 
 SHARED = {"write_tokens": ["a-token-of-ample-length"], "hub_models": ["none"]}
 
@@ -137,7 +137,7 @@ def test_a_bucket_gives_the_files_and_digest_of_the_folder(settings, url, tmp_pa
     fetched = fetch(settings(**SHARED, checkpoint_buckets=["s3://models/team/"]), url)
     assert fetched.digest == fetch(settings(), str(tmp_path / "local")).digest
     assert {it.name for it in fetched.folder.iterdir()} == {"config.json", "model.safetensors"}
-    monkeypatch.delattr(buckets._Remote, "download")
+    monkeypatch.delattr(copies._Remote, "download")
     assert fetch(settings(), f"{url}/").digest == fetched.digest
 
 
@@ -153,13 +153,13 @@ def test_a_run_keeps_its_weights_when_the_bucket_is_overwritten(settings, url, s
 
 
 def test_a_bucket_written_during_the_download_leaves_no_copy(settings, url, s3, monkeypatch):
-    download = buckets._Remote.download
+    download = copies._Remote.download
 
     def overtaken(*arguments):
         download(*arguments)
         s3.pipe(f"{url}/config.json", b"{  }")
 
-    monkeypatch.setattr(buckets._Remote, "download", overtaken)
+    monkeypatch.setattr(copies._Remote, "download", overtaken)
     with pytest.raises(StateError, match="being written"):
         fetch(settings(), url)
     assert not list((settings().home / "checkpoints").glob("*/"))

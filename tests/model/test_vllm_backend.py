@@ -16,9 +16,9 @@ from tests.model.reference import Reference, assert_agrees
 from tests.model.tiny_checkpoints import build_checkpoint
 from vlmgauge.core.errors import InputError, ModelError, SetupError, UnavailableError
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model import choice
-from vlmgauge_services.model.vllm_backend import VllmBackend, engine
-from vlmgauge_services.model.vllm_backend.arguments import engine_arguments, engine_environment
+from vlmgauge_services.model.backends import choice
+from vlmgauge_services.model.backends.vllm import VllmBackend, engine
+from vlmgauge_services.model.backends.vllm.engine import engine_arguments, engine_environment
 
 IMAGES = [picture(0)]
 

@@ -10,8 +10,8 @@ from tests.model.calls import checkpoint, load, question, score, worded
 from tests.model.real_vllm import engine_settings, vllm_python, vllm_server
 from vlmgauge.core.settings import Settings
 from vlmgauge_services.corruption import corrupt
+from vlmgauge_services.model.checkpoints.sources import fetch
 from vlmgauge_services.model.servicer import ModelServicer
-from vlmgauge_services.model.sources import fetch
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(3600)]
 either_cache = pytest.mark.parametrize("prefix_cache", [True, False], ids=["cache", "no_cache"])

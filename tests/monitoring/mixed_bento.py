@@ -5,9 +5,9 @@ from pathlib import Path
 from tests.stack.fake_model import FakeBackend
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.hosting.bento import HostedService
+from vlmgauge_services.model.backends.transformers import TransformersBackend
 from vlmgauge_services.model.gauges import export_gauges
 from vlmgauge_services.model.servicer import ModelServicer
-from vlmgauge_services.model.transformers_backend import TransformersBackend
 
 
 class _Mixed:

@@ -21,18 +21,18 @@ from vlmgauge_services.model.backend import (
     Question,
     Turn,
 )
-from vlmgauge_services.model.endpoint_backend import EndpointBackend
+from vlmgauge_services.model.backends.endpoint import EndpointBackend
 from vlmgauge_services.model.gauges import QUEUE_DEPTH
-from vlmgauge_services.model.registry import Registry
+from vlmgauge_services.model.pool import ModelPool
 
 _MOST_REMOTE_MODELS = 64
 # An endpoint can be redeployed, and a new run's load reaches only one of the replicas.
 _PROBE_LIFETIME_SECONDS = 120
 
 
-class _Pool(NamedTuple):
+class _Source(NamedTuple):
     backend: Backend
-    registry: Registry
+    pool: ModelPool
 
 
 @dataclass(frozen=True)
@@ -47,24 +47,24 @@ class ModelService:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self._settings = settings
         endpoints = EndpointBackend(settings)
-        self._local = _Pool(
-            backend, Registry(backend, settings.max_loaded_models, settings.model_memory_share)
+        self._local = _Source(
+            backend, ModelPool(backend, settings.max_loaded_models, settings.model_memory_share)
         )
         # A model at an endpoint takes no memory, so it neither evicts another nor waits for room.
-        probed = Registry(endpoints, _MOST_REMOTE_MODELS, lifetime_seconds=_PROBE_LIFETIME_SECONDS)
-        self._remote = _Pool(endpoints, probed)
+        probed = ModelPool(endpoints, _MOST_REMOTE_MODELS, lifetime_seconds=_PROBE_LIFETIME_SECONDS)
+        self._remote = _Source(endpoints, probed)
         self._calls = 0
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
-        return await self._pool(checkpoint).backend.resolve(checkpoint)
+        return await self._source(checkpoint).backend.resolve(checkpoint)
 
     async def load(self, checkpoint: Checkpoint) -> ModelInfo:
-        registry = self._pool(checkpoint).registry
-        async with registry.use(checkpoint, as_it_is_now=not checkpoint.digest) as model:
+        pool = self._source(checkpoint).pool
+        async with pool.use(checkpoint, as_it_is_now=not checkpoint.digest) as model:
             return model.info
 
     def loaded(self) -> list[ModelInfo]:
-        return [*self._local.registry.loaded(), *self._remote.registry.loaded()]
+        return [*self._local.pool.loaded(), *self._remote.pool.loaded()]
 
     async def find_answer_prefix(
         self, checkpoint: Checkpoint, images: Sequence[Pixels], probes: Sequence[Question]
@@ -112,11 +112,11 @@ class ModelService:
         yield Generation(rationale, truncated, prediction, model.info)
 
     async def close(self) -> None:
-        for pool in (self._remote, self._local):
-            await pool.registry.close()
-            await pool.backend.close()
+        for source in (self._remote, self._local):
+            await source.pool.close()
+            await source.backend.close()
 
-    def _pool(self, checkpoint: Checkpoint) -> _Pool:
+    def _source(self, checkpoint: Checkpoint) -> _Source:
         return self._remote if is_endpoint(checkpoint.name) else self._local
 
     @asynccontextmanager
@@ -127,7 +127,7 @@ class ModelService:
         self._calls += 1
         try:
             with QUEUE_DEPTH.track_inprogress():
-                async with self._pool(checkpoint).registry.use(checkpoint) as model:
+                async with self._source(checkpoint).pool.use(checkpoint) as model:
                     yield model
         finally:
             self._calls -= 1

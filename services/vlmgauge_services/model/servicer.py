@@ -22,10 +22,9 @@ from vlmgauge_services.model.backend import (
     Question,
     Turn,
 )
-from vlmgauge_services.model.choice import ChoosingBackend
-from vlmgauge_services.model.editing.calls import EditingCalls
-from vlmgauge_services.model.instruments.calls import InstrumentCalls
-from vlmgauge_services.model.instruments.shelf import Shelf
+from vlmgauge_services.model.backends.choice import ChoosingBackend
+from vlmgauge_services.model.helpers.calls import EditingCalls, InstrumentCalls
+from vlmgauge_services.model.helpers.pool import HelperPool
 from vlmgauge_services.model.service import ModelService
 
 _DEFAULT_NEW_TOKENS = 128
@@ -34,9 +33,9 @@ _DEFAULT_NEW_TOKENS = 128
 class ModelServicer(model_pb2_grpc.ModelServiceServicer):
     def __init__(self, settings: Settings, backend: Backend | None = None) -> None:
         self._service = ModelService(settings, backend or ChoosingBackend(settings))
-        self._shelf = Shelf(settings)
-        self._instruments = InstrumentCalls(settings, self._shelf)
-        self._editing = EditingCalls(settings, self._shelf)
+        self._helpers = HelperPool(settings)
+        self._instruments = InstrumentCalls(settings, self._helpers)
+        self._editing = EditingCalls(settings, self._helpers)
 
     async def ResolveModel(
         self, request: model_pb2.ResolveModelRequest, context: object
@@ -126,7 +125,7 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
 
     async def close(self) -> None:
         await self._editing.close()
-        await self._shelf.close()
+        await self._helpers.close()
         await self._service.close()
 
 

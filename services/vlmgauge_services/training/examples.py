@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from vlmgauge.core.errors import ModelError
 from vlmgauge_services.model.backend import Turn
+from vlmgauge_services.model.backends.transformers.chat import Chat
 from vlmgauge_services.model.labels import Tokens
-from vlmgauge_services.model.transformers_backend.chat import Chat
 from vlmgauge_services.training.records import Lesson
 
 _STAND_IN = "Zq"

@@ -14,19 +14,19 @@ from vlmgauge.v1 import model_pb2
 from vlmgauge_services.evaluator.peers.model import checkpoint_of
 from vlmgauge_services.evaluator.tasks.answer_prefix import probe_request
 from vlmgauge_services.model.backend import Checkpoint
-from vlmgauge_services.model.servicer import ModelServicer
-from vlmgauge_services.model.sources import fetch
-from vlmgauge_services.model.transformers_backend import TransformersBackend
-from vlmgauge_services.model.transformers_backend.chat import Chat
-from vlmgauge_services.model.transformers_backend.device import Device
-from vlmgauge_services.model.transformers_backend.feeds import Feed, PlainFeed, Prompt, ReusingFeed
-from vlmgauge_services.model.transformers_backend.generation import greedy_config
-from vlmgauge_services.model.transformers_backend.loading import (
+from vlmgauge_services.model.backends.transformers import TransformersBackend
+from vlmgauge_services.model.backends.transformers.chat import Chat
+from vlmgauge_services.model.backends.transformers.device import Device
+from vlmgauge_services.model.backends.transformers.feeds import Feed, PlainFeed, Prompt, ReusingFeed
+from vlmgauge_services.model.backends.transformers.inference import greedy_config
+from vlmgauge_services.model.backends.transformers.loading import (
     load_config,
     load_network,
     load_processor,
 )
-from vlmgauge_services.model.transformers_backend.processor_options import parse_options
+from vlmgauge_services.model.backends.transformers.processor_options import parse_options
+from vlmgauge_services.model.checkpoints.sources import fetch
+from vlmgauge_services.model.servicer import ModelServicer
 from vlmgauge_services.training.examples import Encoder, Example
 from vlmgauge_services.training.records import Lesson
 

@@ -1,0 +1,1 @@
+"""The ways to run a checkpoint, and the choice among them."""

@@ -1,0 +1,151 @@
+"""Connects to a model at an endpoint, and finds out what it can do by asking it.
+
+A passing fault never decides the answer.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from vlmgauge.core.errors import InputError, ModelError, StateError
+from vlmgauge.core.settings import Settings
+from vlmgauge_services.model.backend import Checkpoint, LoadedModel, ModelInfo, Turn
+from vlmgauge_services.model.backends.endpoint.client import (
+    BadReplyError,
+    Endpoints,
+    RefusedError,
+    RemoteModel,
+)
+from vlmgauge_services.model.backends.endpoint.model import EndpointModel
+from vlmgauge_services.model.backends.endpoint.readers import (
+    GREETING,
+    ExactReader,
+    Reader,
+    TopKReader,
+)
+from vlmgauge_services.model.backends.endpoint.routes import (
+    ChatRoute,
+    Completion,
+    RemoteTokenizer,
+    image_url,
+    messages_of,
+)
+
+
+class EndpointBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._endpoints = Endpoints(settings)
+
+    async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
+        remote = self._endpoints.find(checkpoint.name, checkpoint.revision)
+        choices = {
+            "dtype": checkpoint.dtype,
+            "processor options": checkpoint.processor_options,
+            "adapter": checkpoint.adapter,
+            "back end": checkpoint.backend not in ("", "auto"),
+        }
+        if chosen := [name for name, value in choices.items() if value]:
+            raise ModelError(
+                f"{checkpoint.name} runs as it was deployed, so its {' and '.join(chosen)} cannot "
+                "be chosen."
+            )
+        if checkpoint.digest not in ("", remote.digest):
+            raise StateError(f"The digest {checkpoint.digest[:12]} is not {checkpoint.name}'s.")
+        return replace(checkpoint, revision=remote.revision, digest=remote.digest)
+
+    async def load(self, checkpoint: Checkpoint) -> LoadedModel:
+        return await connect(checkpoint, self._endpoints.find(checkpoint.name, checkpoint.revision))
+
+    async def close(self) -> None:
+        await self._endpoints.close()
+
+
+# Raise this with any change that can move a probability: stored results are keyed on it.
+_SCORING_VERSION = "1"
+_LIST_LENGTHS = (20, 10, 5)
+# vLLM's server would otherwise apply the checkpoint's own penalty to a rationale.
+_NO_PENALTY = {"repetition_penalty": 1.0}
+
+
+async def connect(checkpoint: Checkpoint, remote: RemoteModel) -> EndpointModel:
+    route, greeted = await _route(remote)
+    tokenizer = await _tokenizer(remote)
+    reader: Reader | None
+    if tokenizer and await _reads_exactly(route, tokenizer):
+        route = replace(route, extra_fields=_NO_PENALTY)
+        reader = ExactReader(route, tokenizer)
+    else:
+        reader = await _top_k_reader(route)
+    images = await _images_taken(route, greeted)
+
+    notices = []
+    if isinstance(reader, TopKReader):
+        notices.append(
+            f"{checkpoint.name} gives only its {reader.method} tokens. A question with an option "
+            "outside them is not scored."
+        )
+    if not remote.revision:
+        notices.append(
+            f"{checkpoint.name} has no stated revision, so its results are not cached. Add "
+            "@REVISION to its name to cache them."
+        )
+    libraries = {
+        "scoring": _SCORING_VERSION,
+        "probabilities": reader.method if reader else "none",
+        "served_model": remote.client.quote(route.served),
+    }
+    info = ModelInfo(
+        checkpoint, "endpoint", "remote", images > 1, libraries, not remote.revision, tuple(notices)
+    )
+    return EndpointModel(info, route, tokenizer, reader, takes_images=images > 0)
+
+
+async def _route(remote: RemoteModel) -> tuple[ChatRoute, Completion]:
+    route = ChatRoute(remote)
+    try:
+        greeted = await route.complete(GREETING, 1)
+    except RefusedError:
+        # OpenAI's newer models know only this name, and many other servers only the older one.
+        route = replace(route, length_field="max_completion_tokens")
+        greeted = await route.complete(GREETING, 1)
+    return replace(route, served=greeted.model), greeted
+
+
+async def _tokenizer(remote: RemoteModel) -> RemoteTokenizer | None:
+    tokenizer = RemoteTokenizer(remote)
+    with suppress(ModelError, BadReplyError):
+        if "Hello" in await tokenizer.decode(await tokenizer.encode("Hello")):
+            return tokenizer
+    return None
+
+
+async def _reads_exactly(route: ChatRoute, tokenizer: RemoteTokenizer) -> bool:
+    with suppress(InputError, BadReplyError):
+        return await ExactReader(route, tokenizer).works()
+    return False
+
+
+async def _top_k_reader(route: ChatRoute) -> TopKReader | None:
+    for count in _LIST_LENGTHS:
+        with suppress(RefusedError):
+            completion = await route.complete(GREETING, 1, logprobs=True, top_logprobs=count)
+            listed = completion.positions[0].top_logprobs if completion.positions else None
+            return TopKReader(route, count) if listed else None
+    return None
+
+
+async def _images_taken(route: ChatRoute, greeted: Completion) -> int:
+    """0, 1, or 2 for several. A server that drops an image shows it in the prompt's length."""
+    urls = {0: image_url(np.full((64, 64, 3), 128, np.uint8))}
+    length = greeted.usage.prompt_tokens if greeted.usage else 0
+    for count in (1, 2):
+        try:
+            turn = Turn("user", (*[0] * count, "Hello"))
+            usage = (await route.complete(messages_of([turn], urls), 1)).usage
+        except RefusedError:
+            return count - 1
+        if usage and 0 < usage.prompt_tokens <= length:
+            return count - 1
+        length = usage.prompt_tokens if usage else 0
+    return 2

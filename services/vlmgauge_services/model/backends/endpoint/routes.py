@@ -1,0 +1,225 @@
+"""An endpoint's chat route, the tokenizer's routes that vLLM has beside it, and their replies."""
+
+import base64
+import io
+import re
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+from cachetools import LRUCache
+from PIL import Image
+from pydantic import BaseModel, Field, ValidationError
+
+from vlmgauge.core.errors import InputError, StateError
+from vlmgauge.core.pixels import Pixels
+from vlmgauge_services.model.backend import Turn
+from vlmgauge_services.model.backends.endpoint.client import BadReplyError, RemoteModel
+from vlmgauge_services.model.labels import Tokens
+
+_Reply = TypeVar("_Reply", bound=BaseModel)
+
+# What OpenAI and vLLM write where they have no figure.
+_NO_FIGURE = -9999.0
+_ROUNDING = 1e-3
+
+
+class Candidate(BaseModel):
+    token: str
+    logprob: float | None = Field(default=None, le=_ROUNDING)
+
+
+class Position(BaseModel):
+    token: str
+    top_logprobs: list[Candidate] | None = None
+
+    @property
+    def listed(self) -> list[tuple[str, float]]:
+        """Two tokens may have the same text, so this is no dictionary."""
+        figures = ((one.token, one.logprob) for one in self.top_logprobs or ())
+        return [(token, it) for token, it in figures if it is not None and it > _NO_FIGURE]
+
+
+class LogProbs(BaseModel):
+    content: list[Position] | None = None
+
+
+class Delta(BaseModel):
+    content: str | None = None
+
+
+class Choice(BaseModel):
+    delta: Delta = Delta()
+    logprobs: LogProbs | None = None
+    finish_reason: str | None = None
+
+
+class Usage(BaseModel):
+    prompt_tokens: int = 0
+
+
+class Completion(BaseModel):
+    """A whole reply, or one event of a streamed one."""
+
+    model: str = ""
+    choices: list[Choice]
+    usage: Usage | None = None
+    prompt_token_ids: list[int] | None = None
+
+    @property
+    def positions(self) -> list[Position]:
+        logprobs = self.choices[0].logprobs if self.choices else None
+        return logprobs.content or [] if logprobs else []
+
+
+class Tokenized(BaseModel):
+    tokens: list[int]
+
+
+class Detokenized(BaseModel):
+    prompt: str
+
+
+def parse(url: str, reply: dict[str, Any], form: type[_Reply]) -> _Reply:
+    try:
+        return form.model_validate(reply)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise BadReplyError(f"{url} sent a bad reply. {place}: {fault['msg']}.") from None
+
+
+Messages: TypeAlias = list[dict[str, Any]]
+
+_PATH = "chat/completions"
+
+
+def image_url(pixels: Pixels) -> str:
+    """As a PNG, since JPEG would be one more corruption."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def messages_of(turns: Sequence[Turn], urls: Mapping[int, str]) -> Messages:
+    def content(turn: Turn) -> object:
+        # Servers of text models may know no other form.
+        if len(turn.parts) == 1 and isinstance(turn.parts[0], str):
+            return turn.parts[0]
+        return [
+            {"type": "text", "text": part}
+            if isinstance(part, str)
+            else {"type": "image_url", "image_url": {"url": urls[part]}}
+            for part in turn.parts
+        ]
+
+    return [{"role": turn.role, "content": content(turn)} for turn in turns]
+
+
+@dataclass(frozen=True)
+class ChatRoute:
+    """Decodes greedily."""
+
+    remote: RemoteModel
+    length_field: str = "max_tokens"
+    served: str = ""
+    """The model that answered the probe. An alias may be moved to another at any time."""
+    extra_fields: Mapping[str, Any] = field(default_factory=dict)
+
+    async def complete(self, messages: Messages, tokens: int, **fields: Any) -> Completion:
+        body = self._body(messages, tokens, fields)
+        return self._read(await self.remote.client.post(_PATH, json=body))
+
+    async def stream(self, messages: Messages, tokens: int) -> AsyncGenerator[Completion, None]:
+        body = self._body(messages, tokens, {"stream": True})
+        async with aclosing(self.remote.client.stream(_PATH, json=body)) as events:
+            async for event in events:
+                yield self._read(event)
+
+    def _body(self, messages: Messages, tokens: int, fields: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "model": self.remote.model,
+            "messages": messages,
+            "temperature": 0,
+            self.length_field: tokens,
+            **self.extra_fields,
+            **fields,
+        }
+
+    def _read(self, reply: dict[str, Any]) -> Completion:
+        client = self.remote.client
+        completion = parse(client.url, reply, Completion)
+        if self.served and completion.model not in ("", self.served):
+            raise StateError(
+                f"{client.url} answered with {client.quote(self.served)} at first, and now with "
+                f"{client.quote(completion.model)}. Start a new run."
+            )
+        return completion
+
+
+def opened_with(messages: Messages, opening: str) -> tuple[Messages, dict[str, bool]]:
+    """The messages and fields that make the model go on from the start of its reply."""
+    if not opening:
+        return messages, {"add_generation_prompt": True}
+    return [*messages, {"role": "assistant", "content": opening}], {
+        "add_generation_prompt": False,
+        "continue_final_message": True,
+    }
+
+
+class RemoteTokenizer:
+    def __init__(self, remote: RemoteModel) -> None:
+        self._remote = remote
+        self._root = remote.client.url.removesuffix("/v1")
+        self._encoded: LRUCache[str, Tokens] = LRUCache(4096)
+
+    async def encode(self, text: str) -> Tokens:
+        if (tokens := self._encoded.get(text)) is None:
+            tokens = await self._tokenize(prompt=text, add_special_tokens=False)
+            self._encoded[text] = tokens
+        return tokens
+
+    async def encode_chat(self, messages: Messages, opening: str = "") -> Tokens:
+        messages, fields = opened_with(messages, opening)
+        return await self._tokenize(messages=messages, **fields)
+
+    async def decode(self, tokens: Sequence[int]) -> str:
+        reply = await self._post("detokenize", tokens=list(tokens))
+        return parse(self._root, reply, Detokenized).prompt
+
+    async def _tokenize(self, **fields: Any) -> Tokens:
+        return tuple(parse(self._root, await self._post("tokenize", **fields), Tokenized).tokens)
+
+    async def _post(self, route: str, **fields: Any) -> dict[str, Any]:
+        body = {"model": self._remote.model, **fields}
+        return await self._remote.client.post(f"{self._root}/{route}", json=body)
+
+
+_ANGLED = r"<[|｜][^<>\n]{1,64}[|｜]>|<[|｜/]?[^\W\d][^<>\s]{0,64}>|◁[^◁▷\s]{1,64}▷"
+# Without a tokenizer to ask, square brackets count only around capitals, as in [INST] or [gMASK].
+_LIKELY = re.compile(rf"{_ANGLED}|\[/?[a-z]?[A-Z][A-Z_]{{2,32}}\]")
+_POSSIBLE = re.compile(rf"(?=({_ANGLED}|\[[^\[\]\s]{{3,64}}\]))")
+
+
+async def check_plain(texts: Iterable[str], tokenizer: RemoteTokenizer | None) -> None:
+    """Refuses text that an endpoint would, or might, read as a control token.
+
+    An endpoint tokenizes the prompt itself, and has no way to be told that a stretch of it is text.
+    """
+    for text in texts:
+        if tokenizer is None:
+            if found := _LIKELY.search(text):
+                raise InputError(
+                    f"The text holds {found[0]!r}, which has the form of a control token, and this "
+                    "endpoint cannot show that it would read it as text."
+                )
+            continue
+        for spelling in dict.fromkeys(_POSSIBLE.findall(text)):
+            tokens = await tokenizer.encode(spelling)
+            # Some tokenizers put a space of their own first.
+            if 0 < len(tokens) <= 2 and spelling in await tokenizer.decode(tokens[-1:]):
+                raise InputError(
+                    f"The text holds {spelling!r}, which this endpoint would read as a control "
+                    "token."
+                )

@@ -1,0 +1,101 @@
+"""Resolves and loads checkpoints. torch is imported at first use, off the event loop."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.settings import Settings
+from vlmgauge_services.model import progress
+from vlmgauge_services.model.backend import Checkpoint, LoadedModel
+from vlmgauge_services.model.checkpoints.sources import LOADING, Fetched, fetch
+from vlmgauge_services.model.threads import in_daemon_thread
+
+if TYPE_CHECKING:
+    from vlmgauge_services.model.backends.transformers.device import Device
+    from vlmgauge_services.model.backends.transformers.model import TransformersModel
+
+_DTYPES = ("float32", "bfloat16", "float16")
+_LOAD_GRACE_SECONDS = 3
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class TransformersBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._device: Device | None = None
+        self._opening = threading.Lock()
+
+    async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
+        return await in_daemon_thread(lambda: self._resolve(checkpoint))
+
+    async def load(self, checkpoint: Checkpoint) -> LoadedModel:
+        return await in_daemon_thread(lambda: self._load(checkpoint))
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
+        if self._device:
+            self._device.close()
+        # Python aborts if it exits while a daemon thread is inside torch, so a load that is
+        # nearly over gets a moment to end.
+        if LOADING.acquire(timeout=_LOAD_GRACE_SECONDS):
+            LOADING.release()
+
+    def _resolve(self, checkpoint: Checkpoint) -> Checkpoint:
+        if checkpoint.dtype and checkpoint.dtype not in _DTYPES:
+            raise ModelError(f"The dtype {checkpoint.dtype!r} is not one of {', '.join(_DTYPES)}.")
+        fetched, device = self._fetch(checkpoint), self._open_device()
+        dtype = checkpoint.dtype or device.default_dtype
+        return replace(
+            checkpoint,
+            revision=fetched.revision,
+            adapter=fetched.adapter,
+            digest=fetched.digest,
+            dtype=dtype,
+            memory_share=fetched.memory_bytes(dtype) / _memory_of(device),
+        )
+
+    def _fetch(self, wanted: Checkpoint) -> Fetched:
+        return fetch(self._settings, wanted.name, wanted.revision, wanted.adapter, wanted.digest)
+
+    def _load(self, checkpoint: Checkpoint) -> "TransformersModel":
+        fetched, device = self._fetch(checkpoint), self._open_device()
+        with progress.reporting(checkpoint.name) as report:
+            report("waiting for another checkpoint to load")
+            with LOADING:
+                report("reading its settings")
+                from vlmgauge_services.model.backends.transformers.loading import load_model
+
+                try:
+                    return load_model(checkpoint, fetched, device, report)
+                finally:
+                    # A write during the load would leave new weights under the old digest, and
+                    # is the true cause if the load failed.
+                    fetched.verify()
+
+    def _open_device(self) -> "Device":
+        with self._opening:
+            if self._device is None:
+                from vlmgauge_services.model.backends.transformers.device import Device
+
+                self._device = Device(self._settings)
+            return self._device
+
+
+def _memory_of(device: "Device") -> int:
+    if device.torch_device.type == "cuda":
+        import torch
+
+        return int(torch.cuda.get_device_properties(device.torch_device).total_memory)
+    limits = [int(psutil.virtual_memory().total)]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

@@ -1,0 +1,271 @@
+"""Two ways from a prompt to the network's inputs: one that reuses images, and one that is plain."""
+
+import inspect
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
+
+import torch
+from cachetools import LRUCache
+from PIL import Image
+
+from vlmgauge.core.pixels import Pixels, pixel_digest
+from vlmgauge_services.model.backends.transformers.chat import Chat
+from vlmgauge_services.model.labels import Tokens
+
+
+@dataclass(eq=False)
+class SharedImage:
+    """One image as one loaded model sees it, filled in by whoever needs each part first."""
+
+    key: tuple[Hashable, str]
+    """The model's identity, and the digest of the pixels."""
+    preprocessing: threading.Lock = field(default_factory=threading.Lock)
+    expansion: str = ""
+    """The text that stands for it in a prompt. Empty until it is preprocessed."""
+    token_types: dict[str, dict[int, int]] = field(default_factory=dict)
+    """For each per-token input, the value that each of its tokens takes."""
+    inputs: dict[str, torch.Tensor] = field(default_factory=dict)
+    """Once it is encoded, only those that the language model still needs."""
+    features: Any = None
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.expansion) + sum(t.nbytes for t in _tensors([self.inputs, self.features]))
+
+
+class ImageCache:
+    """Holds the images that are in use, and the latest encoded ones up to a size in bytes."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._lock = threading.Lock()
+        self._alive: WeakValueDictionary[Hashable, SharedImage] = WeakValueDictionary()
+        self._kept: LRUCache[tuple[Hashable, str], SharedImage] = LRUCache(
+            max_bytes, lambda image: image.nbytes
+        )
+
+    def get(self, model: Hashable, digest: str) -> SharedImage:
+        key = (model, digest)
+        with self._lock:
+            return self._kept.get(key) or self._alive.setdefault(key, SharedImage(key))
+
+    def keep(self, image: SharedImage) -> None:
+        with self._lock:
+            if image.nbytes <= self._kept.maxsize:
+                self._kept[image.key] = image
+
+    def forget(self, model: Hashable) -> None:
+        with self._lock:
+            for key in [key for key in self._kept if key[0] == model]:
+                del self._kept[key]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._kept.clear()
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for entry in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(entry)
+
+
+_NOT_FEATURES = ("last_hidden_state", "hidden_states", "attentions")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: Tokens
+    images: Sequence[SharedImage] = ()
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """The rest of the processor's output, on the plain feed."""
+
+    def followed_by(self, tokens: Tokens) -> "Prompt":
+        return replace(self, tokens=self.tokens + tokens)
+
+
+class Feed(Protocol):
+    batches: bool
+
+    def prepare(self, text: str, images: Sequence[Pixels]) -> Prompt:
+        """The part that needs only the CPU. Safe to call from several threads."""
+
+    def collate(self, prompts: Sequence[Prompt]) -> dict[str, Any]:
+        """The network's arguments. Runs on the device's thread."""
+
+    def close(self) -> None: ...
+
+
+class PlainFeed:
+    """Calls the processor as its authors meant, for one prompt at a time."""
+
+    batches = False
+
+    def __init__(self, network: Any, processor: Any, chat: Chat, options: dict[str, Any]) -> None:
+        self.network = network
+        self.processor = processor
+        self.chat = chat
+        self._options = options
+
+    def process(self, text: str, images: Sequence[Pixels], **options: Any) -> dict[str, Any]:
+        # An array of height 1 or 3 would be taken to have its channels first.
+        pictures = [Image.fromarray(pixels) for pixels in images]
+        inputs = self.processor(
+            text=[text],
+            images=[pictures] if pictures else None,
+            return_tensors="pt",
+            **{**self._options, **self.chat.tokenizer_options(text), **options},
+        )
+        return dict(inputs)
+
+    def prepare(self, text: str, images: Sequence[Pixels]) -> Prompt:
+        inputs = self.process(text, images)
+        tokens = inputs["input_ids"][0].tolist()
+        return Prompt(tuple(tokens[: len(tokens) - self.chat.surplus(text)]), inputs=inputs)
+
+    def collate(self, prompts: Sequence[Prompt]) -> dict[str, Any]:
+        (prompt,) = prompts
+        inputs = dict(prompt.inputs)
+        processed = inputs["input_ids"].shape[1]
+        # Tokens that were added to the prompt are of the same kind as its last one.
+        positions = torch.arange(len(prompt.tokens)).clamp(max=processed - 1)
+        for name in per_token_names(inputs):
+            inputs[name] = inputs[name][:, positions]
+        inputs["input_ids"] = torch.tensor([prompt.tokens])
+        return _for_network(inputs, self.network)
+
+    def close(self) -> None:
+        pass
+
+
+class ReusingFeed:
+    """Preprocesses and encodes each image alone and once, and batches prompts around them."""
+
+    batches = True
+
+    def __init__(self, plain: PlainFeed, cache: ImageCache) -> None:
+        self._plain = plain
+        self._network = plain.network
+        self._cache = cache
+        self._identity = object()
+        self._placeholder = str(plain.processor.image_token)
+        self._encoder = plain.network.base_model.get_image_features
+
+    def prepare(self, text: str, images: Sequence[Pixels]) -> Prompt:
+        shared = [self._preprocessed(pixels) for pixels in images]
+        first, *rest = text.split(self._placeholder)
+        if len(rest) != len(images):
+            raise ValueError(f"The chat template placed {len(rest)} of {len(images)} images.")
+        pieces = (image.expansion + after for image, after in zip(shared, rest, strict=True))
+        return Prompt(self._plain.chat.encode_prompt(first + "".join(pieces)), shared)
+
+    def collate(self, prompts: Sequence[Prompt]) -> dict[str, Any]:
+        images = [image for prompt in prompts for image in prompt.images]
+        inputs: dict[str, Any] = self.token_inputs(prompts)
+        if not images:
+            return _for_network(inputs, self._network)
+        for image in images:
+            if image.features is None:
+                self.adopt_features(image, self._encode(image))
+        for name in images[0].inputs:
+            inputs[name] = torch.cat([image.inputs[name] for image in images])
+        features = _join_features([image.features for image in images])
+        return {**_for_network(inputs, self._network), "mm_encoder_outputs": {"image": features}}
+
+    def token_inputs(self, prompts: Sequence[Prompt]) -> dict[str, torch.Tensor]:
+        """Padded on the right, where it moves no position and no real token can attend to it."""
+        lengths = torch.tensor([len(prompt.tokens) for prompt in prompts])
+        longest = int(lengths.max())
+        # With one key head and a mask, the CUDA attention kernel of torch 2.11 gets a last block of
+        # just one token wrong, and that token is where the labels are read.
+        longest += len(prompts) > 1 and longest % 32 == 1
+        # The padding repeats the last token, which is certain not to stand for an image.
+        ids = torch.tensor([p.tokens + p.tokens[-1:] * (longest - len(p.tokens)) for p in prompts])
+        mask = (torch.arange(longest) < lengths[:, None]).long()
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        for row, prompt in enumerate(prompts):
+            for image in prompt.images:
+                for name, kinds in image.token_types.items():
+                    types = inputs.setdefault(name, torch.zeros_like(ids))
+                    for token, kind in kinds.items():
+                        types[row, ids[row] == token] = kind
+        return inputs
+
+    def adopt_features(self, image: SharedImage, output: Any) -> None:
+        image.features = type(output)(**{k: v for k, v in output.items() if k not in _NOT_FEATURES})
+        image.inputs = {k: v for k, v in image.inputs.items() if not k.startswith("pixel_")}
+        self._cache.keep(image)
+
+    def close(self) -> None:
+        self._cache.forget(self._identity)
+
+    def _preprocessed(self, pixels: Pixels) -> SharedImage:
+        image = self._cache.get(self._identity, pixel_digest(pixels))
+        with image.preprocessing:
+            if not image.expansion:
+                inputs = self._plain.process(
+                    self._placeholder,
+                    [pixels],
+                    add_special_tokens=False,
+                    return_text_replacement_offsets=True,
+                )
+                ((replacement,),) = inputs.pop("text_replacement_offsets")
+                per_token = {name: inputs.pop(name)[0].tolist() for name in per_token_names(inputs)}
+                ids = per_token.pop("input_ids")
+                per_token.pop("attention_mask", None)
+                image.token_types = {
+                    name: {token: kind for token, kind in zip(ids, kinds, strict=True) if kind}
+                    for name, kinds in per_token.items()
+                }
+                image.inputs = inputs
+                image.expansion = replacement["replacement"]
+        return image
+
+    def _encode(self, image: SharedImage) -> Any:
+        wanted = inspect.signature(self._encoder).parameters
+        inputs = {name: value for name, value in image.inputs.items() if name in wanted}
+        return self._encoder(**_for_network(inputs, self._network), return_dict=True)
+
+
+def per_token_names(inputs: dict[str, Any]) -> list[str]:
+    shape = inputs["input_ids"].shape
+    return [
+        name
+        for name, value in inputs.items()
+        if isinstance(value, torch.Tensor)
+        and value.shape[:2] == shape
+        # An image may have as many tiles or patches as the prompt has tokens.
+        and name.endswith(("_ids", "attention_mask"))
+        and not name.startswith(("pixel_", "image_"))
+    ]
+
+
+def _for_network(inputs: dict[str, Any], network: Any) -> dict[str, Any]:
+    device, dtype = network.device, network.dtype
+    return {
+        name: value.to(device, dtype if value.is_floating_point() else value.dtype)
+        if isinstance(value, torch.Tensor)
+        else value
+        for name, value in inputs.items()
+    }
+
+
+def _join_features(outputs: Sequence[Any]) -> Any:
+    """What the vision tower would have returned for these images together."""
+    joined = {}
+    for name in outputs[0]:
+        values = [output[name] for output in outputs]
+        # Any field but the main one holds features for each of several layers.
+        per_layer = name != "pooler_output" and not isinstance(values[0], torch.Tensor)
+        joined[name] = list(map(_join, zip(*values, strict=True))) if per_layer else _join(values)
+    return type(outputs[0])(**joined)
+
+
+def _join(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], torch.Tensor):
+        return torch.cat(list(values))
+    return [tensor for value in values for tensor in value]

@@ -1,0 +1,112 @@
+"""A forward pass with logits only where they are read, and greedy decoding piece by piece."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from vlmgauge.core.errors import ModelError
+from vlmgauge_services.model.backend import Finish
+from vlmgauge_services.model.backends.transformers.chat import Chat, ReplyDecoder
+from vlmgauge_services.model.backends.transformers.feeds import Feed, Prompt
+from vlmgauge_services.model.checkpoints.digests import read_json
+from vlmgauge_services.model.labels import Step
+
+NOT_FINITE = (
+    "The checkpoint's logits are not finite. Its weights are broken, or overflow in this dtype."
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A prompt, followed by the start of a label if that is several tokens long."""
+
+    prompt: Prompt
+    label_start: int
+    steps: Sequence[Step]
+
+
+def forward(network: Any, feed: Feed, prompts: Sequence[Prompt], last: int) -> Any:
+    """The network's output, whose logits end with those of each prompt's `last` positions."""
+    inputs = feed.collate(prompts)
+    if len(prompts) > 1:
+        ends = torch.tensor([len(prompt.tokens) for prompt in prompts], device=network.device)
+        positions = ends[:, None] + torch.arange(-last, 0, device=network.device)
+        inputs["logits_to_keep"] = positions.clamp(min=0)
+    elif "logits_to_keep" in inspect.signature(network.forward).parameters:
+        inputs["logits_to_keep"] = last
+    return network(**inputs, use_cache=False, return_dict=True)
+
+
+def read_steps(network: Any, feed: Feed, rows: Sequence[Row]) -> list[dict[Step, float] | None]:
+    """The log-probability of each row's steps, or None where its logits are not finite."""
+    depths = [len(row.prompt.tokens) - row.label_start + 1 for row in rows]
+    logits = forward(network, feed, [row.prompt for row in rows], max(depths)).logits
+    results: list[dict[Step, float] | None] = []
+    for row, depth, row_logits in zip(rows, depths, logits, strict=True):
+        own = row_logits[-depth:].cpu().double()
+        if not own.isfinite().all():
+            results.append(None)
+            continue
+        log_probs = own.log_softmax(-1).numpy()
+        results.append({step: float(log_probs[len(step[0]), step[1]]) for step in row.steps})
+    return results
+
+
+def greedy_config(folder: Path, config: Any, tokenizer: Any) -> Any:
+    """Takes the checkpoint's stop tokens, and none of its sampling or penalties."""
+    saved = folder / "generation_config.json"
+    declared = [
+        read_json(saved).get("eos_token_id") if saved.exists() else None,
+        getattr(config.get_text_config(), "eos_token_id", None),
+        tokenizer.eos_token_id,
+    ]
+    stops = {token for ids in declared for token in (ids if isinstance(ids, list) else [ids])}
+    ends = sorted(token for token in stops if token is not None)
+    return GenerationConfig(  # type: ignore[no-untyped-call]
+        do_sample=False, use_cache=True, eos_token_id=ends or None, pad_token_id=min(ends or [0])
+    )
+
+
+def generate(
+    network: Any,
+    feed: Feed,
+    chat: Chat,
+    prompt: Prompt,
+    max_new_tokens: int,
+    emit: Callable[[str], object],
+) -> Finish:
+    streamer = _Streamer(chat, emit)
+    sequences = network.generate(
+        **feed.collate([prompt]),
+        max_new_tokens=max_new_tokens,
+        streamer=streamer,
+        logits_processor=[_refuse_non_finite],
+    )
+    return Finish(int(sequences[0, -1]) not in (network.generation_config.eos_token_id or ()))
+
+
+def _refuse_non_finite(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    if not logits.isfinite().all():
+        raise ModelError(NOT_FINITE)
+    return logits
+
+
+class _Streamer:
+    def __init__(self, chat: Chat, emit: Callable[[str], object]) -> None:
+        self._decoder = ReplyDecoder(chat)
+        self._emit = emit
+        self._had_prompt = False
+
+    def put(self, tokens: torch.Tensor) -> None:
+        if self._had_prompt and (piece := self._decoder.add(tokens.tolist())):
+            self._emit(piece)
+        self._had_prompt = True
+
+    def end(self) -> None:
+        if piece := self._decoder.rest():
+            self._emit(piece)

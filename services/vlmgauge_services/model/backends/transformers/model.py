@@ -1,0 +1,168 @@
+"""A checkpoint that transformers has loaded."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from vlmgauge.core.errors import InputError, ServiceError, UnavailableError
+from vlmgauge.core.pixels import Pixels
+from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
+from vlmgauge_services.model.backends.transformers.batching import Batcher
+from vlmgauge_services.model.backends.transformers.chat import Chat
+from vlmgauge_services.model.backends.transformers.device import Device
+from vlmgauge_services.model.backends.transformers.feeds import Feed, Prompt
+from vlmgauge_services.model.backends.transformers.inference import (
+    NOT_FINITE,
+    Row,
+    generate,
+    read_steps,
+)
+from vlmgauge_services.model.labels import LabelTokens, Step
+
+_log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+
+class _Plan(NamedTuple):
+    labels: LabelTokens
+    rows: list[Row]
+
+
+class TransformersModel:
+    def __init__(self, info: ModelInfo, network: Any, chat: Chat, feed: Feed, device: Device):
+        self.info = info
+        self._network = network
+        self._chat = chat
+        self._feed = feed
+        self._device = device
+        self._batcher = Batcher(self._run_batch, device.batch_tokens if feed.batches else 0)
+        self._context = getattr(network.config.get_text_config(), "max_position_embeddings", None)
+        self._pending: set[asyncio.Future[Any]] = set()
+        self._closed = False
+
+    async def score(
+        self, images: Sequence[Pixels], questions: Sequence[Question], answer_prefix: str
+    ) -> list[Prediction]:
+        plans = await self._until_closed(
+            self._device.prepare(lambda: [self._plan(images, q, answer_prefix) for q in questions])
+        )
+        return await self._until_closed(asyncio.gather(*map(self._predict, plans)))
+
+    async def generate(
+        self, images: Sequence[Pixels], turns: Sequence[Turn], max_new_tokens: int
+    ) -> AsyncGenerator[str | Finish, None]:
+        prompt = await self._until_closed(
+            self._device.prepare(lambda: self._prompt(self._chat.render(turns, ""), images, turns))
+        )
+        self._check_fits(len(prompt.tokens) + max_new_tokens, "The prompt and its longest reply")
+        pieces: asyncio.Queue[str | None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+
+        def emit(piece: str) -> None:
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+        work = partial(
+            generate, self._network, self._feed, self._chat, prompt, max_new_tokens, emit
+        )
+        running = asyncio.create_task(self._until_closed(self._device.run(work)))
+        running.add_done_callback(lambda _: pieces.put_nowait(None))
+        try:
+            while (piece := await pieces.get()) is not None:
+                yield piece
+            yield running.result()
+        except (MemoryError, RuntimeError) as error:
+            raise ServiceError(f"{self.info.checkpoint.name} failed to reply: {error}") from error
+        finally:
+            running.cancel()
+
+    async def close(self) -> None:
+        self._closed = True
+        for pending in self._pending:
+            pending.cancel()
+        await asyncio.to_thread(self._unload)
+
+    def _unload(self) -> None:
+        self._feed.close()
+        # Whatever still refers to the network, its memory is free before the next one loads.
+        self._network.to("meta")
+        self._device.release_memory()
+
+    async def _until_closed(self, work: Awaitable[_T]) -> _T:
+        pending = asyncio.ensure_future(work)
+        self._pending.add(pending)
+        if self._closed:
+            pending.cancel()
+        try:
+            return await pending
+        except asyncio.CancelledError:
+            caller = asyncio.current_task()
+            if caller is None or caller.cancelling():
+                raise
+            raise UnavailableError("The model service is shutting down.") from None
+        finally:
+            self._pending.discard(pending)
+
+    def _plan(
+        self, images: Sequence[Pixels], question: Question, prefix: str
+    ) -> _Plan | Prediction:
+        try:
+            # A space before the label belongs to the label's first token.
+            text = self._chat.render(question.turns, prefix).rstrip(" ")
+            prompt = self._prompt(text, images, question.turns)
+            labels = LabelTokens(
+                self._chat.encode, text, tuple(map(self._chat.escape, question.labels))
+            )
+            rows = [
+                Row(prompt.followed_by(stem), len(prompt.tokens), steps)
+                for stem, steps in labels.passes().items()
+            ]
+            self._check_fits(max(len(row.prompt.tokens) for row in rows), "The question")
+        except InputError as error:
+            return Prediction(error=str(error))
+        return _Plan(labels, rows)
+
+    def _prompt(self, text: str, images: Sequence[Pixels], turns: Sequence[Turn]) -> Prompt:
+        shown = [images[part] for turn in turns for part in turn.parts if isinstance(part, int)]
+        if len(shown) > 1 and not self.info.takes_several_images:
+            raise InputError(f"This checkpoint takes one image in a question, not {len(shown)}.")
+        try:
+            return self._feed.prepare(text, shown)
+        # A processor has no exception of its own for an image that it cannot take.
+        except Exception as error:
+            sizes = ", ".join(f"{pixels.shape[1]}×{pixels.shape[0]}" for pixels in shown)
+            raise InputError(
+                f"The checkpoint's processor refused this (images: {sizes or 'none'}): {error}"
+            ) from error
+
+    def _check_fits(self, tokens: int, what: str) -> None:
+        if self._context and tokens > self._context:
+            raise InputError(
+                f"{what} would take {tokens} tokens, and the checkpoint holds {self._context}."
+            )
+
+    async def _predict(self, plan: _Plan | Prediction) -> Prediction:
+        if isinstance(plan, Prediction):
+            return plan
+        results = [self._batcher.submit(row, len(row.prompt.tokens)) for row in plan.rows]
+        steps: dict[Step, float] = {}
+        for outcome in await asyncio.gather(*results, return_exceptions=True):
+            if outcome is None:
+                return Prediction(error=NOT_FINITE)
+            if isinstance(outcome, BaseException):
+                _log.warning("A forward pass of %s failed: %r", self.info.checkpoint.name, outcome)
+                return Prediction(error=f"The forward pass failed: {outcome}")
+            steps.update(outcome)
+        return Prediction(plan.labels.log_probs(steps))
+
+    async def _run_batch(self, rows: Sequence[Row]) -> list[dict[Step, float] | None]:
+        work = partial(read_steps, self._network, self._feed, rows)
+        try:
+            return await self._device.run(work)
+        except MemoryError:
+            if len(rows) > 1:
+                raise
+        # The batch cannot shrink, so the cached images give up their memory.
+        self._device.images.clear()
+        return await self._device.run(work)

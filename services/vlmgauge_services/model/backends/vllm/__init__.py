@@ -1,0 +1,5 @@
+"""The back end on vLLM. vLLM is imported only in an engine's own process."""
+
+from vlmgauge_services.model.backends.vllm.backend import VllmBackend
+
+__all__ = ["VllmBackend"]

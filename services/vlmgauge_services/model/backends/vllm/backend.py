@@ -1,0 +1,46 @@
+"""Loads checkpoints into vLLM engines. Another back end finds their files first."""
+
+import asyncio
+from importlib import import_module
+from importlib.util import find_spec
+
+from vlmgauge.core.settings import Settings
+from vlmgauge_services.model.backend import Checkpoint, LoadedModel
+from vlmgauge_services.model.checkpoints.sources import fetch
+from vlmgauge_services.model.threads import in_daemon_thread
+
+# Three engines then fit on a GPU, as a gate with a judge needs.
+_LEAST_SHARE = 0.28
+_ROOM_FOR_CACHES = 0.15
+
+
+class VllmBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # An engine measures the free memory as it starts, and another would disturb that.
+        self._starting = asyncio.Lock()
+
+    @property
+    def installed(self) -> bool:
+        return self._settings.vllm_python is not None or find_spec("vllm") is not None
+
+    def memory_share(self, weights_share: float) -> float:
+        """Of each of its GPUs, given the share of one GPU that the weights alone would take."""
+        settings = self._settings
+        needed = weights_share / settings.vllm_tensor_parallel + _ROOM_FOR_CACHES
+        return settings.vllm_memory_share or round(
+            min(max(needed, _LEAST_SHARE), settings.model_memory_share), 3
+        )
+
+    async def load(self, checkpoint: Checkpoint) -> LoadedModel:
+        """Raises `ModelError` if vLLM cannot run it as transformers would."""
+        wanted = checkpoint.name, checkpoint.revision, checkpoint.adapter, checkpoint.digest
+        fetched = await in_daemon_thread(lambda: fetch(self._settings, *wanted))
+        # Importing it imports transformers.
+        loading = await in_daemon_thread(
+            lambda: import_module("vlmgauge_services.model.backends.vllm.loading")
+        )
+        model: LoadedModel = await loading.load_model(
+            self._settings, checkpoint, fetched, self._starting
+        )
+        return model

@@ -1,0 +1,161 @@
+"""Starts a checkpoint's engine, and takes it only if it builds prompts as the processor does."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from vlmgauge.core.errors import InputError, ModelError, ServiceError, VlmgaugeError
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.checkpoint_files import ADAPTER_CONFIG, folder_layout
+from vlmgauge_services.model import progress
+from vlmgauge_services.model.backend import Checkpoint, ModelInfo
+from vlmgauge_services.model.backends.transformers.chat import Chat
+from vlmgauge_services.model.backends.transformers.feeds import PlainFeed
+from vlmgauge_services.model.backends.transformers.loading import load_processor
+from vlmgauge_services.model.backends.transformers.processor_options import parse_options
+from vlmgauge_services.model.backends.transformers.self_check import Trial, trials_for
+from vlmgauge_services.model.backends.vllm.child.vlmgauge_engine import Message
+from vlmgauge_services.model.backends.vllm.engine import (
+    Engine,
+    engine_arguments,
+    engine_environment,
+    interpreter,
+)
+from vlmgauge_services.model.backends.vllm.model import Prompt, VllmModel, pack_image, read_tokens
+from vlmgauge_services.model.checkpoints.digests import one_line
+from vlmgauge_services.model.checkpoints.sources import Fetched
+from vlmgauge_services.model.threads import in_daemon_thread
+
+# Raise this with any change that can move a probability: stored results are keyed on it.
+_SCORING_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class _Launcher:
+    settings: Settings
+    fetched: Fetched
+    arguments: dict[str, Any]
+    turn: asyncio.Lock
+
+    async def start(self) -> tuple[Engine, Message]:
+        async with self.turn:
+            engine = Engine(interpreter(self.settings), engine_environment(self.settings))
+            try:
+                try:
+                    described = await engine.start(self.arguments, self.fetched.adapter_folder)
+                except ModelError:
+                    # A write during the load is the true cause, if there was one.
+                    await in_daemon_thread(self.fetched.verify)
+                    raise
+                await in_daemon_thread(self.fetched.verify)
+            except BaseException:
+                await engine.close()
+                raise
+        return engine, described
+
+
+async def load_model(
+    settings: Settings, checkpoint: Checkpoint, fetched: Fetched, turn: asyncio.Lock
+) -> VllmModel:
+    async with AsyncExitStack() as always, AsyncExitStack() as on_failure:
+        report = always.enter_context(progress.reporting(checkpoint.name))
+        report("reading its settings")
+        chat, options, trials = await in_daemon_thread(lambda: _read_processor(checkpoint, fetched))
+        links = TemporaryDirectory(prefix="vlmgauge-engine-")
+        on_failure.callback(links.cleanup)
+        link_files(fetched, Path(links.name))
+        chosen = {
+            "model": links.name,
+            "dtype": checkpoint.dtype,
+            "load_format": "auto" if fetched.pickled else "safetensors",
+            "trust_remote_code": fetched.remote_code,
+            "mm_processor_kwargs": options,
+            "gpu_memory_utilization": checkpoint.memory_share,
+        }
+        arguments = engine_arguments(settings, chosen, fetched.adapter_folder)
+        launcher = _Launcher(settings, fetched, arguments, turn)
+        report("starting vLLM")
+        engine, described = await launcher.start()
+        on_failure.push_async_callback(engine.close)
+        report("checking its first answers")
+        takes_several_images = await _try_out(engine, chat, trials)
+        on_failure.pop_all()
+
+    async def start_again() -> Engine:
+        engine, now = await launcher.start()
+        if now != described:
+            await engine.close()
+            raise ServiceError("vLLM has changed since it was loaded. Restart the model service.")
+        return engine
+
+    libraries = described["libraries"] | {
+        "scoring": _SCORING_VERSION,
+        "tokenizers": version("tokenizers"),
+        "tensor_parallel": str(settings.vllm_tensor_parallel),
+        "engine_options": json.dumps(settings.vllm_options, sort_keys=True),
+    }
+    info = ModelInfo(checkpoint, "vllm", described["device"], takes_several_images, libraries)
+    return VllmModel(info, chat, engine, start_again, links.cleanup)
+
+
+def _read_processor(
+    checkpoint: Checkpoint, fetched: Fetched
+) -> tuple[Chat, dict[str, Any], list[Trial]]:
+    try:
+        processor = load_processor(checkpoint.name, fetched)
+        options = parse_options(processor, checkpoint.processor_options)
+        chat = Chat(processor)
+        return chat, options, trials_for(checkpoint.name, PlainFeed(None, processor, chat, options))
+    except VlmgaugeError:
+        raise
+    # A broken file can surface as any exception of several libraries.
+    except Exception as error:
+        raise ModelError(f"Its processor cannot be loaded: {one_line(error)[:600]}") from error
+
+
+async def _try_out(engine: Engine, chat: Chat, trials: Sequence[Trial]) -> bool:
+    """Whether it takes several images. The prompts' lengths also show that options took effect."""
+    for trial in trials:
+        prompt = Prompt(chat.encode_prompt(trial.text), list(map(pack_image, trial.images)))
+        try:
+            answer = await read_tokens(engine, prompt, (), [prompt.tokens[-1]])
+        except (InputError, ServiceError) as error:
+            if len(trial.images) > 1 and isinstance(error, InputError):
+                return False
+            raise ModelError(f"It failed a trial question. {error}") from error
+        if tuple(answer["prompt"]) != trial.prompt.tokens:
+            raise ModelError(
+                f"vLLM builds another prompt than its processor does: {len(answer['prompt'])} "
+                f"tokens against {len(trial.prompt.tokens)} for a trial question."
+            )
+    return len(trials) > 1
+
+
+_PROCESSOR_FILES = {"processor_config.json", "preprocessor_config.json"}
+_MODEL_FILES = {"config.json", "generation_config.json", ADAPTER_CONFIG}
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+
+
+def link_files(fetched: Fetched, into: Path) -> None:
+    """Links exactly the files that the checkpoint's digest covers.
+
+    Given the checkpoint's own folder, vLLM would read every safetensors file in it.
+    """
+    layout = folder_layout(fetched.name, fetched.folder, with_code=fetched.remote_code)
+    sources = dict.fromkeys(layout.files, fetched.folder)
+    if _WEIGHTS in layout.weights:
+        # transformers prefers the single file, and vLLM the index.
+        sources.pop(_INDEX, None)
+    if (folder := fetched.processor_folder) != fetched.folder:
+        sources = {name: it for name, it in sources.items() if name not in _PROCESSOR_FILES}
+        own = set(folder_layout(fetched.name, folder, with_code=False).settings) - _MODEL_FILES
+        sources.update(dict.fromkeys(own, folder))
+    for name, source in sources.items():
+        (into / name).parent.mkdir(parents=True, exist_ok=True)
+        (into / name).symlink_to(source.absolute() / name)

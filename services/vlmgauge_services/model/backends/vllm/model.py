@@ -1,0 +1,174 @@
+"""A checkpoint in a vLLM engine. It is given token ids, so users' text stays text."""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from typing import NamedTuple, TypeAlias
+
+from vlmgauge.core.errors import InputError, UnavailableError
+from vlmgauge.core.pixels import Pixels, pixel_digest
+from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
+from vlmgauge_services.model.backends.transformers.chat import Chat, ReplyDecoder
+from vlmgauge_services.model.backends.vllm.child.vlmgauge_engine import Message
+from vlmgauge_services.model.backends.vllm.engine import Engine
+from vlmgauge_services.model.labels import LabelTokens, Step, Tokens
+from vlmgauge_services.model.threads import gather_or_cancel
+
+_log = logging.getLogger(__name__)
+
+_Image: TypeAlias = tuple[str, tuple[int, int], bytes]
+"""Its digest, its width and height, and its pixels."""
+
+
+class Prompt(NamedTuple):
+    tokens: Tokens
+    """With one placeholder for each image."""
+    images: Sequence[_Image]
+    must_keep: Tokens = ()
+    """Its words' tokens, if they spell a control token."""
+
+
+def pack_image(pixels: Pixels) -> _Image:
+    height, width = pixels.shape[:2]
+    return pixel_digest(pixels), (width, height), pixels.tobytes()
+
+
+async def read_tokens(engine: Engine, prompt: Prompt, stem: Tokens, wanted: list[int]) -> Message:
+    """The engine's last event, whose `log_probs` are those of the token after the stem."""
+    request = {
+        "tokens": [*prompt.tokens, *stem],
+        "images": prompt.images,
+        "new_tokens": 1,
+        "wanted": wanted,
+    }
+    async with aclosing(engine.ask(request)) as events:
+        answer = await anext(events)
+    _check_kept(prompt, answer)
+    if not all(math.isfinite(answer["log_probs"].get(token, math.nan)) for token in wanted):
+        raise InputError(
+            "vLLM did not give a finite log-probability for each token. The weights may be "
+            "broken, or overflow in this dtype."
+        )
+    return answer
+
+
+class VllmModel:
+    def __init__(
+        self,
+        info: ModelInfo,
+        chat: Chat,
+        engine: Engine,
+        start_again: Callable[[], Awaitable[Engine]],
+        clean_up: Callable[[], None],
+    ) -> None:
+        self.info = info
+        self._chat = chat
+        self._engine = engine
+        self._start_again = start_again
+        self._clean_up = clean_up
+        self._restart: asyncio.Task[None] | None = None
+        self._closed = False
+
+    async def score(
+        self, images: Sequence[Pixels], questions: Sequence[Question], answer_prefix: str
+    ) -> list[Prediction]:
+        packed = await _pack(images, (turn for one in questions for turn in one.turns))
+        engine = await self._running()
+        return await gather_or_cancel(
+            self._predict(engine, packed, question, answer_prefix) for question in questions
+        )
+
+    async def generate(
+        self, images: Sequence[Pixels], turns: Sequence[Turn], max_new_tokens: int
+    ) -> AsyncGenerator[str | Finish, None]:
+        packed = await _pack(images, turns)
+        text = await asyncio.to_thread(self._chat.render, turns, "")
+        prompt = await asyncio.to_thread(self._prompt, text, packed, turns)
+        engine, decoder = await self._running(), ReplyDecoder(self._chat)
+        if prompt.must_keep:
+            # Known before the first word is sent.
+            await read_tokens(engine, prompt, (), [prompt.tokens[-1]])
+        request = {
+            "tokens": [*prompt.tokens],
+            "images": prompt.images,
+            "new_tokens": max_new_tokens,
+        }
+        async with aclosing(engine.ask(request)) as events:
+            async for event in events:
+                if piece := decoder.rest() if "last" in event else decoder.add(event["tokens"]):
+                    yield piece
+        yield Finish(event["truncated"])
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._restart:
+            self._restart.cancel()
+            await asyncio.gather(self._restart, return_exceptions=True)
+        await self._engine.close()
+        self._clean_up()
+
+    async def _running(self) -> Engine:
+        """An engine that has died is started again, once for all the calls that wait for it."""
+        if not self._closed and not self._engine.running:
+            if self._restart is None or self._restart.done():
+                self._restart = asyncio.create_task(self._replace_engine())
+            await asyncio.wait([restart := self._restart])
+            if not restart.cancelled():
+                restart.result()
+        if self._closed:
+            raise UnavailableError("The model service is shutting down.")
+        return self._engine
+
+    async def _replace_engine(self) -> None:
+        _log.warning("The engine of %s has died. Starting another.", self.info.checkpoint.name)
+        await self._engine.close()
+        self._engine = await self._start_again()
+
+    async def _predict(
+        self, engine: Engine, images: Mapping[int, _Image], question: Question, prefix: str
+    ) -> Prediction:
+        try:
+            prompt, labels = await asyncio.to_thread(self._plan, images, question, prefix)
+            stems = labels.stems()
+            answers = await gather_or_cancel(
+                read_tokens(engine, prompt, stem, wanted) for stem, wanted in stems.items()
+            )
+        except InputError as error:
+            return Prediction(error=str(error))
+        steps: dict[Step, float] = {
+            (stem, token): answer["log_probs"][token]
+            for (stem, wanted), answer in zip(stems.items(), answers, strict=True)
+            for token in wanted
+        }
+        return Prediction(labels.log_probs(steps))
+
+    def _plan(
+        self, images: Mapping[int, _Image], question: Question, prefix: str
+    ) -> tuple[Prompt, LabelTokens]:
+        # A space before the label belongs to the label's first token.
+        text = self._chat.render(question.turns, prefix).rstrip(" ")
+        labels = tuple(map(self._chat.escape, question.labels))
+        prompt = self._prompt(text, images, question.turns)
+        return prompt, LabelTokens(self._chat.encode, text, labels)
+
+    def _prompt(self, text: str, images: Mapping[int, _Image], turns: Sequence[Turn]) -> Prompt:
+        shown = [images[part] for turn in turns for part in turn.parts if isinstance(part, int)]
+        if len(shown) > 1 and not self.info.takes_several_images:
+            raise InputError(f"This checkpoint takes one image in a question, not {len(shown)}.")
+        tokens = self._chat.encode_prompt(text)
+        words = self._chat.words(tokens) if self._chat.hides_controls(text) else ()
+        return Prompt(tokens, shown, words)
+
+
+async def _pack(images: Sequence[Pixels], turns: Iterable[Turn]) -> dict[int, _Image]:
+    shown = {part for turn in turns for part in turn.parts if isinstance(part, int)}
+    return await asyncio.to_thread(lambda: {index: pack_image(images[index]) for index in shown})
+
+
+def _check_kept(prompt: Prompt, answer: Message) -> None:
+    """For some architectures, vLLM decodes a prompt and encodes it again to place the images."""
+    ran = iter(answer["prompt"])
+    if not all(token in ran for token in prompt.must_keep):
+        raise InputError("vLLM read part of the text as a control token.")

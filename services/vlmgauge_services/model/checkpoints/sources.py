@@ -1,0 +1,261 @@
+"""From a checkpoint's name to local folders and a digest, under the operator's policy."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.core.records import UPLOAD_SCHEME
+from vlmgauge.core.settings import Settings
+from vlmgauge.wire.checkpoint_files import (
+    ADAPTER_CONFIG,
+    UPLOADED_BASE,
+    Layout,
+    digest_of,
+    folder_layout,
+    read_json,
+)
+from vlmgauge_services.model import progress
+from vlmgauge_services.model.checkpoints import copies, hub, policy
+from vlmgauge_services.model.checkpoints.copies import upload_copy
+from vlmgauge_services.model.checkpoints.digests import Digester, check_weights_format, loaded_bytes
+
+LOADING = threading.Lock()
+"""Hold this around `from_pretrained`: transformers patches torch for the whole process."""
+
+_FILE_SCHEME = "file://"
+_PROCESSOR_FILES = {"processor_config.json", "preprocessor_config.json"}
+_digester = Digester()
+# Where each digest was found, so that a run keeps its weights when a branch or a bucket moves on.
+_found: LRUCache[tuple[object, ...], "Fetched"] = LRUCache(256)
+_found_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    folder: Path
+    layout: Layout
+    digest: str
+    commit: str
+    reread: Callable[[], "_Source"] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """A checkpoint on this machine's disk."""
+
+    name: str
+    revision: str
+    """The hub's commit, or empty."""
+    adapter: str
+    """The adapter that was asked for, with `@COMMIT` if it is on the hub."""
+    _base: _Source
+    _adapter: _Source | None
+
+    @property
+    def folder(self) -> Path:
+        return self._base.folder
+
+    @property
+    def adapter_folder(self) -> Path | None:
+        return self._adapter.folder if self._adapter else None
+
+    @property
+    def processor_folder(self) -> Path:
+        """An adapter that was saved with a processor was trained with that one."""
+        if self._adapter and _PROCESSOR_FILES.intersection(self._adapter.layout.settings):
+            return self._adapter.folder
+        return self.folder
+
+    @property
+    def digest(self) -> str:
+        if self._adapter is None:
+            return self._base.digest
+        return digest_of({"base": self._base.digest, "adapter": self._adapter.digest})
+
+    @property
+    def remote_code(self) -> bool:
+        """Whether it has code of its own that the operator allows, and that the digest covers."""
+        return bool(self._base.layout.code)
+
+    @property
+    def pickled(self) -> bool:
+        return self._base.layout.pickled
+
+    @property
+    def variant(self) -> str | None:
+        return self._base.layout.variant
+
+    @property
+    def immutable(self) -> bool:
+        """Whether the files in `folder` stay as they are, so that they may be mapped."""
+        return bool(self._base.commit)
+
+    def memory_bytes(self, dtype: str) -> int:
+        """What the weights take once they are loaded as `dtype`."""
+        width = 4 if dtype == "float32" else 2
+        return sum(
+            loaded_bytes(source.folder / file, width)
+            for source in filter(None, (self._base, self._adapter))
+            for file in source.layout.weights
+        )
+
+    def verify(self) -> None:
+        """Raises `StateError` if a file has changed, as it may while the weights load."""
+        base, adapter = self._base.reread(), self._adapter.reread() if self._adapter else None
+        _expect(self.digest, Fetched(self.name, self.revision, self.adapter, base, adapter))
+
+
+def fetch(
+    settings: Settings, name: str, revision: str = "", adapter: str = "", digest: str = ""
+) -> Fetched:
+    """Find a checkpoint, download it if need be, and digest it. This blocks.
+
+    Raises `AccessError` for a source that the operator does not allow, and `StateError` if `digest`
+    is given and the files have another.
+    """
+    with progress.reporting(name) as report:
+        fetched = _pinned(settings, name, revision, adapter, digest, report) if digest else None
+        if fetched is None:
+            fetched = _Search(settings, report, offline=False).find(name, revision, adapter)
+            _expect(digest or fetched.digest, fetched)
+    with _found_lock:
+        _found[_key(settings, name, fetched.revision, fetched.adapter, fetched.digest)] = fetched
+    return fetched
+
+
+def _pinned(
+    settings: Settings, name: str, revision: str, adapter: str, digest: str, report: progress.Report
+) -> Fetched | None:
+    """The files of that digest, if they are here already."""
+    with _found_lock:
+        earlier = _found.get(_key(settings, name, revision, adapter, digest))
+    with suppress(ModelError, StateError):
+        if earlier:
+            earlier.verify()
+            return earlier
+    # A snapshot that is incomplete is completed by the caller.
+    with suppress(ModelError, StateError):
+        return _expect(
+            digest, _Search(settings, report, offline=True).find(name, revision, adapter)
+        )
+    return None
+
+
+def _key(settings: Settings, *request: str) -> tuple[object, ...]:
+    return settings.model_dump_json(), *request
+
+
+def _expect(digest: str, fetched: Fetched) -> Fetched:
+    if fetched.digest != digest:
+        raise StateError(
+            f"The files of {fetched.name} have changed: their digest is {fetched.digest[:12]}, not "
+            f"{digest[:12]}. Start a new run to score them as they are now."
+        )
+    return fetched
+
+
+@dataclass(frozen=True)
+class _Search:
+    settings: Settings
+    report: progress.Report
+    offline: bool
+
+    def find(self, name: str, revision: str, adapter: str) -> Fetched:
+        named = self._source(name, revision)
+        if adapter:
+            if named.layout.is_adapter:
+                raise ModelError(f"{name} is an adapter itself. Name its base as the model.")
+            added = self._adapter(adapter)
+            pinned = f"{added.name}@{added.commit}" if added.commit else adapter
+            base = named
+        elif named.layout.is_adapter:
+            added, pinned = named, ""
+            base = self._base_of(named, "" if named.commit else revision)
+        else:
+            added, pinned, base = None, "", named
+        commit = named.commit or base.commit
+        if revision and not commit:
+            raise ModelError(f"{name} is not on the hub, so it has no revision {revision!r}.")
+        return Fetched(name, commit, pinned, base, added)
+
+    def _adapter(self, adapter: str) -> _Source:
+        name, _, revision = adapter.rpartition("@")
+        if self._folder(adapter) or not policy.HUB_NAME.fullmatch(name):
+            name, revision = adapter, ""
+        source = self._source(name, revision)
+        if not source.layout.is_adapter:
+            raise ModelError(f"{name} is not a PEFT adapter: it has no {ADAPTER_CONFIG}.")
+        if revision and not source.commit:
+            raise ModelError(f"{name} is not on the hub, so it has no revision {revision!r}.")
+        return source
+
+    def _base_of(self, adapter: _Source, revision: str) -> _Source:
+        config = read_json(adapter.folder / ADAPTER_CONFIG)
+        name, advice = config.get("base_model_name_or_path"), "Use --model BASE --adapter ADAPTER."
+        if adapter.name.startswith(UPLOAD_SCHEME) and (adapter.folder / UPLOADED_BASE).exists():
+            name = read_json(adapter.folder / UPLOADED_BASE).get("name")
+        if not name or not isinstance(name, str):
+            raise ModelError(f"{adapter.name} is a PEFT adapter that names no base. {advice}")
+        try:
+            base = self._source(name, revision or str(config.get("revision") or ""))
+        except ModelError as error:
+            raise ModelError(f"The base of {adapter.name} is at fault: {error} {advice}") from None
+        if base.layout.is_adapter:
+            raise ModelError(f"The base of {adapter.name}, {name}, is an adapter too. {advice}")
+        return base
+
+    def _source(self, name: str, revision: str) -> _Source:
+        """`revision` counts only if the name turns out to be the hub's."""
+        if name.startswith(UPLOAD_SCHEME):
+            return self._read(name, upload_copy(self.settings, name, self.report))
+        if name.startswith(copies.BUCKET_SCHEME):
+            return self._read(name, copies.bucket_copy(self.settings, name, self.report))
+        if folder := self._folder(name):
+            return self._read(name, folder, confined=True)
+        if not policy.HUB_NAME.fullmatch(name):
+            raise self._no_folder(name)
+        policy.check_hub_name(self.settings, name)
+        revision = revision or "main"
+        if not self.offline:
+            folder = hub.snapshot(self.settings, name, revision, self.report)
+        elif (folder := hub.cached_snapshot(name, revision)) is None:
+            raise ModelError(f"{name} is not in the hub's cache.")
+        return self._read(name, folder, commit=folder.name)
+
+    def _folder(self, name: str) -> Path | None:
+        path = policy.allowed_folder(self.settings, name.removeprefix(_FILE_SCHEME))
+        return path if path and os.path.isdir(path) else None  # noqa: PTH112
+
+    def _no_folder(self, name: str) -> Exception:
+        if "://" in name.removeprefix(_FILE_SCHEME):
+            return ModelError(f"{name} is not a folder, a hub name, s3:// or upload://.")
+        path = policy.allowed_folder(self.settings, name.removeprefix(_FILE_SCHEME))
+        if path is None and "\0" not in name:
+            return policy.folder_refusal(name)
+        if path and os.path.exists(path):  # noqa: PTH110
+            return ModelError(f"{name} is a file. Name the checkpoint's folder.")
+        return ModelError(f"There is no folder {name} on the model service's machine.")
+
+    def _read(
+        self, name: str, folder: Path, commit: str = "", *, confined: bool = False
+    ) -> _Source:
+        self.report("checking its files")
+        return _read(self.settings, name, folder, commit, confined)
+
+
+def _read(settings: Settings, name: str, folder: Path, commit: str, confined: bool) -> _Source:
+    copies.mark_used(settings, folder)
+    check = partial(policy.check_file, settings) if confined else lambda path: None
+    layout = folder_layout(name, folder, with_code=settings.allow_remote_code, check=check)
+    check_weights_format(settings, name, layout)
+    digest = _digester.digest(name, folder, layout.files)
+    reread = partial(_read, settings, name, folder, commit, confined)
+    return _Source(name, folder, layout, digest, commit, reread)

@@ -1,0 +1,107 @@
+"""Loads helper models on demand, keeps the latest few, and runs them one call at a time."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cachetools import LRUCache
+
+from vlmgauge.core.errors import ModelError, ServiceError, VlmgaugeError
+from vlmgauge.core.settings import Settings
+from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge_services.model.checkpoints.sources import LOADING, fetch
+from vlmgauge_services.model.threads import in_daemon_thread
+
+if TYPE_CHECKING:
+    import torch
+
+    from vlmgauge_services.model.backends.transformers.device import Device
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+# A run uses at most five: entailment, similarity, a detector, a searcher and an editor.
+_CAPACITY = 6
+
+
+class HelperPool:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._device: Device | None = None
+        self._opening = threading.Lock()
+        self._keeping = threading.Lock()
+        self._kept: LRUCache[tuple[str, str, object], Any] = LRUCache(_CAPACITY)
+
+    async def run(
+        self,
+        instrument: Instrument,
+        load: Callable[[Path, "torch.device"], _T],
+        work: Callable[[_T], _R],
+    ) -> tuple[Instrument, _R]:
+        """Gives `work` what `load` made of the instrument's folder. Returns the instrument pinned.
+
+        Raises `StateError` if the instrument has a digest, is not in memory, and has changed.
+        """
+        if not instrument.name:
+            raise ModelError("The request names no model.")
+        if (found := self._find(instrument, load)) is None:
+            found = await in_daemon_thread(lambda: self._load(instrument, load))
+        pinned, model = found
+        device = self._open_device()
+
+        def guarded() -> _R:
+            # A load changes torch's default dtype for every thread.
+            with LOADING:
+                return work(model)
+
+        try:
+            return pinned, await device.run(guarded)
+        except (MemoryError, RuntimeError) as error:
+            raise ServiceError(f"{instrument.name} failed: {error}") from error
+
+    async def close(self) -> None:
+        if self._device:
+            await asyncio.to_thread(self._device.close)
+        with self._keeping:
+            self._kept.clear()
+
+    def _find(self, instrument: Instrument, load: object) -> tuple[Instrument, Any] | None:
+        # The name is part of the key, so that knowing a digest does not get round the policy.
+        with self._keeping:
+            return self._kept.get((instrument.name, instrument.digest, load))
+
+    def _load(
+        self, instrument: Instrument, load: Callable[[Path, "torch.device"], Any]
+    ) -> tuple[Instrument, Any]:
+        name = instrument.name
+        files = fetch(self._settings, name, instrument.revision, digest=instrument.digest)
+        if files.adapter_folder:
+            raise ModelError(f"{name} is an adapter. Merge it into its base model first.")
+        pinned = Instrument(name=name, revision=files.revision, digest=files.digest)
+        device = self._open_device()
+        with LOADING:
+            if found := self._find(pinned, load):
+                return found
+            try:
+                model = load(files.folder, device.torch_device)
+            except VlmgaugeError as error:
+                raise type(error)(f"{name}: {error}") from error
+            # A broken file can surface as any exception of several libraries.
+            except Exception as error:
+                reason = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+                raise ModelError(f"{name} cannot be loaded. {reason}") from error
+            finally:
+                files.verify()
+            with self._keeping:
+                self._kept[name, pinned.digest, load] = pinned, model
+        return pinned, model
+
+    def _open_device(self) -> "Device":
+        with self._opening:
+            if self._device is None:
+                from vlmgauge_services.model.backends.transformers.device import Device
+
+                self._device = Device(self._settings)
+            return self._device

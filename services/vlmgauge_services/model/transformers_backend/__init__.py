@@ -1,5 +1,0 @@
-"""The back end on transformers. Importing it imports neither transformers nor torch."""
-
-from vlmgauge_services.model.transformers_backend.backend import TransformersBackend
-
-__all__ = ["TransformersBackend"]
