@@ -1,11 +1,12 @@
 """What the model service asks of a back end. Nothing here needs torch."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
+from vlmgauge.core.errors import InputError
 from vlmgauge.core.pixels import Pixels
 
 Part: TypeAlias = str | int
@@ -42,11 +43,21 @@ class ModelInfo:
     notices: tuple[str, ...] = ()
     """What the user must be told and the run must record, such as a fallback."""
 
+    def check_image_count(self, count: int) -> None:
+        if count > 1 and not self.takes_several_images:
+            what = "endpoint" if self.backend == "endpoint" else "checkpoint"
+            raise InputError(f"This {what} takes one image in a question, not {count}.")
+
 
 @dataclass(frozen=True)
 class Turn:
     role: Literal["user", "assistant"]
     parts: tuple[Part, ...]
+
+
+def shown_images(turns: Iterable[Turn]) -> list[int]:
+    """The index of each image that the turns show, in order, and as often as it is shown."""
+    return [part for turn in turns for part in turn.parts if isinstance(part, int)]
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class ModelPool:
         lifetime_seconds: float | None = None,
     ) -> None:
         """`lifetime_seconds` is for models that can change once loaded, and need no closing."""
-        self._backend = backend
+        self.backend = backend
         self._lifetime = lifetime_seconds
         self._capacity = capacity
         self._budget = memory_share
@@ -101,14 +101,14 @@ class ModelPool:
     async def _resolved(self, checkpoint: Checkpoint) -> Checkpoint:
         self._check_open()
         if not checkpoint.digest:
-            return await self._backend.resolve(checkpoint)
+            return await self.backend.resolve(checkpoint)
         if slot := self._slots.get(checkpoint):
             # The caller's copy lacks the memory share, which a later load would need.
             return slot.checkpoint
         # A digest fixes the answer, so one look at the files serves every call that names it.
         task = self._pinned.get(checkpoint)
         if task is None or (task.done() and not _succeeded(task)):
-            task = self._pinned[checkpoint] = asyncio.create_task(self._backend.resolve(checkpoint))
+            task = self._pinned[checkpoint] = asyncio.create_task(self.backend.resolve(checkpoint))
             task.add_done_callback(_succeeded)
         return await self._shared(task)
 
@@ -187,7 +187,7 @@ class ModelPool:
                 _log.info("Unloading %s to make room.", slot.checkpoint.name)
                 await slot.loading.result().close()
         _log.info("Loading %s.", checkpoint.name)
-        return await self._backend.load(checkpoint)
+        return await self.backend.load(checkpoint)
 
     def _load_ended(self, slot: _Slot, loading: asyncio.Task[LoadedModel]) -> None:
         if not _succeeded(loading):

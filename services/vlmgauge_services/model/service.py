@@ -4,7 +4,6 @@ import math
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from vlmgauge.core.errors import BusyError, InputError
 from vlmgauge.core.pixels import Pixels
@@ -20,6 +19,7 @@ from vlmgauge_services.model.backend import (
     Prediction,
     Question,
     Turn,
+    shown_images,
 )
 from vlmgauge_services.model.backends.endpoint import EndpointBackend
 from vlmgauge_services.model.gauges import QUEUE_DEPTH
@@ -28,11 +28,6 @@ from vlmgauge_services.model.pool import ModelPool
 _MOST_REMOTE_MODELS = 64
 # An endpoint can be redeployed, and a new run's load reaches only one of the replicas.
 _PROBE_LIFETIME_SECONDS = 120
-
-
-class _Source(NamedTuple):
-    backend: Backend
-    pool: ModelPool
 
 
 @dataclass(frozen=True)
@@ -46,25 +41,23 @@ class Generation:
 class ModelService:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self._settings = settings
-        endpoints = EndpointBackend(settings)
-        self._local = _Source(
-            backend, ModelPool(backend, settings.max_loaded_models, settings.model_memory_share)
-        )
+        self._local = ModelPool(backend, settings.max_loaded_models, settings.model_memory_share)
         # A model at an endpoint takes no memory, so it neither evicts another nor waits for room.
-        probed = ModelPool(endpoints, _MOST_REMOTE_MODELS, lifetime_seconds=_PROBE_LIFETIME_SECONDS)
-        self._remote = _Source(endpoints, probed)
+        self._remote = ModelPool(
+            EndpointBackend(settings), _MOST_REMOTE_MODELS, lifetime_seconds=_PROBE_LIFETIME_SECONDS
+        )
         self._calls = 0
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
-        return await self._source(checkpoint).backend.resolve(checkpoint)
+        return await self._pool(checkpoint).backend.resolve(checkpoint)
 
     async def load(self, checkpoint: Checkpoint) -> ModelInfo:
-        pool = self._source(checkpoint).pool
+        pool = self._pool(checkpoint)
         async with pool.use(checkpoint, as_it_is_now=not checkpoint.digest) as model:
             return model.info
 
     def loaded(self) -> list[ModelInfo]:
-        return [*self._local.pool.loaded(), *self._remote.pool.loaded()]
+        return [*self._local.loaded(), *self._remote.loaded()]
 
     async def find_answer_prefix(
         self, checkpoint: Checkpoint, images: Sequence[Pixels], probes: Sequence[Question]
@@ -112,11 +105,11 @@ class ModelService:
         yield Generation(rationale, truncated, prediction, model.info)
 
     async def close(self) -> None:
-        for source in (self._remote, self._local):
-            await source.pool.close()
-            await source.backend.close()
+        for pool in (self._remote, self._local):
+            await pool.close()
+            await pool.backend.close()
 
-    def _source(self, checkpoint: Checkpoint) -> _Source:
+    def _pool(self, checkpoint: Checkpoint) -> ModelPool:
         return self._remote if is_endpoint(checkpoint.name) else self._local
 
     @asynccontextmanager
@@ -127,7 +120,7 @@ class ModelService:
         self._calls += 1
         try:
             with QUEUE_DEPTH.track_inprogress():
-                async with self._source(checkpoint).pool.use(checkpoint) as model:
+                async with self._pool(checkpoint).use(checkpoint) as model:
                     yield model
         finally:
             self._calls -= 1
@@ -150,7 +143,7 @@ class ModelService:
     def _check_turn(self, images: Sequence[Pixels], turn: Turn) -> None:
         if not turn.parts:
             raise InputError("A question or prompt has no parts.")
-        indices = [part for part in turn.parts if isinstance(part, int)]
+        indices = shown_images([turn])
         if len(set(indices)) > self._settings.max_images_per_item:
             raise InputError(
                 f"A question has {len(set(indices))} images, and VLMGAUGE_MAX_IMAGES_PER_ITEM is "

@@ -28,6 +28,7 @@ from vlmgauge_services.model.helpers.pool import HelperPool
 from vlmgauge_services.model.service import ModelService
 
 _DEFAULT_NEW_TOKENS = 128
+_TEXT_FIELDS = ("name", "revision", "digest", "dtype", "adapter", "backend")
 
 
 class ModelServicer(model_pb2_grpc.ModelServiceServicer):
@@ -133,15 +134,7 @@ def _checkpoint(message: model_pb2.Checkpoint) -> Checkpoint:
     if not message.name:
         raise ModelError("The request names no checkpoint.")
     options = tuple(sorted(message.processor_options.items()))
-    return Checkpoint(
-        message.name,
-        message.revision,
-        message.digest,
-        message.dtype,
-        options,
-        adapter=message.adapter,
-        backend=message.backend,
-    )
+    return Checkpoint(processor_options=options, **{n: getattr(message, n) for n in _TEXT_FIELDS})
 
 
 def _images(messages: Iterable[image_pb2.RawImage]) -> list[Pixels]:
@@ -168,15 +161,8 @@ def _user_turn(messages: Iterable[model_pb2.Part]) -> Turn:
 
 
 def _checkpoint_message(checkpoint: Checkpoint) -> model_pb2.Checkpoint:
-    return model_pb2.Checkpoint(
-        name=checkpoint.name,
-        revision=checkpoint.revision,
-        digest=checkpoint.digest,
-        dtype=checkpoint.dtype,
-        adapter=checkpoint.adapter,
-        backend=checkpoint.backend,
-        processor_options=dict(checkpoint.processor_options),
-    )
+    fields = {name: getattr(checkpoint, name) for name in _TEXT_FIELDS}
+    return model_pb2.Checkpoint(processor_options=dict(checkpoint.processor_options), **fields)
 
 
 def _info_message(info: ModelInfo) -> model_pb2.ModelInfo:

@@ -15,16 +15,7 @@ from cachetools import LRUCache
 
 from vlmgauge.core.errors import ModelError, StateError
 from vlmgauge.core.settings import Settings
-from vlmgauge.wire.checkpoint_files import Layout, choose_files, digest_of, read_json
-
-__all__ = [
-    "Digester",
-    "check_weights_format",
-    "files_to_download",
-    "loaded_bytes",
-    "one_line",
-    "read_json",
-]
+from vlmgauge.wire.checkpoint_files import Layout, choose_files, digest_of
 
 # Longer than the coarsest clock of a file system in common use.
 _CLOCK_TICK_NS = 3_000_000_000
@@ -67,6 +58,10 @@ def loaded_bytes(path: Path, width: int) -> int:
 
 def one_line(error: Exception) -> str:
     return " ".join(str(error).split()) or type(error).__name__
+
+
+def cannot_load(name: str, error: Exception) -> ModelError:
+    return ModelError(f"{name} cannot be loaded. {type(error).__name__}: {one_line(error)[:600]}")
 
 
 class Digester:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from vlmgauge.wire.checkpoint_files import (
     read_json,
 )
 from vlmgauge_services.model import progress
+from vlmgauge_services.model.backend import Checkpoint
 from vlmgauge_services.model.checkpoints import copies, hub, policy
 from vlmgauge_services.model.checkpoints.copies import upload_copy
 from vlmgauge_services.model.checkpoints.digests import Digester, check_weights_format, loaded_bytes
@@ -30,7 +31,7 @@ LOADING = threading.Lock()
 """Hold this around `from_pretrained`: transformers patches torch for the whole process."""
 
 _FILE_SCHEME = "file://"
-_PROCESSOR_FILES = {"processor_config.json", "preprocessor_config.json"}
+PROCESSOR_FILES = {"processor_config.json", "preprocessor_config.json"}
 _digester = Digester()
 # Where each digest was found, so that a run keeps its weights when a branch or a bucket moves on.
 _found: LRUCache[tuple[object, ...], "Fetched"] = LRUCache(256)
@@ -70,7 +71,7 @@ class Fetched:
     @property
     def processor_folder(self) -> Path:
         """An adapter that was saved with a processor was trained with that one."""
-        if self._adapter and _PROCESSOR_FILES.intersection(self._adapter.layout.settings):
+        if self._adapter and PROCESSOR_FILES.intersection(self._adapter.layout.settings):
             return self._adapter.folder
         return self.folder
 
@@ -107,6 +108,10 @@ class Fetched:
             for file in source.layout.weights
         )
 
+    def pin(self, wanted: Checkpoint) -> Checkpoint:
+        """`wanted`, in a form that names these very files."""
+        return replace(wanted, revision=self.revision, adapter=self.adapter, digest=self.digest)
+
     def verify(self) -> None:
         """Raises `StateError` if a file has changed, as it may while the weights load."""
         base, adapter = self._base.reread(), self._adapter.reread() if self._adapter else None
@@ -129,6 +134,10 @@ def fetch(
     with _found_lock:
         _found[_key(settings, name, fetched.revision, fetched.adapter, fetched.digest)] = fetched
     return fetched
+
+
+def fetch_checkpoint(settings: Settings, wanted: Checkpoint) -> Fetched:
+    return fetch(settings, wanted.name, wanted.revision, wanted.adapter, wanted.digest)
 
 
 def _pinned(

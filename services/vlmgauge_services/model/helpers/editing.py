@@ -15,7 +15,7 @@ from PIL import Image
 
 from vlmgauge.core.errors import InputError, ModelError, ServiceError
 from vlmgauge.core.pixels import Pixels
-from vlmgauge_services.model.checkpoints.digests import read_json
+from vlmgauge.wire.checkpoint_files import read_json
 
 _NEEDED = ("image", "prompt", "generator", "output_type")
 _OWN_ARGUMENTS = (*_NEEDED, "return_dict", "num_images_per_prompt", "kwargs")

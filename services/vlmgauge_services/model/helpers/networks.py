@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 from vlmgauge.core.errors import InputError, ModelError
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1.instruments_pb2 import Entailment
-from vlmgauge_services.model.checkpoints.digests import read_json
+from vlmgauge.wire.checkpoint_files import read_json
 
 LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 BATCH = 16

@@ -11,13 +11,13 @@ from cachetools import LRUCache
 from vlmgauge.core.errors import ModelError, ServiceError, VlmgaugeError
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge_services.model.backends.transformers.backend import LazyDevice
+from vlmgauge_services.model.checkpoints.digests import cannot_load
 from vlmgauge_services.model.checkpoints.sources import LOADING, fetch
 from vlmgauge_services.model.threads import in_daemon_thread
 
 if TYPE_CHECKING:
     import torch
-
-    from vlmgauge_services.model.backends.transformers.device import Device
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -29,8 +29,7 @@ _CAPACITY = 6
 class HelperPool:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._device: Device | None = None
-        self._opening = threading.Lock()
+        self._device = LazyDevice(settings)
         self._keeping = threading.Lock()
         self._kept: LRUCache[tuple[str, str, object], Any] = LRUCache(_CAPACITY)
 
@@ -49,7 +48,7 @@ class HelperPool:
         if (found := self._find(instrument, load)) is None:
             found = await in_daemon_thread(lambda: self._load(instrument, load))
         pinned, model = found
-        device = self._open_device()
+        device = self._device.open()
 
         def guarded() -> _R:
             # A load changes torch's default dtype for every thread.
@@ -62,8 +61,7 @@ class HelperPool:
             raise ServiceError(f"{instrument.name} failed: {error}") from error
 
     async def close(self) -> None:
-        if self._device:
-            await asyncio.to_thread(self._device.close)
+        await asyncio.to_thread(self._device.close)
         with self._keeping:
             self._kept.clear()
 
@@ -80,7 +78,7 @@ class HelperPool:
         if files.adapter_folder:
             raise ModelError(f"{name} is an adapter. Merge it into its base model first.")
         pinned = Instrument(name=name, revision=files.revision, digest=files.digest)
-        device = self._open_device()
+        device = self._device.open()
         with LOADING:
             if found := self._find(pinned, load):
                 return found
@@ -90,18 +88,9 @@ class HelperPool:
                 raise type(error)(f"{name}: {error}") from error
             # A broken file can surface as any exception of several libraries.
             except Exception as error:
-                reason = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
-                raise ModelError(f"{name} cannot be loaded. {reason}") from error
+                raise cannot_load(name, error) from error
             finally:
                 files.verify()
             with self._keeping:
                 self._kept[name, pinned.digest, load] = pinned, model
         return pinned, model
-
-    def _open_device(self) -> "Device":
-        with self._opening:
-            if self._device is None:
-                from vlmgauge_services.model.backends.transformers.device import Device
-
-                self._device = Device(self._settings)
-            return self._device

@@ -6,7 +6,14 @@ from contextlib import aclosing
 
 from vlmgauge.core.errors import InputError, ModelError, StateError, UnavailableError
 from vlmgauge.core.pixels import Pixels
-from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
+from vlmgauge_services.model.backend import (
+    Finish,
+    ModelInfo,
+    Prediction,
+    Question,
+    Turn,
+    shown_images,
+)
 from vlmgauge_services.model.backends.endpoint.client import RefusedError
 from vlmgauge_services.model.backends.endpoint.readers import Reader
 from vlmgauge_services.model.backends.endpoint.routes import (
@@ -83,8 +90,7 @@ class EndpointModel:
         shown = sum(isinstance(part, int) for part in parts)
         if shown and not self._takes_images:
             raise InputError(f"{self.info.checkpoint.name} takes no images.")
-        if shown > 1 and not self.info.takes_several_images:
-            raise InputError(f"This endpoint takes one image in a question, not {shown}.")
+        self.info.check_image_count(shown)
         await check_plain((part for part in parts if isinstance(part, str)), self._tokenizer)
         return messages_of(turns, urls)
 
@@ -95,5 +101,5 @@ def _is_about_the_model(error: InputError) -> bool:
 
 
 async def _image_urls(images: Sequence[Pixels], turns: Iterable[Turn]) -> dict[int, str]:
-    shown = {part for turn in turns for part in turn.parts if isinstance(part, int)}
+    shown = set(shown_images(turns))
     return await asyncio.to_thread(lambda: {index: image_url(images[index]) for index in shown})

@@ -13,7 +13,7 @@ from vlmgauge.core.errors import ModelError
 from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.backend import Checkpoint, LoadedModel
-from vlmgauge_services.model.checkpoints.sources import LOADING, Fetched, fetch
+from vlmgauge_services.model.checkpoints.sources import LOADING, fetch_checkpoint
 from vlmgauge_services.model.threads import in_daemon_thread
 
 if TYPE_CHECKING:
@@ -25,11 +25,31 @@ _LOAD_GRACE_SECONDS = 3
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-class TransformersBackend:
+class LazyDevice:
+    """Opens the device at its first use, since that imports torch, which takes seconds."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._device: Device | None = None
         self._opening = threading.Lock()
+
+    def open(self) -> "Device":
+        with self._opening:
+            if self._device is None:
+                from vlmgauge_services.model.backends.transformers.device import Device
+
+                self._device = Device(self._settings)
+            return self._device
+
+    def close(self) -> None:
+        if self._device:
+            self._device.close()
+
+
+class TransformersBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._device = LazyDevice(settings)
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         return await in_daemon_thread(lambda: self._resolve(checkpoint))
@@ -41,8 +61,7 @@ class TransformersBackend:
         await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
-        if self._device:
-            self._device.close()
+        self._device.close()
         # Python aborts if it exits while a daemon thread is inside torch, so a load that is
         # nearly over gets a moment to end.
         if LOADING.acquire(timeout=_LOAD_GRACE_SECONDS):
@@ -51,22 +70,13 @@ class TransformersBackend:
     def _resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         if checkpoint.dtype and checkpoint.dtype not in _DTYPES:
             raise ModelError(f"The dtype {checkpoint.dtype!r} is not one of {', '.join(_DTYPES)}.")
-        fetched, device = self._fetch(checkpoint), self._open_device()
+        fetched, device = fetch_checkpoint(self._settings, checkpoint), self._device.open()
         dtype = checkpoint.dtype or device.default_dtype
-        return replace(
-            checkpoint,
-            revision=fetched.revision,
-            adapter=fetched.adapter,
-            digest=fetched.digest,
-            dtype=dtype,
-            memory_share=fetched.memory_bytes(dtype) / _memory_of(device),
-        )
-
-    def _fetch(self, wanted: Checkpoint) -> Fetched:
-        return fetch(self._settings, wanted.name, wanted.revision, wanted.adapter, wanted.digest)
+        share = fetched.memory_bytes(dtype) / _memory_of(device)
+        return replace(fetched.pin(checkpoint), dtype=dtype, memory_share=share)
 
     def _load(self, checkpoint: Checkpoint) -> "TransformersModel":
-        fetched, device = self._fetch(checkpoint), self._open_device()
+        fetched, device = fetch_checkpoint(self._settings, checkpoint), self._device.open()
         with progress.reporting(checkpoint.name) as report:
             report("waiting for another checkpoint to load")
             with LOADING:
@@ -79,14 +89,6 @@ class TransformersBackend:
                     # A write during the load would leave new weights under the old digest, and
                     # is the true cause if the load failed.
                     fetched.verify()
-
-    def _open_device(self) -> "Device":
-        with self._opening:
-            if self._device is None:
-                from vlmgauge_services.model.backends.transformers.device import Device
-
-                self._device = Device(self._settings)
-            return self._device
 
 
 def _memory_of(device: "Device") -> int:

@@ -10,10 +10,10 @@ import torch
 from transformers import GenerationConfig
 
 from vlmgauge.core.errors import ModelError
+from vlmgauge.wire.checkpoint_files import read_json
 from vlmgauge_services.model.backend import Finish
 from vlmgauge_services.model.backends.transformers.chat import Chat, ReplyDecoder
 from vlmgauge_services.model.backends.transformers.feeds import Feed, Prompt
-from vlmgauge_services.model.checkpoints.digests import read_json
 from vlmgauge_services.model.labels import Step
 
 NOT_FINITE = (

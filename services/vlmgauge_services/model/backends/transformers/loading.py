@@ -16,6 +16,7 @@ import transformers
 from transformers.activations import GELUTanh
 
 from vlmgauge.core.errors import ModelError, VlmgaugeError
+from vlmgauge.wire.checkpoint_files import read_json
 from vlmgauge_services.model.backend import Checkpoint, ModelInfo
 from vlmgauge_services.model.backends.transformers.chat import Chat
 from vlmgauge_services.model.backends.transformers.device import Device
@@ -24,7 +25,7 @@ from vlmgauge_services.model.backends.transformers.inference import greedy_confi
 from vlmgauge_services.model.backends.transformers.model import TransformersModel
 from vlmgauge_services.model.backends.transformers.processor_options import parse_options
 from vlmgauge_services.model.backends.transformers.self_check import try_out
-from vlmgauge_services.model.checkpoints.digests import read_json
+from vlmgauge_services.model.checkpoints.digests import cannot_load
 from vlmgauge_services.model.checkpoints.sources import Fetched
 from vlmgauge_services.model.progress import Report
 
@@ -45,10 +46,10 @@ def load_model(
         raise
     # A broken file can surface as any exception of several libraries.
     except Exception as error:  # noqa: BLE001
-        reason = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+        failure = cannot_load(checkpoint.name, error)
     # Outside the handler, whose traceback still holds whatever was loaded.
     device.release_memory()
-    raise ModelError(f"{checkpoint.name} cannot be loaded. {reason}")
+    raise failure
 
 
 def _load(

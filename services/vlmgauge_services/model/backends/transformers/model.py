@@ -8,7 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from vlmgauge.core.errors import InputError, ServiceError, UnavailableError
 from vlmgauge.core.pixels import Pixels
-from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
+from vlmgauge_services.model.backend import (
+    Finish,
+    ModelInfo,
+    Prediction,
+    Question,
+    Turn,
+    shown_images,
+)
 from vlmgauge_services.model.backends.transformers.batching import Batcher
 from vlmgauge_services.model.backends.transformers.chat import Chat
 from vlmgauge_services.model.backends.transformers.device import Device
@@ -124,9 +131,8 @@ class TransformersModel:
         return _Plan(labels, rows)
 
     def _prompt(self, text: str, images: Sequence[Pixels], turns: Sequence[Turn]) -> Prompt:
-        shown = [images[part] for turn in turns for part in turn.parts if isinstance(part, int)]
-        if len(shown) > 1 and not self.info.takes_several_images:
-            raise InputError(f"This checkpoint takes one image in a question, not {len(shown)}.")
+        shown = [images[index] for index in shown_images(turns)]
+        self.info.check_image_count(len(shown))
         try:
             return self._feed.prepare(text, shown)
         # A processor has no exception of its own for an image that it cannot take.

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.backend import Checkpoint, LoadedModel
-from vlmgauge_services.model.checkpoints.sources import fetch
+from vlmgauge_services.model.checkpoints.sources import fetch_checkpoint
 from vlmgauge_services.model.threads import in_daemon_thread
 
 # Three engines then fit on a GPU, as a gate with a judge needs.
@@ -34,8 +34,7 @@ class VllmBackend:
 
     async def load(self, checkpoint: Checkpoint) -> LoadedModel:
         """Raises `ModelError` if vLLM cannot run it as transformers would."""
-        wanted = checkpoint.name, checkpoint.revision, checkpoint.adapter, checkpoint.digest
-        fetched = await in_daemon_thread(lambda: fetch(self._settings, *wanted))
+        fetched = await in_daemon_thread(lambda: fetch_checkpoint(self._settings, checkpoint))
         # Importing it imports transformers.
         loading = await in_daemon_thread(
             lambda: import_module("vlmgauge_services.model.backends.vllm.loading")

@@ -17,9 +17,9 @@ from typing import IO, Any
 
 from vlmgauge.core.errors import InputError, ModelError, ServiceError, SetupError, UnavailableError
 from vlmgauge.core.settings import Settings
+from vlmgauge.wire.checkpoint_files import read_json
 from vlmgauge_services.model.backends.vllm.child import vlmgauge_engine
 from vlmgauge_services.model.backends.vllm.child.vlmgauge_engine import Message, receive, send
-from vlmgauge_services.model.checkpoints.digests import read_json
 from vlmgauge_services.model.gauges import BATCH_SIZE
 
 _log = logging.getLogger(__name__)

@@ -29,7 +29,7 @@ from vlmgauge_services.model.backends.vllm.engine import (
 )
 from vlmgauge_services.model.backends.vllm.model import Prompt, VllmModel, pack_image, read_tokens
 from vlmgauge_services.model.checkpoints.digests import one_line
-from vlmgauge_services.model.checkpoints.sources import Fetched
+from vlmgauge_services.model.checkpoints.sources import PROCESSOR_FILES, Fetched
 from vlmgauge_services.model.threads import in_daemon_thread
 
 # Raise this with any change that can move a probability: stored results are keyed on it.
@@ -137,7 +137,6 @@ async def _try_out(engine: Engine, chat: Chat, trials: Sequence[Trial]) -> bool:
     return len(trials) > 1
 
 
-_PROCESSOR_FILES = {"processor_config.json", "preprocessor_config.json"}
 _MODEL_FILES = {"config.json", "generation_config.json", ADAPTER_CONFIG}
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
@@ -153,7 +152,7 @@ def link_files(fetched: Fetched, into: Path) -> None:
         # transformers prefers the single file, and vLLM the index.
         sources.pop(_INDEX, None)
     if (folder := fetched.processor_folder) != fetched.folder:
-        sources = {name: it for name, it in sources.items() if name not in _PROCESSOR_FILES}
+        sources = {name: it for name, it in sources.items() if name not in PROCESSOR_FILES}
         own = set(folder_layout(fetched.name, folder, with_code=False).settings) - _MODEL_FILES
         sources.update(dict.fromkeys(own, folder))
     for name, source in sources.items():

@@ -9,7 +9,14 @@ from typing import NamedTuple, TypeAlias
 
 from vlmgauge.core.errors import InputError, UnavailableError
 from vlmgauge.core.pixels import Pixels, pixel_digest
-from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
+from vlmgauge_services.model.backend import (
+    Finish,
+    ModelInfo,
+    Prediction,
+    Question,
+    Turn,
+    shown_images,
+)
 from vlmgauge_services.model.backends.transformers.chat import Chat, ReplyDecoder
 from vlmgauge_services.model.backends.vllm.child.vlmgauge_engine import Message
 from vlmgauge_services.model.backends.vllm.engine import Engine
@@ -154,16 +161,15 @@ class VllmModel:
         return prompt, LabelTokens(self._chat.encode, text, labels)
 
     def _prompt(self, text: str, images: Mapping[int, _Image], turns: Sequence[Turn]) -> Prompt:
-        shown = [images[part] for turn in turns for part in turn.parts if isinstance(part, int)]
-        if len(shown) > 1 and not self.info.takes_several_images:
-            raise InputError(f"This checkpoint takes one image in a question, not {len(shown)}.")
+        shown = [images[index] for index in shown_images(turns)]
+        self.info.check_image_count(len(shown))
         tokens = self._chat.encode_prompt(text)
         words = self._chat.words(tokens) if self._chat.hides_controls(text) else ()
         return Prompt(tokens, shown, words)
 
 
 async def _pack(images: Sequence[Pixels], turns: Iterable[Turn]) -> dict[int, _Image]:
-    shown = {part for turn in turns for part in turn.parts if isinstance(part, int)}
+    shown = set(shown_images(turns))
     return await asyncio.to_thread(lambda: {index: pack_image(images[index]) for index in shown})
 
 
