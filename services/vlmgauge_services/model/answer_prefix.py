@@ -1,5 +1,6 @@
 """Finds the text that a checkpoint puts before an option label, by asking it."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ class AnswerPrefix(NamedTuple):
 async def find_answer_prefix(
     model: LoadedModel, images: Sequence[Pixels], probes: Sequence[Question]
 ) -> AnswerPrefix:
+    if not model.info.takes_prefix:
+        return AnswerPrefix("", math.nan)
     name = model.info.checkpoint.name
 
     async def measure(prefix: str) -> AnswerPrefix:

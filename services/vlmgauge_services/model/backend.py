@@ -6,7 +6,7 @@ from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from vlmgauge.core.errors import InputError
+from vlmgauge.core.errors import InputError, ModelError
 from vlmgauge.core.pixels import Pixels
 
 Part: TypeAlias = str | int
@@ -28,6 +28,13 @@ class Checkpoint:
     memory_share: float = field(default=0.0, compare=False)
     """The share of the device that it will take once loaded. `resolve` fills it in."""
 
+    def refuse(self, *options: str, because: str) -> None:
+        """Raise `ModelError` if any of these fields was chosen, and say why it cannot be."""
+        chosen = [name for name in options if getattr(self, name) not in ("", (), "auto")]
+        if chosen:
+            words = " and ".join(chosen).replace("_", " ").replace("backend", "back end")
+            raise ModelError(f"{self.name} {because}, so its {words} cannot be chosen.")
+
 
 @dataclass(frozen=True)
 class ModelInfo:
@@ -42,6 +49,8 @@ class ModelInfo:
     """The weights can change with no change of digest, so no result may be cached."""
     notices: tuple[str, ...] = ()
     """What the user must be told and the run must record, such as a fallback."""
+    takes_prefix: bool = True
+    """False for a model that scores the labels itself, so that there is no prefix to find."""
 
     def check_image_count(self, count: int) -> None:
         if count > 1 and not self.takes_several_images:

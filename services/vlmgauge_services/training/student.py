@@ -52,7 +52,7 @@ class Student:
         # The vision tower stays frozen, so one pass of it serves an image's every example.
         reuses = self.info.libraries["feed"] == "reusing"
         self.feed: Feed = ReusingFeed(plain, device.images) if reuses else plain
-        stops = greedy_config(source.folder, config, self.processor.tokenizer).eos_token_id
+        stops = greedy_config(self.network, self.processor.tokenizer).eos_token_id
         self._encoder = Encoder(chat, stops or (), self.answer_prefix)
 
     def examples(self, lessons: Sequence[Lesson]) -> list[Example]:

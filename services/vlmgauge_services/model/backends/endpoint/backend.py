@@ -39,17 +39,8 @@ class EndpointBackend:
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         remote = self._endpoints.find(checkpoint.name, checkpoint.revision)
-        choices = {
-            "dtype": checkpoint.dtype,
-            "processor options": checkpoint.processor_options,
-            "adapter": checkpoint.adapter,
-            "back end": checkpoint.backend not in ("", "auto"),
-        }
-        if chosen := [name for name, value in choices.items() if value]:
-            raise ModelError(
-                f"{checkpoint.name} runs as it was deployed, so its {' and '.join(chosen)} cannot "
-                "be chosen."
-            )
+        options = ("dtype", "processor_options", "adapter", "backend")
+        checkpoint.refuse(*options, because="runs as it was deployed")
         if checkpoint.digest not in ("", remote.digest):
             raise StateError(f"The digest {checkpoint.digest[:12]} is not {checkpoint.name}'s.")
         return replace(checkpoint, revision=remote.revision, digest=remote.digest)

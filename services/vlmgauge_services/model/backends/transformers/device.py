@@ -5,7 +5,8 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, TypeVar
 
 import torch
 
@@ -21,14 +22,20 @@ _ACCELERATOR_BATCH_TOKENS = 8192
 
 
 class Device:
-    def __init__(self, settings: Settings) -> None:
+    exclusive: ClassVar = threading.Lock()
+    """No model of this process runs while this is held."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        without_gradients: Callable[[], AbstractContextManager[Any]] = torch.inference_mode,
+    ) -> None:
         self.torch_device = _choose(settings.device)
         self.batch_tokens = settings.batch_tokens or (
             _CPU_BATCH_TOKENS if self.torch_device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
         )
         self.images = ImageCache(settings.image_cache_bytes)
-        self.exclusive = threading.Lock()
-        """No model runs while this is held."""
+        self._without_gradients = without_gradients
         self._runner = ThreadPoolExecutor(1, "vlmgauge-model")
         preparers = min(8, max(1, (os.cpu_count() or 1) // 2))
         self._preparers = ThreadPoolExecutor(preparers, "vlmgauge-prepare")
@@ -80,7 +87,7 @@ class Device:
         while not self.exclusive.acquire(timeout=0.1):
             self._stop_if_abandoned()
         try:
-            with torch.inference_mode():
+            with self._without_gradients():
                 return work()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):

@@ -3,14 +3,12 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
 from vlmgauge.core.errors import ModelError
-from vlmgauge.wire.checkpoint_files import read_json
 from vlmgauge_services.model.backend import Finish
 from vlmgauge_services.model.backends.transformers.chat import Chat, ReplyDecoder
 from vlmgauge_services.model.backends.transformers.feeds import Feed, Prompt
@@ -57,12 +55,11 @@ def read_steps(network: Any, feed: Feed, rows: Sequence[Row]) -> list[dict[Step,
     return results
 
 
-def greedy_config(folder: Path, config: Any, tokenizer: Any) -> Any:
+def greedy_config(network: Any, tokenizer: Any) -> Any:
     """Takes the checkpoint's stop tokens, and none of its sampling or penalties."""
-    saved = folder / "generation_config.json"
     declared = [
-        read_json(saved).get("eos_token_id") if saved.exists() else None,
-        getattr(config.get_text_config(), "eos_token_id", None),
+        network.generation_config.eos_token_id,
+        getattr(network.config.get_text_config(), "eos_token_id", None),
         tokenizer.eos_token_id,
     ]
     stops = {token for ids in declared for token in (ids if isinstance(ids, list) else [ids])}

@@ -20,7 +20,7 @@ from vlmgauge.wire.checkpoint_files import read_json
 from vlmgauge_services.model.backend import Checkpoint, ModelInfo
 from vlmgauge_services.model.backends.transformers.chat import Chat
 from vlmgauge_services.model.backends.transformers.device import Device
-from vlmgauge_services.model.backends.transformers.feeds import PlainFeed
+from vlmgauge_services.model.backends.transformers.feeds import Feed, PlainFeed
 from vlmgauge_services.model.backends.transformers.inference import greedy_config
 from vlmgauge_services.model.backends.transformers.model import TransformersModel
 from vlmgauge_services.model.backends.transformers.processor_options import parse_options
@@ -38,8 +38,6 @@ def load_model(
     checkpoint: Checkpoint, source: Fetched, device: Device, report: Report
 ) -> TransformersModel:
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    # The option works, and `parse_options` will refuse it when it no longer does.
-    warnings.filterwarnings("ignore", "Passing `min_pixels` and `max_pixels`", FutureWarning)
     try:
         return _load(checkpoint, source, device, report)
     except VlmgaugeError:
@@ -65,19 +63,34 @@ def _load(
     # which would change the results of a model that was running.
     with nullcontext() if checkpoint.dtype == "float32" else device.exclusive:
         network = load_network(checkpoint, source, config, device)
-    network.generation_config = greedy_config(source.folder, config, processor.tokenizer)
     if device.torch_device.type == "cpu" and checkpoint.dtype == "float32":
-        tune_for_cpu(network)
-    device.make_interruptible(network)
+        _keep_freed_memory()
+    set_up(network, processor.tokenizer, device)
     report("checking its first answers")
-    feed, takes_several_images = try_out(name, PlainFeed(network, processor, chat, options), device)
+    plain = PlainFeed(network, processor, chat, options)
+    info, feed = describe(checkpoint, plain, device, with_peft=bool(source.adapter_folder))
+    return TransformersModel(info, network, chat, feed, device)
 
+
+def set_up(network: Any, tokenizer: Any, device: Device) -> None:
+    """Changes a network in place, so that it decodes greedily, runs fast and can be stopped."""
+    network.generation_config = greedy_config(network, tokenizer)
+    if device.torch_device.type == "cpu" and network.dtype == torch.float32:
+        _swap_slow_gelus(network)
+    device.make_interruptible(network)
+
+
+def describe(
+    checkpoint: Checkpoint, plain: PlainFeed, device: Device, *, with_peft: bool
+) -> tuple[ModelInfo, Feed]:
+    """Tries a network out, and gives all that can change its probabilities, and its best feed."""
+    feed, takes_several_images = try_out(checkpoint.name, plain, device)
     libraries = {library: version(library) for library in _LIBRARIES}
-    if source.adapter_folder:
+    if with_peft:
         libraries["peft"] = version("peft")
     libraries["scoring"] = _SCORING_VERSION
-    libraries["image_processor"] = type(processor.image_processor).__name__
-    libraries["attention"] = network.config._attn_implementation
+    libraries["image_processor"] = type(plain.processor.image_processor).__name__
+    libraries["attention"] = plain.network.config._attn_implementation
     libraries["feed"] = "reusing" if feed.batches else "plain"
     if device.torch_device.type == "cuda":
         libraries["cuda"] = str(torch.version.cuda)
@@ -85,8 +98,7 @@ def _load(
     if "Pil" not in libraries["image_processor"]:
         libraries["torchvision"] = version("torchvision")
     kind = device.torch_device.type
-    info = ModelInfo(checkpoint, "transformers", kind, takes_several_images, libraries)
-    return TransformersModel(info, network, chat, feed, device)
+    return ModelInfo(checkpoint, "transformers", kind, takes_several_images, libraries), feed
 
 
 def _local(source: Fetched) -> dict[str, Any]:
@@ -103,11 +115,15 @@ def load_config(name: str, source: Fetched) -> Any:
         )
     config = transformers.AutoConfig.from_pretrained(source.folder, **_local(source))
     own_class = source.remote_code and "AutoModelForImageTextToText" in saved.get("auto_map", ())
+    check_architecture(name, config, own_class=own_class)
+    return config
+
+
+def check_architecture(name: str, config: Any, *, own_class: bool) -> None:
     if not own_class and type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         raise ModelError(f"{name} is a {config.model_type} model, not an image-text-to-text one.")
     if getattr(config, "is_encoder_decoder", False):
         raise ModelError(f"{name} is an encoder-decoder model. Only decoders are supported.")
-    return config
 
 
 def load_processor(name: str, source: Fetched) -> Any:
@@ -121,13 +137,17 @@ def load_processor(name: str, source: Fetched) -> Any:
     processor.image_processor = images
     if source.adapter_folder and source.adapter_folder != folder:
         _follow_adapter(name, processor, source.adapter_folder)
+    require_template(name, processor)
+    return processor
+
+
+def require_template(name: str, processor: Any) -> None:
     processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
     if not processor.chat_template:
         raise ModelError(
             f"{name} has no chat template, so its prompt format is unknown. Put a "
             "chat_template.jinja in its folder."
         )
-    return processor
 
 
 def _follow_adapter(name: str, processor: Any, folder: Path) -> None:
@@ -144,6 +164,8 @@ def _follow_adapter(name: str, processor: Any, folder: Path) -> None:
 
 
 def load_network(checkpoint: Checkpoint, source: Fetched, config: Any, device: Device) -> Any:
+    saved = source.folder / "generation_config.json"
+    stops = read_json(saved).get("eos_token_id") if saved.exists() else None
     loaded: Any = transformers.AutoModelForImageTextToText.from_pretrained(
         source.folder,
         config=config,
@@ -153,7 +175,7 @@ def load_network(checkpoint: Checkpoint, source: Fetched, config: Any, device: D
         # name a kernel to download.
         attn_implementation=None,
         use_kernels=False,
-        generation_config=transformers.GenerationConfig(),  # type: ignore[no-untyped-call]
+        generation_config=transformers.GenerationConfig(eos_token_id=stops),  # type: ignore[no-untyped-call]
         use_safetensors=not source.pickled,
         # Mapped weights change when their file is overwritten, and crash if it is cut short.
         disable_mmap=not source.immutable,
@@ -189,6 +211,13 @@ def _check_weights(name: str, network: Any, report: dict[str, Any]) -> None:
 _METHODS = ("LORA", "IA3", "LOHA", "LOKR")
 
 
+def check_adapter(name: str, config: Any) -> None:
+    method = config.peft_type.value
+    if method not in _METHODS or getattr(config, "alora_invocation_tokens", None):
+        kind = "an activated LoRA" if method in _METHODS else f"a {method}"
+        raise ModelError(f"{name} has {kind} adapter. These are supported: {', '.join(_METHODS)}.")
+
+
 def apply_adapter(name: str, network: Any, folder: Path) -> None:
     """Changes the network in place.
 
@@ -198,10 +227,7 @@ def apply_adapter(name: str, network: Any, folder: Path) -> None:
     import peft
 
     config: Any = peft.PeftConfig.from_pretrained(str(folder))
-    method = config.peft_type.value
-    if method not in _METHODS or getattr(config, "alora_invocation_tokens", None):
-        kind = "an activated LoRA" if method in _METHODS else f"a {method}"
-        raise ModelError(f"{name} has {kind} adapter. These are supported: {', '.join(_METHODS)}.")
+    check_adapter(name, config)
     config.inference_mode = True
     with warnings.catch_warnings():
         # They are about saving and merging, or are raised as errors below.
@@ -228,9 +254,7 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
-def tune_for_cpu(network: torch.nn.Module) -> None:
-    """For a network in float32."""
-    _keep_freed_memory()
+def _swap_slow_gelus(network: torch.nn.Module) -> None:
     for module in list(network.modules()):
         for name, child in module.named_children():
             if type(child) is GELUTanh:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,6 +56,9 @@ def parse_options(processor: Any, given: Iterable[tuple[str, str]]) -> dict[str,
             raise ModelError(f"The processor option {name} needs a value.")
         if (switch := _SWITCHES.get(name)) in known and not settings.get(switch):
             raise ModelError(f"The processor option {name} has no effect unless {switch}=true.")
+    if options.keys() & {"min_pixels", "max_pixels"}:
+        # These still work, and will be refused above when they no longer do.
+        warnings.filterwarnings("ignore", "Passing `min_pixels` and `max_pixels`", FutureWarning)
     return options
 
 
