@@ -29,6 +29,8 @@ from vlmgauge.core.errors import (
 )
 from vlmgauge.core.items import Item
 from vlmgauge.core.judges import JudgeSpec, Rationale, judge
+from vlmgauge.core.judges import JudgeSpec, Rationale
+from vlmgauge.core.models import Model
 from vlmgauge.core.monitors import Monitor
 from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.provenance import Provenance
@@ -84,6 +86,7 @@ __all__ = [
     "Item",
     "JudgeSpec",
     "Leaderboard",
+    "Model",
     "ModelError",
     "Monitor",
     "NotFoundError",
