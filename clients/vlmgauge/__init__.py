@@ -30,7 +30,7 @@ from vlmgauge.core.errors import (
 from vlmgauge.core.items import Item
 from vlmgauge.core.judges import JudgeSpec, Rationale, judge
 from vlmgauge.core.judges import JudgeSpec, Rationale
-from vlmgauge.core.models import Model
+from vlmgauge.core.models import Model, backend
 from vlmgauge.core.monitors import Monitor
 from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.provenance import Provenance
@@ -114,6 +114,7 @@ __all__ = [
     "Task",
     "UnavailableError",
     "VlmgaugeError",
+    "backend",
     "compare",
     "corruption",
     "editor",

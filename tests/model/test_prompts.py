@@ -160,6 +160,15 @@ async def test_a_template_with_room_for_one_image(serve, own_copy):
     assert "takes one image" in two.error
 
 
+async def test_the_generation_configs_stop_tokens_end_a_reply(serve, own_copy):
+    folder = own_copy()
+    size = len(transformers.AutoTokenizer.from_pretrained(folder))
+    edit_json(folder / "generation_config.json", eos_token_id=list(range(size)))
+    pieces, result = await generate(serve(), checkpoint(folder), IMAGES, "Why?", max_new_tokens=9)
+    assert len(pieces) <= 1
+    assert not result.truncated
+
+
 async def test_the_generation_config_changes_nothing(serve, tiny, own_copy):
     folder, servicer = own_copy(), serve()
     letter = transformers.AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids("A")

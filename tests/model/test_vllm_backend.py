@@ -65,7 +65,10 @@ async def test_vllm_is_not_tried_on_a_cpu_or_against_the_callers_choice(
     assert (info.backend, list(info.notices)) == ("transformers", [])
 
 
-@pytest.mark.parametrize(("backend", "message"), [("vllm", "not installed"), ("vlm", "not one of")])
+@pytest.mark.parametrize(
+    ("backend", "message"),
+    [("vllm", "not installed"), ("vlm", "Choose from: transformers, vllm, endpoint")],
+)
 async def test_a_back_end_that_is_not_there_is_refused(serve, monkeypatch, backend, message):
     monkeypatch.setattr(VllmBackend, "installed", False)
     with pytest.raises(ModelError, match=message):

@@ -1,9 +1,15 @@
-"""What a model of the user's own must do."""
+"""What a user's own model must do, and the registry of back ends, which load models by name."""
 
-from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from PIL.Image import Image
+
+from vlmgauge.core.registry import Registry
+
+_Loader = TypeVar("_Loader", bound=Callable[..., Any])
+
+BACKENDS = Registry[Callable[..., Any]]("backend", in_services=("transformers", "vllm", "endpoint"))
 
 
 class Reply(str):
@@ -47,3 +53,37 @@ class Model(Protocol):
                 `vlmgauge.core.models.Reply` (which is a `str`), and then the question.
             labels: The possible answers, such as `("A", "B", "C", "D")`.
         """
+
+
+def backend(name: str, version: int | str = 1) -> Callable[[_Loader], _Loader]:
+    """Register a way to load models, which a run then chooses with `--backend NAME`.
+
+    Decorate a function, or a class, that takes a `CheckpointSpec` and gives a `Model`. The spec
+    has the run's `model`, `revision`, `adapter`, `dtype` and `processor_options`.
+
+    Results are cached under all of those, the plug-in's source and `version`, and the weights:
+
+    - A `model` or `adapter` that is a file or folder counts by its contents, so it must hold the
+      weights themselves.
+    - Any other `model` is cached only if the run states a `--revision`, which you change whenever
+      the weights do. Without one, or with any other `adapter`, each run loads it again and caches
+      nothing.
+
+    Args:
+        name: Lower-case letters, digits and underscores.
+        version: Raise it when something outside the plug-in's source changes the results, such as
+            a library that it calls.
+
+    Example:
+        >>> @vlmgauge.backend("torchscript")
+        ... def load(spec):
+        ...     return Classifier(torch.jit.load(spec.model).eval())  # See `vlmgauge.Model`.
+
+        $ vlmgauge run --plugin mine.py --backend torchscript --model net.pt --dataset data.jsonl
+    """
+
+    def register(load: _Loader) -> _Loader:
+        BACKENDS.register(name, load, version=version, code=load)
+        return load
+
+    return register

@@ -121,6 +121,8 @@ class LoadedModel(Protocol):
 
 
 class Backend(Protocol):
+    """A built-in one is made of the service's `Settings`. `PluginBackend` makes one of a user's."""
+
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         """Fill in the revision, digest and dtype, or raise `ModelError`.
 

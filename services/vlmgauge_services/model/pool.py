@@ -75,8 +75,7 @@ class ModelPool:
         `as_it_is_now` loads a model that can change again, however recently it was loaded.
         """
         resolved = await self._resolved(checkpoint)
-        if self._lifetime is not None:
-            self._forget(resolved, older_than=0 if as_it_is_now else self._lifetime)
+        self._forget_if_stale(resolved, as_it_is_now)
         slot = await self._claim(resolved)
         try:
             yield await self._shared(slot.loading)
@@ -112,9 +111,15 @@ class ModelPool:
             task.add_done_callback(_succeeded)
         return await self._shared(task)
 
-    def _forget(self, checkpoint: Checkpoint, older_than: float) -> None:
+    def _forget_if_stale(self, checkpoint: Checkpoint, as_it_is_now: bool) -> None:
         slot = self._slots.get(checkpoint)
-        if slot and slot.model and time.monotonic() - slot.started >= older_than:
+        if slot is None or slot.model is None:
+            return
+        if self._lifetime is None:
+            is_stale = as_it_is_now and slot.model.info.unpinned
+        else:
+            is_stale = as_it_is_now or time.monotonic() - slot.started >= self._lifetime
+        if is_stale:
             del self._slots[checkpoint]
             self._wake()
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
 
 from vlmgauge.core.errors import InputError, ModelError
+from vlmgauge.core.models import BACKENDS
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import editing_pb2, image_pb2, instruments_pb2, model_pb2, model_pb2_grpc
@@ -171,7 +172,7 @@ def _info_message(info: ModelInfo) -> model_pb2.ModelInfo:
         backend=info.backend,
         device=info.device,
         takes_several_images=info.takes_several_images,
-        libraries=info.libraries,
+        libraries={**info.libraries, **BACKENDS.identities([info.backend])},
         unpinned=info.unpinned,
         notices=info.notices,
     )

@@ -1,67 +1,64 @@
-"""Chooses between transformers and vLLM for a checkpoint whose files are on this machine."""
+"""Hands each checkpoint to the back end that its caller named, or else chooses one."""
 
 import logging
 from dataclasses import replace
 
-from vlmgauge.core.errors import ModelError
+from vlmgauge.core.errors import InputError, ModelError
+from vlmgauge.core.models import BACKENDS
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model.backend import (
-    Checkpoint,
-    LoadedModel,
-)
-from vlmgauge_services.model.backends.transformers import TransformersBackend
+from vlmgauge_services.model.backend import Backend, Checkpoint, LoadedModel
+from vlmgauge_services.model.backends.plugin import PluginBackend
 from vlmgauge_services.model.backends.vllm import VllmBackend
 from vlmgauge_services.model.threads import in_daemon_thread
 
 _log = logging.getLogger(__name__)
-_CHOICES = ("", "auto", "transformers", "vllm")
 
 
-class ChoosingBackend:
+class ChoosingBackend(Backend):
     """Unless the caller chose, vLLM on a GPU where it is installed. Only that may fall back."""
 
     def __init__(self, settings: Settings) -> None:
-        self._device = settings.device
-        self._transformers = TransformersBackend(settings)
-        self._vllm = VllmBackend(settings)
+        self._settings = settings
+        self._has_vllm = VllmBackend(settings).installed
+        self._opened: dict[str, Backend] = {}
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
-        if checkpoint.backend not in _CHOICES:
-            raise ModelError(
-                f"The back end {checkpoint.backend!r} is not one of {', '.join(_CHOICES[1:])}."
-            )
-        if checkpoint.backend == "vllm" and not self._vllm.installed:
-            raise ModelError(
-                "vLLM is not installed on the model service's machine. Install vlmgauge[vllm] "
-                "there, or name the Python that has it in VLMGAUGE_VLLM_PYTHON."
-            )
         if checkpoint.backend == "auto":
             checkpoint = replace(checkpoint, backend="")
-        resolved = await self._transformers.resolve(checkpoint)
-        if await self._prefers_vllm(resolved):
-            return replace(resolved, memory_share=self._vllm.memory_share(resolved.memory_share))
-        return resolved
+        return await self._open(checkpoint.backend or await self._default()).resolve(checkpoint)
 
     async def load(self, checkpoint: Checkpoint) -> LoadedModel:
-        if not await self._prefers_vllm(checkpoint):
-            return await self._transformers.load(checkpoint)
+        name = checkpoint.backend or await self._default()
         try:
-            return await self._vllm.load(checkpoint)
+            return await self._open(name).load(checkpoint)
         except ModelError as error:
-            fault = f"vLLM cannot run {checkpoint.name}. {error}"
-            if checkpoint.backend:
-                raise ModelError(fault) from error
+            if checkpoint.backend or name == "transformers":
+                raise
+            fault = str(error)
         _log.warning("%s Trying transformers.", fault)
         notice = f"transformers was used, because {fault}"
-        return _WithNotice(await self._transformers.load(checkpoint), notice)
+        return _WithNotice(await self._open("transformers").load(checkpoint), notice)
 
     async def close(self) -> None:
-        await self._transformers.close()
+        for backend in list(self._opened.values()):
+            await backend.close()
 
-    async def _prefers_vllm(self, checkpoint: Checkpoint) -> bool:
-        if checkpoint.backend:
-            return checkpoint.backend == "vllm"
-        return self._vllm.installed and await in_daemon_thread(lambda: _is_gpu(self._device))
+    async def _default(self) -> str:
+        if self._has_vllm and await in_daemon_thread(lambda: _is_gpu(self._settings.device)):
+            return "vllm"
+        return "transformers"
+
+    def _open(self, name: str) -> Backend:
+        if name not in self._opened:
+            try:
+                load = BACKENDS.require(name)
+            except InputError as error:
+                raise ModelError(str(error)) from None
+            is_whole = isinstance(load, type) and Backend in load.__mro__
+            self._opened[name] = (
+                load(self._settings) if is_whole else PluginBackend(self._settings, name)
+            )
+        return self._opened[name]
 
 
 def _is_gpu(device: str) -> bool:

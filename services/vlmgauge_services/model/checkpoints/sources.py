@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -138,6 +139,37 @@ def fetch(
 
 def fetch_checkpoint(settings: Settings, wanted: Checkpoint) -> Fetched:
     return fetch(settings, wanted.name, wanted.revision, wanted.adapter, wanted.digest)
+
+
+class LocalFiles(NamedTuple):
+    path: Path
+    digest: str
+
+
+def local_files(settings: Settings, name: str) -> LocalFiles | None:
+    """For a plug-in's back end: the file or folder of that name, in any format, if there is one.
+
+    Raises `AccessError` for a name that the operator does not allow.
+    """
+    if is_copy := name.startswith((UPLOAD_SCHEME, copies.BUCKET_SCHEME)):
+        copy = upload_copy if name.startswith(UPLOAD_SCHEME) else copies.bucket_copy
+        with progress.reporting(name) as report:
+            path: Path | None = copy(settings, name, report)
+    else:
+        path = policy.allowed_folder(settings, name.removeprefix(_FILE_SCHEME))
+    if path is None or not os.path.exists(path):  # noqa: PTH110
+        if policy.HUB_NAME.fullmatch(name):
+            policy.check_hub_name(settings, name)
+        elif path is None:
+            raise policy.folder_refusal(name)
+        return None
+    folder, entries = (path, path.rglob("*")) if path.is_dir() else (path.parent, iter([path]))
+    # A link to a folder stays in the list, so that the digester refuses it.
+    files = [file for file in entries if file.is_symlink() or not file.is_dir()]
+    for file in () if is_copy else files:
+        policy.check_file(settings, file)
+    names = [str(file.relative_to(folder)) for file in files]
+    return LocalFiles(path, _digester.digest(name, folder, names))
 
 
 def _pinned(

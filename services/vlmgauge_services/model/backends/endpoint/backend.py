@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from vlmgauge.core.errors import InputError, ModelError, StateError
+from vlmgauge.core.models import backend
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model.backend import Checkpoint, LoadedModel, ModelInfo, Turn
+from vlmgauge_services.model.backend import Backend, Checkpoint, LoadedModel, ModelInfo, Turn
 from vlmgauge_services.model.backends.endpoint.client import (
     BadReplyError,
     Endpoints,
@@ -33,12 +34,16 @@ from vlmgauge_services.model.backends.endpoint.routes import (
 )
 
 
-class EndpointBackend:
+@backend("endpoint")
+class EndpointBackend(Backend):
     def __init__(self, settings: Settings) -> None:
         self._endpoints = Endpoints(settings)
 
     async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
         remote = self._endpoints.find(checkpoint.name, checkpoint.revision)
+        # The name says as much, and one model must not be loaded under two descriptions.
+        if checkpoint.backend == "endpoint":
+            checkpoint = replace(checkpoint, backend="")
         options = ("dtype", "processor_options", "adapter", "backend")
         checkpoint.refuse(*options, because="runs as it was deployed")
         if checkpoint.digest not in ("", remote.digest):

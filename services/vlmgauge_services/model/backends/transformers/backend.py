@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 import psutil
 
 from vlmgauge.core.errors import ModelError
+from vlmgauge.core.models import backend
 from vlmgauge.core.settings import Settings
 from vlmgauge_services.model import progress
-from vlmgauge_services.model.backend import Checkpoint, LoadedModel
+from vlmgauge_services.model.backend import Backend, Checkpoint, LoadedModel
 from vlmgauge_services.model.checkpoints.sources import LOADING, fetch_checkpoint
 from vlmgauge_services.model.threads import in_daemon_thread
 
@@ -46,7 +47,8 @@ class LazyDevice:
             self._device.close()
 
 
-class TransformersBackend:
+@backend("transformers")
+class TransformersBackend(Backend):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._device = LazyDevice(settings)

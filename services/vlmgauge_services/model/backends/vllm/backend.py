@@ -1,11 +1,15 @@
-"""Loads checkpoints into vLLM engines. Another back end finds their files first."""
+"""Loads checkpoints into vLLM engines."""
 
 import asyncio
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 
+from vlmgauge.core.errors import ModelError
+from vlmgauge.core.models import backend
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.model.backend import Checkpoint, LoadedModel
+from vlmgauge_services.model.backend import Backend, Checkpoint, LoadedModel
+from vlmgauge_services.model.backends.transformers import TransformersBackend
 from vlmgauge_services.model.checkpoints.sources import fetch_checkpoint
 from vlmgauge_services.model.threads import in_daemon_thread
 
@@ -14,9 +18,12 @@ _LEAST_SHARE = 0.28
 _ROOM_FOR_CACHES = 0.15
 
 
-class VllmBackend:
+@backend("vllm")
+class VllmBackend(Backend):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        # It finds the files and chooses the dtype, so that both back ends agree on them.
+        self._resolver = TransformersBackend(settings)
         # An engine measures the free memory as it starts, and another would disturb that.
         self._starting = asyncio.Lock()
 
@@ -32,6 +39,15 @@ class VllmBackend:
             min(max(needed, _LEAST_SHARE), settings.model_memory_share), 3
         )
 
+    async def resolve(self, checkpoint: Checkpoint) -> Checkpoint:
+        if not self.installed:
+            raise ModelError(
+                "vLLM is not installed on the model service's machine. Install vlmgauge[vllm] "
+                "there, or name the Python that has it in VLMGAUGE_VLLM_PYTHON."
+            )
+        resolved = await self._resolver.resolve(checkpoint)
+        return replace(resolved, memory_share=self.memory_share(resolved.memory_share))
+
     async def load(self, checkpoint: Checkpoint) -> LoadedModel:
         """Raises `ModelError` if vLLM cannot run it as transformers would."""
         fetched = await in_daemon_thread(lambda: fetch_checkpoint(self._settings, checkpoint))
@@ -39,7 +55,13 @@ class VllmBackend:
         loading = await in_daemon_thread(
             lambda: import_module("vlmgauge_services.model.backends.vllm.loading")
         )
-        model: LoadedModel = await loading.load_model(
-            self._settings, checkpoint, fetched, self._starting
-        )
+        try:
+            model: LoadedModel = await loading.load_model(
+                self._settings, checkpoint, fetched, self._starting
+            )
+        except ModelError as error:
+            raise ModelError(f"vLLM cannot run {checkpoint.name}. {error}") from error
         return model
+
+    async def close(self) -> None:
+        await self._resolver.close()
