@@ -19,6 +19,7 @@ from tests.model.fakes import FakeBackend
 from tests.model.tiny_checkpoints import ARCHITECTURES
 from vlmgauge.core.errors import ModelError, StateError
 from vlmgauge.core.settings import Settings
+from vlmgauge_services.model.checkpoints.sources import LOADING
 from vlmgauge_services.model.live import LiveBackend
 from vlmgauge_services.model.live.state import process_state_kept
 from vlmgauge_services.model.servicer import ModelServicer
@@ -330,6 +331,16 @@ async def test_processor_options_apply_to_a_copy(serve, tiny):
     assert_same(whole, await answers(serve(), checkpoint(folder, options)))
     assert np.abs(whole[0] - split[0]).max() > 1e-3
     assert processor.image_processor.to_dict() == before
+
+
+async def test_no_pass_runs_while_another_checkpoint_loads(tiny):
+    async with lent(*in_training(tiny("llava"))) as call:
+        expected = await answers(*call)
+        with LOADING:
+            waiting = asyncio.create_task(answers(*call))
+            done, _ = await asyncio.wait([waiting], timeout=0.5)
+        assert not done
+        assert_same(await waiting, expected)
 
 
 async def test_other_names_go_to_the_other_back_end_and_evict_no_weights(serve, tiny):

@@ -29,6 +29,7 @@ from vlmgauge_services.model.backends.transformers.loading import (
 from vlmgauge_services.model.backends.transformers.model import TransformersModel
 from vlmgauge_services.model.backends.transformers.processor_options import parse_options
 from vlmgauge_services.model.checkpoints.digests import cannot_load
+from vlmgauge_services.model.checkpoints.sources import LOADING
 from vlmgauge_services.model.live.state import attributes_kept, evaluation_mode
 
 
@@ -92,6 +93,8 @@ class LiveNetwork:
             # the device waits for the pass that is running, and drops the images' features.
             closing(Device(settings, torch.no_grad)) as device,
         ):
+            # Loading another checkpoint changes torch's default dtype for every thread.
+            device.exclusive = LOADING
             for module in modules:
                 # accelerate has wrapped this one's forward in autocast.
                 if forward := vars(module).get("_original_forward"):

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -22,9 +22,6 @@ _ACCELERATOR_BATCH_TOKENS = 8192
 
 
 class Device:
-    exclusive: ClassVar = threading.Lock()
-    """No model of this process runs while this is held."""
-
     def __init__(
         self,
         settings: Settings,
@@ -35,6 +32,8 @@ class Device:
             _CPU_BATCH_TOKENS if self.torch_device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
         )
         self.images = ImageCache(settings.image_cache_bytes)
+        self.exclusive = threading.Lock()
+        """No model runs while this is held."""
         self._without_gradients = without_gradients
         self._runner = ThreadPoolExecutor(1, "vlmgauge-model")
         preparers = min(8, max(1, (os.cpu_count() or 1) // 2))
