@@ -38,6 +38,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate_stubs.py --check
+	$(BIN)/python scripts/generate_keywords.py --check
 	$(BIN)/python scripts/generate_dashboards.py --check
 
 format: setup
@@ -46,6 +47,7 @@ format: setup
 
 stubs: setup
 	$(BIN)/python scripts/generate_stubs.py
+	$(BIN)/python scripts/generate_keywords.py
 
 dashboards: setup
 	$(BIN)/python scripts/generate_dashboards.py

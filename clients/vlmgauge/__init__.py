@@ -13,6 +13,7 @@ from vlmgauge.core.errors import (
     AuthenticationError,
     BusyError,
     DatasetError,
+    GateError,
     ImageError,
     IncomparableError,
     InputError,
@@ -29,7 +30,6 @@ from vlmgauge.core.errors import (
 )
 from vlmgauge.core.items import Item
 from vlmgauge.core.judges import JudgeSpec, Rationale, judge
-from vlmgauge.core.judges import JudgeSpec, Rationale
 from vlmgauge.core.models import Model, backend
 from vlmgauge.core.monitors import Monitor
 from vlmgauge.core.plugins import load_plugins
@@ -52,6 +52,7 @@ from vlmgauge.predictions import (
 from vlmgauge.report.writing import write_report
 from vlmgauge.sdk.async_client import AsyncClient
 from vlmgauge.sdk.client import Client
+from vlmgauge.sdk.evaluation import Evaluation, evaluate
 from vlmgauge.sdk.options import RunOptions
 
 __version__ = _version("vlmgauge")
@@ -78,8 +79,10 @@ __all__ = [
     "DatasetError",
     "EditorSpec",
     "Estimate",
+    "Evaluation",
     "Evidence",
     "Example",
+    "GateError",
     "ImageError",
     "IncomparableError",
     "InputError",
@@ -118,6 +121,7 @@ __all__ = [
     "compare",
     "corruption",
     "editor",
+    "evaluate",
     "judge",
     "leaderboard",
     "load_dataset",

@@ -12,6 +12,9 @@ _IN_CORE = (
 )
 _MOVED: dict[str, tuple[str, ...]] = {
     **{name: (f"core.{name}",) for name in _IN_CORE},
+    "cli.judge_flags": ("cli.option_flags",),
+    "cli.persuasion_flags": ("cli.option_flags",),
+    "cli.shared_flags": ("cli.option_flags",),
     "persuasion": ("core.modes", "tasks.persuasion"),
     "pixels": ("core.pixels", "wire.messages"),
     "runs": ("core.runs", "core.specs", "datasets"),

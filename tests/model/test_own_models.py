@@ -13,7 +13,7 @@ import torch
 from tests.model.calls import checkpoint, find_prefix, generate, load, picture, question, score
 from tests.model.fakes import FakeBackend
 from vlmgauge.core.errors import ModelError
-from vlmgauge.core.models import Reply
+from vlmgauge.core.models import AssistantText
 from vlmgauge_services.model.live import LiveBackend
 
 IMAGES = [picture(0), picture(1, 40, 200)]
@@ -85,7 +85,7 @@ async def test_a_rationale_is_followed_by_the_decision(lend):
     assert result.rationale == "Because."
     assert result.prediction.probs == pytest.approx([0.25, 0.75])
     assert model.calls == [(["Why?"], 7), (["Why?", "Because.", "So?"], ("A", "B"))]
-    assert list(map(type, model.calls[1][0])) == [str, Reply, str]
+    assert list(map(type, model.calls[1][0])) == [str, AssistantText, str]
 
 
 @pytest.mark.parametrize(

@@ -167,5 +167,5 @@ async def test_a_fault_names_the_plugin(serve, install, old, new, message):
 
 
 def test_a_built_in_name_cannot_be_taken(install):
-    with pytest.raises(PluginError, match=r"coin\.py names a backend 'vllm'"):
+    with pytest.raises(PluginError, match=r"coin\.py names its backend 'vllm'"):
         install('"coin"', '"vllm"')

@@ -46,6 +46,8 @@ def _walk(command, path, parent=None):
     arguments = [one for one in every if isinstance(one, click.Argument)]
     options = [one for one in every if isinstance(one, click.Option)]
     named = {f"argument {place}": one for place, one in enumerate(arguments, 1)}
+    # click keeps the help flag that it first made, which another test may have made without `-h`.
+    named |= dict.fromkeys(command.get_help_option_names(context), command.get_help_option(context))
     yield path, named | {name: one for one in options for name in (*one.opts, *one.secondary_opts)}
     if isinstance(command, click.Group):
         if command.invoke_without_command:

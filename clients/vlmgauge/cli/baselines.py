@@ -6,10 +6,9 @@ import click
 from rich.text import Text
 
 from vlmgauge.cli import run
-from vlmgauge.cli.flags import StoreClient, json_flag, server_flag
+from vlmgauge.cli.flags import CommandClient, StoreClient, json_flag, server_flag
 from vlmgauge.cli.output import note, show
 from vlmgauge.core.monitors import line_of
-from vlmgauge.sdk.client import Client
 
 
 @click.group()
@@ -41,7 +40,7 @@ def promote(run_id: str, name: str, server: str | None) -> int:
 
     A gate must have passed. One that stopped early first completes its grid, and must pass again.
     """
-    with Client(server) as client:
+    with CommandClient(server) as client:
         promoted = run.promote(client, run_id, name, server)
     promoted.raise_for_state()
     return promoted.comparison.exit_code if promoted.comparison else 0

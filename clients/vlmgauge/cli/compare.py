@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from vlmgauge import comparison
-from vlmgauge.cli.flags import StoreClient, json_flag, seed_flag, server_flag
+from vlmgauge.cli.flags import StoreClient, json_flag, server_flag
+from vlmgauge.cli.option_flags import seed_flag
 from vlmgauge.cli.output import show
 from vlmgauge.cli.report import ReportClient, load_result, publish, report_flag
 from vlmgauge.cli.tables import leaderboard_view

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import click
 
 from vlmgauge import datasets
-from vlmgauge.cli.flags import stacked
+from vlmgauge.cli.option_flags import flags_of, stacked, take
 from vlmgauge.core.items import Item
-from vlmgauge.core.specs import Selection
+from vlmgauge.core.specs import RunSpec, Selection
 from vlmgauge.curation.files import json_line
 from vlmgauge.datasets import Dataset, ReadOptions
 
@@ -20,88 +20,18 @@ T = TypeVar("T")
 _LISTED_GROUPS = 12
 
 
-def _column_mapping(
-    _context: click.Context, _parameter: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, str]:
-    mapping: dict[str, str] = {}
-    for pair in pairs:
-        field, _, column = pair.partition("=")
-        if not field or not column:
-            raise click.BadParameter(f"{pair!r} is not FIELD=NAME, such as question=Frage.")
-        if mapping.setdefault(field, column) != column:
-            raise click.BadParameter(f"{field!r} is given two columns.")
-    return mapping
-
-
-_FLAGS: Callable[[Any], Any] = stacked(
-    click.option(
-        "--column",
-        "columns",
-        multiple=True,
-        metavar="FIELD=NAME",
-        callback=_column_mapping,
-        help="Read a field, such as question or A, from this column. Repeatable.",
-    ),
-    click.option("--skip-bad-rows", is_flag=True, help="Leave bad rows out, and count them."),
-    click.option(
-        "--answer-base",
-        type=click.IntRange(0, 1),
-        metavar="0|1",
-        help="The number that means the first option, where answers are numbers.",
-    ),
-    click.option("--encoding", default="", metavar="NAME", help="A text file's encoding."),
-    click.option("--sheet", default="", metavar="NAME", help="The sheet of a workbook."),
-    click.option(
-        "--subset",
-        default="",
-        metavar="NAME",
-        help="A hub dataset's configuration, or a file or folder inside a folder or zip.",
-    ),
-    click.option(
-        "--hub-split",
-        default="",
-        metavar="NAME",
-        help="Which split's files to read, of a hub dataset or a folder of shards.",
-    ),
-    click.option(
-        "--category",
-        "categories",
-        multiple=True,
-        metavar="NAME",
-        help="Keep the items of this category. Repeatable.",
-    ),
-    click.option(
-        "--split",
-        "splits",
-        multiple=True,
-        metavar="NAME",
-        help="Keep the items of this split. Repeatable.",
-    ),
-    click.option(
-        "--sample",
-        type=click.IntRange(min=1),
-        metavar="N",
-        help="Draw N items by the seed, stratified by category.",
-    ),
-    click.option(
-        "--limit", type=click.IntRange(min=1), metavar="N", help="Keep the first N items."
-    ),
-    click.option(
-        "--rotate-options", is_flag=True, help="Ask each question in every rotation of its options."
-    ),
-)
-
-
 def dataset_options(command: Callable[..., T]) -> Callable[..., T]:
     """Add the flags, and pass the command `read_options`, `selection` and `rotate_options`."""
 
     @functools.wraps(command)
     def with_records(*args: Any, **flags: Any) -> T:
-        read_options = ReadOptions(**{name: flags.pop(name) for name in ReadOptions.model_fields})
-        selection = Selection(**{name: flags.pop(name) for name in Selection.model_fields})
+        read_options = ReadOptions(**take(flags, ReadOptions))
+        selection = Selection(**take(flags, Selection))
         return command(*args, read_options=read_options, selection=selection, **flags)
 
-    decorated: Callable[..., T] = _FLAGS(with_records)
+    decorated: Callable[..., T] = stacked(
+        flags_of(ReadOptions), flags_of(Selection), flags_of(RunSpec, "rotate_options")
+    )(with_records)
     return decorated
 
 
@@ -130,7 +60,11 @@ def dataset() -> None:
 @dataset_options
 @click.option("--seed", type=int, default=0, show_default=True, help="Seeds --sample.")
 def show(
-    source: str, read_options: ReadOptions, selection: Selection, rotate_options: bool, seed: int
+    source: str,
+    read_options: ReadOptions,
+    selection: Selection,
+    rotate_options: bool | None,
+    seed: int,
 ) -> None:
     """Check a dataset, and print one JSON line per item.
 

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from vlmgauge.core.specs import MAX_SEED
+from vlmgauge.cli.option_flags import stacked
+from vlmgauge.core.plugins import load_plugins
+from vlmgauge.core.settings import load_settings
 from vlmgauge.sdk.client import Client
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,60 +89,44 @@ def result_flag(*names: str, allow_dash: bool = False, help: str) -> Callable[[F
     )
 
 
-class StoreClient(Client):
+class CommandClient(Client):
+    """A client with the command's --token, --tls-ca and --plugin."""
+
+    def __init__(self, server: str | None) -> None:
+        super().__init__(server, **client_options())
+
+
+class StoreClient(CommandClient):
     """For commands that only read or change the store, and so need no model or corruption."""
 
     _embedded_services = ("evaluator",)
 
 
-def stacked(*flags: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
-        for flag in reversed(flags):
-            command = flag(command)
-        return command
-
-    return decorate
-
-
-def key_values(
-    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, str]:
-    options: dict[str, str] = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
-        if options.setdefault(key, value) != value:
-            raise click.BadParameter(f"{key!r} is given two values.")
+def client_options() -> dict[str, Any]:
+    options: dict[str, Any] = click.get_current_context().meta.setdefault(__name__, {})
     return options
 
 
-def read_template(path: Path) -> str:
-    try:
-        # An editor's closing newline is no part of the prompt.
-        return path.read_text(encoding="utf-8-sig").removesuffix("\n")
-    except UnicodeDecodeError:
-        raise click.BadParameter(f"{path} is not UTF-8 text.") from None
+def _keep(context: click.Context, parameter: click.Parameter, value: object) -> None:
+    context.meta.setdefault(__name__, {})[parameter.name] = value
 
 
-def _setting_flag(name: str, **attributes: Any) -> Callable[[F], F]:
-    """Stands for a setting's variable while the command lasts, so that every client sees it."""
-    variable = f"VLMGAUGE_{name.removeprefix('--').replace('-', '_').upper()}"
-
-    def apply(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
-        if value is None:
-            return
-        before = {variable: os.environ[variable]} if variable in os.environ else {}
-        os.environ[variable] = value
-
-        @context.call_on_close
-        def restore() -> None:
-            del os.environ[variable]
-            os.environ.update(before)
-
-    return click.option(name, callback=apply, expose_value=False, **attributes)
+def _load(context: click.Context, parameter: click.Parameter, plugins: tuple[str, ...]) -> None:
+    if not context.resilient_parsing:
+        load_plugins(*load_settings().plugins, *plugins)
+        _keep(context, parameter, plugins)
 
 
+plugin_flag: Callable[[Any], Any] = click.option(
+    "--plugin",
+    "plugins",
+    multiple=True,
+    metavar="FILE_OR_MODULE",
+    callback=_load,
+    expose_value=False,
+    help="Load what this adds, here and in the services that this command starts. Repeatable.",
+)
+_client_flag = partial(click.option, callback=_keep, expose_value=False)
 server_flag: Callable[[Any], Any] = stacked(
     click.option(
         "--server",
@@ -148,24 +135,19 @@ server_flag: Callable[[Any], Any] = stacked(
         help="An evaluator: HOST:PORT or grpcs://HOST:PORT for gRPC, or an http(s):// URL. Without "
         "it the services are started for this command.",
     ),
-    _setting_flag(
+    _client_flag(
         "--token", help="The server's token. VLMGAUGE_TOKEN keeps it out of the process list."
     ),
-    _setting_flag(
+    _client_flag(
         "--tls-ca",
         type=click.Path(exists=True, dir_okay=False),
         help="The authority that signed the server's certificate, as PEM.",
     ),
+    plugin_flag,
 )
 json_flag: Callable[[Any], Any] = result_flag(
     "--json",
     "json_path",
     allow_dash=True,
     help="Write the result as JSON. With -, it is printed alone on standard output.",
-)
-seed_flag = click.option(
-    "--seed",
-    type=click.IntRange(0, MAX_SEED),
-    metavar="S",
-    help="Seeds all that is random. The default is 0, or the seed of the run being read.",
 )

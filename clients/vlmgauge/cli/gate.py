@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
+from vlmgauge.cli.flags import CommandClient
 from vlmgauge.cli.report import report_run
 from vlmgauge.cli.run import publish, run_fields, see_through
 from vlmgauge.cli.run_flags import RunRequest, run_flags
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
 from vlmgauge.core.runs import Run
 from vlmgauge.core.verdicts import Comparison
-from vlmgauge.sdk.client import Client
 
 
 @click.command()
@@ -37,7 +37,7 @@ def gate(
 
     Exits with 0 for a pass, 1 for a regression, and 3 if the data settle neither.
     """
-    with request.open_dataset() as dataset, Client(request.server) as client:
+    with request.open_dataset() as dataset, CommandClient(request.server) as client:
         started = client.create_gate(
             baseline,
             request.model,

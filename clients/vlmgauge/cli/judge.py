@@ -9,15 +9,14 @@ import click
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from vlmgauge.cli.flags import json_flag, seed_flag, server_flag
-from vlmgauge.cli.judge_flags import judge_flags, judge_spec_from
+from vlmgauge.cli.flags import CommandClient, json_flag, server_flag
+from vlmgauge.cli.option_flags import flags_of, judge_flags, seed_flag, take_judges
 from vlmgauge.cli.output import note, show
-from vlmgauge.cli.persuasion_flags import replace_prompt_flag
 from vlmgauge.comparison.wording import interval, number, printable
 from vlmgauge.core.errors import RunError
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.summary import Estimate
 from vlmgauge.judging.check import JudgeCheck
-from vlmgauge.sdk.client import Client
 
 _PROGRESS_SECONDS = 10.0
 
@@ -30,7 +29,7 @@ def judge() -> None:
 @judge.command()
 @click.argument("path", metavar="RATINGS", type=click.Path(path_type=Path))
 @judge_flags
-@replace_prompt_flag
+@flags_of(RunSpec, "prompts")
 @click.option("--no-cache", is_flag=True, help="Judge again what the cache holds.")
 @seed_flag
 @server_flag
@@ -49,8 +48,8 @@ def check(
     Given groundedness labels, this also calibrates the judge's threshold on half of the images,
     and measures it on the rest.
     """
-    judges = judge_spec_from(flags)
-    with Client(server) as client:
+    judges = take_judges(flags)
+    with CommandClient(server) as client:
         result = client.check_judges(
             path,
             seed=seed or 0,

@@ -8,17 +8,18 @@ import click
 from rich.console import Group
 from rich.text import Text
 
-from vlmgauge.cli.judge_flags import judge_flags, judge_spec_from
+from vlmgauge.cli.flags import CommandClient, json_flag, server_flag
+from vlmgauge.cli.option_flags import as_options, flags_of, judge_flags, take_judges
 from vlmgauge.cli.output import show
-from vlmgauge.cli.shared_flags import CHECKPOINT, FILTERS, READING, as_options, flags_of_run
 from vlmgauge.cli.steps import Steps
 from vlmgauge.comparison.wording import number, printable
 from vlmgauge.core.judges import JudgeSpec
+from vlmgauge.core.specs import RunSpec, Selection
 from vlmgauge.curation.selecting.records import DEFAULT_TEXT_EMBEDDER
 from vlmgauge.curation.teaching.report import RationaleReport
 from vlmgauge.curation.teaching.splits import DEFAULT_TEST_SHARE
 from vlmgauge.curation.teaching.teacher import Teacher
-from vlmgauge.sdk.client import Client
+from vlmgauge.datasets import ReadOptions
 
 
 @click.command()
@@ -60,6 +61,12 @@ from vlmgauge.sdk.client import Client
     help="The text encoder that measures diversity.",
 )
 @judge_flags
+@flags_of(RunSpec, "revision", "adapter", "backend", "dtype", "processor_options", "max_side")
+@flags_of(RunSpec, "prompts", "seed")
+@flags_of(Selection)
+@flags_of(ReadOptions)
+@json_flag
+@server_flag
 def rationales(
     dataset: str,
     teacher: str,
@@ -73,21 +80,16 @@ def rationales(
 
     If it is interrupted, repeat the command: what was written is kept.
     """
-    judges = judge_spec_from(flags)
+    judges = take_judges(flags)
     if judges and not filtered:
         raise click.UsageError("The judges are used only with --filter.")
     flags["judges"] = (judges or JudgeSpec()) if filtered else None
-    with Client(server) as client:
+    with CommandClient(server) as client:
         report = client.write_rationales(
             teacher, dataset, output, progress=Steps(), **as_options(flags)
         )
     view = Group(*(Text(printable(line)) for line in _lines(report, output)))
     show(view, report.model_dump(mode="json"), json_path)
-
-
-rationales.params += flags_of_run(
-    *CHECKPOINT, "prompts", "seed", *FILTERS, *READING, "json_path", "server"
-)
 
 
 def _lines(report: RationaleReport, folder: Path) -> Iterator[str]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from vlmgauge.cli.flags import OutputOption, OutputPath, result_flag, seed_flag, server_flag
+from vlmgauge.cli.flags import CommandClient, OutputOption, OutputPath, result_flag, server_flag
+from vlmgauge.cli.option_flags import seed_flag
 from vlmgauge.cli.output import note
 from vlmgauge.core.errors import NotFoundError
 from vlmgauge.predictions import read_predictions
@@ -21,7 +22,7 @@ report_flag: Callable[[Any], Any] = result_flag(
 )
 
 
-class ReportClient(Client):
+class ReportClient(CommandClient):
     """A report needs no model, but its corrupted images are made again."""
 
     _embedded_services = ("evaluator", "corruption")

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from vlmgauge.cli.flags import CommandClient, client_options
 from vlmgauge.cli.output import note, show
 from vlmgauge.cli.progress import follow
 from vlmgauge.cli.report import report_run
@@ -17,8 +18,8 @@ from vlmgauge.sdk.client import Client
 @click.command()
 @run_flags
 def run(request: RunRequest) -> int:
-    """Score a checkpoint on a dataset, clean and under corruption, or on persuasion."""
-    with request.open_dataset() as dataset, Client(request.server) as client:
+    """Score a checkpoint on a dataset, clean and under corruption."""
+    with request.open_dataset() as dataset, CommandClient(request.server) as client:
         started = client.create_run(request.model, dataset, **request.options)
         ended = see_through(client, started, request)
         show_run(ended, request.json_path)
@@ -54,7 +55,10 @@ def promote(client: Client, run_id: str, name: str, server: str | None) -> Run:
 def publish(client: Client, ended: Run, address: str | None) -> None:
     """Comes last, so that a server which is down costs none of the run's own output."""
     if address and ended.state in ("succeeded", "stopped_early"):
-        note(f"Published to {address} as {client.publish_run(ended.id, address).id}.")
+        credentials = {name: client_options()[name] for name in ("token", "tls_ca")}
+        note(
+            f"Published to {address} as {client.publish_run(ended.id, address, **credentials).id}."
+        )
 
 
 def show_run(ended: Run, json_path: Path | None) -> None:

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from vlmgauge.cli.flags import OutputPath, StoreClient, json_flag, server_flag
+from vlmgauge.cli.flags import CommandClient, OutputPath, StoreClient, json_flag, server_flag
 from vlmgauge.cli.gate import report_gate
 from vlmgauge.cli.output import note, show
 from vlmgauge.cli.progress import follow
@@ -18,7 +18,6 @@ from vlmgauge.cli.verdicts import VerdictRequest
 from vlmgauge.comparison.wording import number, printable
 from vlmgauge.core.runs import Run
 from vlmgauge.core.summary import Estimate
-from vlmgauge.sdk.client import Client
 
 _run_argument = click.argument("run_id", metavar="RUN")
 _limit_flag = click.option("--limit", type=click.IntRange(min=1), default=20, show_default=True)
@@ -102,7 +101,7 @@ def watch(run_id: str, json_path: Path | None, server: str | None) -> int:
 @server_flag
 def resume(run_id: str, json_path: Path | None, server: str | None) -> int:
     """Continue a run that ended short of its grid, and try its failed cells again."""
-    with Client(server) as client:
+    with CommandClient(server) as client:
         return _report(follow(client, client.resume_run(run_id).id, server), json_path)
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from vlmgauge.cli.compare import seed_for
-from vlmgauge.cli.flags import json_flag, seed_flag
+from vlmgauge.cli.flags import json_flag, plugin_flag
+from vlmgauge.cli.option_flags import seed_flag
 from vlmgauge.cli.output import show
 from vlmgauge.cli.tables import summary_view
 from vlmgauge.core.errors import RunError
@@ -16,6 +17,7 @@ from vlmgauge.predictions import read_predictions, score_predictions
 @click.argument("path", metavar="PREDICTIONS", type=click.Path(path_type=Path))
 @seed_flag
 @json_flag
+@plugin_flag
 def score(path: Path, seed: int | None, json_path: Path | None) -> int:
     """Give the metrics of a predictions file, with no model and no server."""
     predictions = read_predictions(path)

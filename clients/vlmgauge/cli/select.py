@@ -7,14 +7,15 @@ import click
 from rich.console import Group
 from rich.text import Text
 
-from vlmgauge.cli.flags import OutputPath
+from vlmgauge.cli.flags import CommandClient, OutputPath, json_flag, server_flag
+from vlmgauge.cli.option_flags import as_options, flags_of, refuse_given
 from vlmgauge.cli.output import show
-from vlmgauge.cli.shared_flags import READING, as_options, flags_of_run, refuse_given
 from vlmgauge.cli.steps import Steps
 from vlmgauge.comparison.wording import printable
+from vlmgauge.core.specs import RunSpec, Selection
 from vlmgauge.curation.selecting.card import HARDER_BY_DESIGN, headline
 from vlmgauge.curation.selecting.records import SelectSpec
-from vlmgauge.sdk.client import Client
+from vlmgauge.datasets import ReadOptions
 from vlmgauge.sdk.selecting import card_path
 
 _DEFAULT = SelectSpec()
@@ -83,6 +84,11 @@ _FOR_SELECTORS = (
     is_flag=True,
     help="Leave out items with a failed or missing cell, and count them.",
 )
+@flags_of(RunSpec, *_FOR_SELECTORS, "seed")
+@flags_of(Selection, "categories", "splits")
+@flags_of(ReadOptions)
+@json_flag
+@server_flag
 def select(
     datasets: tuple[str, ...],
     output: Path,
@@ -96,7 +102,7 @@ def select(
     """
     if not flags["selectors"]:
         refuse_given(_FOR_SELECTORS, "applies only to the runs of a --selector")
-    with Client(server) as client:
+    with CommandClient(server) as client:
         benchmark = client.select(*datasets, output=output, progress=Steps(), **as_options(flags))
     lines = (
         headline(benchmark),
@@ -106,8 +112,3 @@ def select(
     )
     view = Group(*(Text(printable(line)) for line in lines))
     show(view, benchmark.model_dump(mode="json"), json_path)
-
-
-select.params += flags_of_run(
-    *_FOR_SELECTORS, "seed", "categories", "splits", *READING, "json_path", "server"
-)

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from vlmgauge.cli.flags import result_flag, stacked
+from vlmgauge.cli.flags import result_flag
+from vlmgauge.cli.option_flags import stacked
 from vlmgauge.cli.output import show
 from vlmgauge.cli.tables import comparison_view
 from vlmgauge.comparison import load_policy, policy_from_max_drops, to_junit, to_markdown
@@ -68,9 +69,11 @@ def verdict_flags(command: Callable[..., int]) -> Callable[..., int]:
         markdown_path: Path | None = None,
         **flags: Any,
     ) -> int:
+        # A server that applies the policy checks it too, and may have metrics that are not here.
+        check = not (flags.get("server") and "dataset" in flags)
         rules = (
-            *(load_policy(policy_path).rules if policy_path else ()),
-            *(policy_from_max_drops(max_drops).rules if max_drops else ()),
+            *(load_policy(policy_path, check=check).rules if policy_path else ()),
+            *(policy_from_max_drops(max_drops, check=check).rules if max_drops else ()),
         )
         policy = Policy(rules=rules) if rules else None
         verdict = VerdictRequest(policy, early_stop, junit_path, markdown_path)

@@ -20,8 +20,12 @@ def default_rules(measured: Collection[str]) -> tuple[Rule, ...]:
     )
 
 
-def policy_from_max_drops(max_drops: Iterable[str]) -> Policy:
-    """The policy of `--max-drop` options, each as `ras=0.01`."""
+def policy_from_max_drops(max_drops: Iterable[str], *, check: bool = True) -> Policy:
+    """The policy of `--max-drop` options. `check` is as for `load_policy`.
+
+    Example:
+        >>> policy_from_max_drops(["ras=0.01", "clean_accuracy=0.02"])
+    """
     rules = []
     for text in max_drops:
         name, _, number = text.partition("=")
@@ -30,7 +34,8 @@ def policy_from_max_drops(max_drops: Iterable[str]) -> Policy:
         except ValueError:
             raise InputError(f"{text!r} is not METRIC=NUMBER, such as ras=0.01.") from None
     policy = Policy(rules=tuple(rules))
-    check_policy(policy)
+    if check:
+        check_policy(policy)
     return policy
 
 

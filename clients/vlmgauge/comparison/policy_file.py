@@ -23,15 +23,23 @@ class _Loader(yaml.BaseLoader):
         return unique_keys([(key.value, mapping[key.value]) for key, _ in node.value])
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Anything that is not understood is an error, since a rule that is skipped always passes."""
+def load_policy(path: str | os.PathLike[str], *, check: bool = True) -> Policy:
+    """Read a gate's rules from YAML, JSON or TOML.
+
+    Anything that is not understood is an error, since a rule that is skipped always passes. Turn
+    `check` off for a metric that only the server has a plug-in for: the server checks the rules.
+
+    Example:
+        >>> vlmgauge.compare(before, after, vlmgauge.load_policy("policy.yaml"))
+    """
     try:
         content = Path(path).read_bytes()
         data = _parse(content.decode(json.detect_encoding(content)), Path(path).suffix.lower())
         if not isinstance(data, dict) or not data.get("rules"):
             raise InputError("it needs a list under `rules`. For the default policy, give no file.")
         policy = validate(data, Policy)
-        check_policy(policy)
+        if check:
+            check_policy(policy)
     except OSError as error:
         raise InputError(f"Cannot read the policy {path}: {error.strerror or error}.") from None
     except UnicodeDecodeError:

@@ -1,12 +1,13 @@
 """Counterfactual edits: which editor a run uses, and what became of each rationale's edit."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from vlmgauge.core.options import Option
 from vlmgauge.core.records import ModelName, Record, is_endpoint, validate
 from vlmgauge.core.registry import Registry
 
@@ -53,15 +54,25 @@ def editor(name: str, *, version: int | str = 1) -> Callable[[_Editor], _Editor]
 class EditorSpec(Record):
     """Chooses the editor. The default needs no configuration and no GPU."""
 
-    kind: EditorKind = "inpaint"
-    model: str = ""
-    """The pipeline of the `diffusers` editor, or the model of the `endpoint` editor."""
-    options: dict[str, str] = Field(default_factory=dict)
-    """Arguments of each call to that model, read as JSON where they are JSON."""
-    detector: str = ""
-    """An object detector. Empty means facebook/detr-resnet-50."""
-    searcher: str = ""
-    """A SigLIP model, for what the detector does not know. Empty means the base model."""
+    kind: Annotated[
+        EditorKind, Option(f"{', '.join(BUILT_IN_EDITORS)} or a plug-in's.", "NAME", "--editor")
+    ] = "inpaint"
+    model: Annotated[
+        str, Option("The diffusers or endpoint editor's model.", "M", form="model")
+    ] = ""
+    options: Annotated[
+        dict[str, str],
+        Option("An argument of each call to it, as JSON or text.", "KEY=VALUE", "--editor-option"),
+    ] = Field(default_factory=dict)
+    detector: Annotated[
+        str, Option("Locates objects.", "M", form="model", default="facebook/detr-resnet-50")
+    ] = ""
+    searcher: Annotated[
+        str,
+        Option(
+            "A SigLIP model, which locates the rest.", "M", form="model", default="the base one"
+        ),
+    ] = ""
 
     @model_validator(mode="after")
     def _check_model(self) -> Self:

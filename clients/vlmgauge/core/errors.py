@@ -83,6 +83,12 @@ class RunError(VlmgaugeError):
     """A run ended without a figure that can be trusted."""
 
 
+class GateError(VlmgaugeError, AssertionError):
+    """A comparison did not pass. To pytest it is a failed assertion."""
+
+    exit_code = 1
+
+
 def error_named(kind: str, message: str) -> VlmgaugeError:
     """Rebuild an error that crossed the wire as its class's name."""
     error_type = globals().get(kind)

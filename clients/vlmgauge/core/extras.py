@@ -15,6 +15,10 @@ def require_train_extra(purpose: str) -> None:
     _require("train", ("trl", "peft", "datasets", *_SERVER_MODULES), purpose, "")
 
 
+def require_pandas() -> None:
+    _require("server", ("pandas",), "`to_pandas`", "Or install pandas alone.")
+
+
 def _require(extra: str, modules: tuple[str, ...], purpose: str, alternative: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
         raise SetupError(

@@ -5,11 +5,13 @@ proto/vlmgauge/v1/judging.proto describes each field.
 
 import os
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, TypeVar
+from functools import partial
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import ConfigDict, Field, field_validator
 
 from vlmgauge.core.errors import PluginError
+from vlmgauge.core.options import Option
 from vlmgauge.core.records import ModelName, Record
 from vlmgauge.core.registry import Registry
 
@@ -29,6 +31,8 @@ GROUNDEDNESS_JUDGES: Registry[Callable[..., Any]] = Registry(
 )
 JUDGES = dict(zip(ROLES, (CONSISTENCY_JUDGES, GROUNDEDNESS_JUDGES), strict=True))
 
+_Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+_model = partial(Option, metavar="M", form="model")
 _Judge = TypeVar("_Judge", bound=Callable[..., Any])
 
 
@@ -71,19 +75,46 @@ class JudgeSpec(Record):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    consistency: str = "entailment"
-    groundedness: str = "atomic"
-    claim_splitter: Literal["grammar", "model"] = "grammar"
-    model: ModelName = DEFAULT_JUDGE
-    processor_options: dict[str, str] = Field(default_factory=dict)
-    answer_prefix: str | None = None
-    entailment_model: ModelName = "cross-encoder/nli-deberta-v3-base"
-    similarity_model: ModelName = "google/siglip-base-patch16-224"
-    entailment_threshold: float = Field(default=0.5, ge=0, le=1)
-    claim_threshold: float = Field(default=0.15, ge=0, le=1)
-    atomic_threshold: float = Field(default=1.0, ge=0, le=1)
-    similarity_threshold: float = Field(default=0.1, ge=-1, le=1)
-    timeout_seconds: float = Field(default=600.0, gt=0)
+    consistency: Annotated[
+        str, Option("entailment, llm, none or a plug-in's.", "NAME", "--consistency-judge")
+    ] = "entailment"
+    groundedness: Annotated[
+        str,
+        Option("atomic, direct, similarity, none or a plug-in's.", "NAME", "--groundedness-judge"),
+    ] = "atomic"
+    claim_splitter: Annotated[
+        Literal["grammar", "model"],
+        Option("How the atomic judge finds claims.", flag="--claim-splitter"),
+    ] = "grammar"
+    model: Annotated[ModelName, _model("The vision-language model that judges.")] = DEFAULT_JUDGE
+    processor_options: Annotated[
+        dict[str, str],
+        Option("An option of its processor.", "KEY=VALUE", "--judge-processor-option"),
+    ] = Field(default_factory=dict)
+    answer_prefix: Annotated[str | None, Option("The start of its answers.", "TEXT")] = None
+    entailment_model: Annotated[
+        ModelName, _model("The entailment judge's model.", flag="--entailment-model")
+    ] = "cross-encoder/nli-deberta-v3-base"
+    similarity_model: Annotated[
+        ModelName, _model("The similarity judge's model.", flag="--similarity-model")
+    ] = "google/siglip-base-patch16-224"
+    entailment_threshold: Annotated[
+        _Share, Option("The least that counts as arguing.", "X", "--entailment-threshold")
+    ] = 0.5
+    claim_threshold: Annotated[
+        _Share, Option("The least probability of a true claim.", "X", "--claim-threshold")
+    ] = 0.15
+    atomic_threshold: Annotated[
+        _Share, Option("The share of claims that must hold.", "X", "--atomic-threshold")
+    ] = 1.0
+    similarity_threshold: Annotated[
+        float,
+        Field(ge=-1, le=1),
+        Option("The least cosine that passes.", "X", "--similarity-threshold"),
+    ] = 0.1
+    timeout_seconds: Annotated[
+        float, Field(gt=0), Option("Seconds for one judgement.", "X", "--judge-timeout")
+    ] = 600.0
 
     @property
     def chosen(self) -> dict[Role, str]:

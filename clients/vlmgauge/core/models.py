@@ -12,7 +12,7 @@ _Loader = TypeVar("_Loader", bound=Callable[..., Any])
 BACKENDS = Registry[Callable[..., Any]]("backend", in_services=("transformers", "vllm", "endpoint"))
 
 
-class Reply(str):
+class AssistantText(str):
     """Text in a prompt that the model itself wrote, for a model that keeps the turns apart."""
 
     __slots__ = ()
@@ -50,7 +50,7 @@ class Model(Protocol):
         Args:
             prompt: Text and RGB images, in reading order. The text holds the question and its
                 options. After a rationale, it is the first prompt, the rationale as a
-                `vlmgauge.core.models.Reply` (which is a `str`), and then the question.
+                `vlmgauge.core.models.AssistantText` (which is a `str`), and then the question.
             labels: The possible answers, such as `("A", "B", "C", "D")`.
         """
 

@@ -96,6 +96,11 @@ class Registry(Mapping[str, T]):
         self.check(name)
         return self[name]
 
+    @property
+    def has_typed_code(self) -> bool:
+        """Whether an entry was typed into a notebook or an interpreter."""
+        return any(one.source and one.source.file is None for one in self._entries.values())
+
     def is_plugin(self, name: str) -> bool:
         return name in self._entries and self._entries[name].source is not None
 

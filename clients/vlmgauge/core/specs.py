@@ -1,6 +1,7 @@
 """What a run is asked to do."""
 
-from typing import Any, Literal, Self
+import json
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
@@ -12,10 +13,18 @@ from vlmgauge.core.conditions import (
     check_severity,
     expand_corruptions,
 )
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.edits import EditorSpec
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import JudgeSpec
-from vlmgauge.core.modes import DIRECT
+from vlmgauge.core.modes import (
+    DEFAULT_RATIONALE_TOKENS,
+    DIRECT,
+    FAITHFULNESS,
+    MODES,
+    REASON_THEN_DECIDE,
+)
+from vlmgauge.core.options import Option, options_of
 from vlmgauge.core.prompt_library import check_prompts
 from vlmgauge.core.prompts import DEFAULT_PROMPT, check_prompt
 from vlmgauge.core.records import ModelName, Record
@@ -24,15 +33,29 @@ from vlmgauge.core.verdicts import Policy
 
 
 class Selection(Record):
-    categories: tuple[str, ...] = ()
-    splits: tuple[str, ...] = ()
-    sample: int | None = Field(default=None, ge=1)
-    """Draw this many items, from each category in proportion to its size."""
-    limit: int | None = Field(default=None, ge=1)
-    """Keep only the first so many."""
+    """Which of a dataset's items are asked. The filters apply first."""
+
+    categories: Annotated[
+        tuple[str, ...], Option("Keep the items of this category.", "NAME", "--category")
+    ] = ()
+    splits: Annotated[
+        tuple[str, ...], Option("Keep the items of this split.", "NAME", "--split")
+    ] = ()
+    sample: Annotated[
+        int | None, Field(ge=1), Option("Draw N items by the seed, stratified by category.", "N")
+    ] = None
+    limit: Annotated[int | None, Field(ge=1), Option("Keep the first N items.", "N")] = None
 
 
 MAX_SEED = 2**32 - 1
+# Stored keys and digests hold these fields one by one. A later field enters them only where it
+# differs from its default, so that adding one moves nothing that is stored. Never add to this.
+_FIRST_FIELDS = {
+    *("model", "revision", "adapter", "backend", "dtype", "processor_options", "answer_prefix"),
+    *("dataset", "task", "corruptions", "severities", "seed", "selection", "rotate_options"),
+    *("max_side", "prompt", "engine", "line", "no_cache", "gate", "modes", "faithfulness"),
+    *("rationale_tokens", "prompts", "judges", "editor"),
+}
 
 
 class Gate(Record):
@@ -49,12 +72,23 @@ class CheckpointSpec(Record):
     """A checkpoint, and how it is loaded and read."""
 
     model: ModelName
-    revision: str = ""
-    adapter: str = ""
-    backend: str = ""
-    dtype: str = ""
-    processor_options: dict[str, str] = Field(default_factory=dict)
-    answer_prefix: str | None = None
+    revision: Annotated[str, Option("A hub branch, tag or commit.", "NAME")] = ""
+    adapter: Annotated[str, Option("A PEFT adapter to apply to the model.", "A", form="model")] = ""
+    backend: Annotated[
+        str, Option("What runs it: transformers, vllm or a plug-in's.", "NAME", default="auto")
+    ] = ""
+    dtype: Annotated[
+        str,
+        Option("The default depends on the device.", choices=("float32", "bfloat16", "float16")),
+    ] = ""
+    processor_options: Annotated[
+        dict[str, str],
+        Option("An option of the checkpoint's processor.", "KEY=VALUE", "--processor-option"),
+    ] = Field(default_factory=dict)
+    answer_prefix: Annotated[
+        str | None,
+        Option("The text after which the labels are read. By default it is found.", "TEXT"),
+    ] = None
 
     @field_validator("backend", mode="before")
     @classmethod
@@ -63,27 +97,89 @@ class CheckpointSpec(Record):
 
 
 class RunSpec(CheckpointSpec):
-    """What a run evaluates. proto/vlmgauge/v1/run.proto describes each field."""
+    """What a run evaluates.
+
+    A field with an `Option` is a flag of `run` and `gate`, and a keyword of the SDK. It also needs
+    a field of the same name in proto/vlmgauge/v1/run.proto.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
     dataset: str = Field(min_length=1)
-    task: str = DEFAULT_TASK
-    corruptions: tuple[str, ...] = CORRUPTIONS
-    severities: tuple[int, ...] = SEVERITIES
-    seed: int = Field(default=0, ge=0, le=MAX_SEED)
+    task: Annotated[str, Option("robustness, persuasion or a plug-in's.", "NAME")] = DEFAULT_TASK
+    corruptions: Annotated[
+        tuple[str, ...],
+        Option(
+            "Names with commas between, such as fog,snow; or all, or none.",
+            "NAMES",
+            form="list",
+            default="all, and none for persuasion",
+        ),
+    ] = CORRUPTIONS
+    severities: Annotated[
+        tuple[int, ...],
+        Option("From 1, the mildest, to 5.", "LIST", form="list", default="1,2,3,4,5"),
+    ] = SEVERITIES
+    seed: Annotated[
+        int,
+        Field(ge=0, le=MAX_SEED),
+        Option("Seeds all that is random.", "S", default="0, or the seed of the run being read"),
+    ] = 0
     selection: Selection = Selection()
-    rotate_options: bool = False
-    max_side: int | None = Field(default=None, ge=1, le=2**31)
-    prompt: str = DEFAULT_PROMPT
-    engine: Literal["fast", "reference"] = "fast"
-    line: str = ""
-    no_cache: bool = False
+    rotate_options: Annotated[
+        bool, Option("Ask each question in every rotation of its options.")
+    ] = False
+    max_side: Annotated[
+        int | None,
+        Field(ge=1, le=2**31),
+        Option("Shrink larger images to this longest side, before any corruption.", "PIXELS"),
+    ] = None
+    prompt: Annotated[
+        str,
+        Option(
+            "A prompt template with {question}, {options} and {hint}.",
+            "FILE",
+            "--prompt-file",
+            form="file",
+            default="",
+        ),
+    ] = DEFAULT_PROMPT
+    engine: Annotated[Literal["fast", "reference"], Option("The corruption engine.")] = "fast"
+    line: Annotated[str, Option("The model line that the checkpoint belongs to.", "NAME")] = ""
+    no_cache: Annotated[bool, Option("Compute every cell anew.")] = False
     gate: Gate | None = None
-    modes: tuple[str, ...] = ()
-    faithfulness: tuple[str, ...] = ()
-    rationale_tokens: int | None = Field(default=None, ge=1, le=8192)
-    prompts: dict[str, str] = Field(default_factory=dict)
+    modes: Annotated[
+        tuple[str, ...],
+        Option(
+            f"Persuasion: all, or some of {', '.join(MODES)}, with commas between.",
+            "NAMES",
+            form="list",
+            default=REASON_THEN_DECIDE,
+        ),
+    ] = ()
+    faithfulness: Annotated[
+        tuple[str, ...],
+        Option(
+            f"Persuasion: all, none, or some of {', '.join(FAITHFULNESS)}.",
+            "NAMES",
+            form="list",
+            default="all",
+        ),
+    ] = ()
+    rationale_tokens: Annotated[
+        int | None,
+        Field(ge=1, le=8192),
+        Option("Persuasion: the longest rationale.", "N", default=str(DEFAULT_RATIONALE_TOKENS)),
+    ] = None
+    prompts: Annotated[
+        dict[str, str],
+        Option(
+            "Persuasion: replace a prompt of the task, a judge or the editor, by its name.",
+            "NAME=FILE",
+            "--replace-prompt",
+            form="file",
+        ),
+    ] = Field(default_factory=dict)
     judges: JudgeSpec | None = None
     editor: EditorSpec | None = None
 
@@ -128,8 +224,8 @@ class RunSpec(CheckpointSpec):
         task = TASKS.require(self.task)
         task.check_options(dict(self))
         SCORERS.check(task.scorer)
-        for instrument in filter(None, (self.judges, self.editor)):
-            instrument.check()
+        (self.judges or JudgeSpec()).check()
+        (self.editor or EditorSpec()).check()
         if self.checks_faithfulness and not task.yes_no:
             raise InputError(
                 f"Faithfulness needs a yes/no task, and {task.name} is not one. "
@@ -138,7 +234,19 @@ class RunSpec(CheckpointSpec):
 
     @property
     def further_options(self) -> dict[str, str]:
-        return {}
+        """As JSON, the later options that can change a cell and differ from their defaults."""
+        given = self.model_dump(mode="json", exclude=_FIRST_FIELDS, exclude_defaults=True)
+        return {
+            name: json.dumps(given[name], sort_keys=True)
+            for name, _, option in options_of(type(self))
+            if name in given and option.changes_cells
+        }
+
+    @property
+    def digest(self) -> str:
+        """Equal for equal specs, whichever version stored them."""
+        later = self.model_dump(mode="json", exclude=_FIRST_FIELDS, exclude_defaults=True)
+        return digest_of(self.model_dump(mode="json", include=_FIRST_FIELDS) | later)
 
     @property
     def checks_faithfulness(self) -> bool:

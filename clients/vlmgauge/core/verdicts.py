@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
+from vlmgauge.core.errors import GateError
 from vlmgauge.core.records import Record
 from vlmgauge.core.summary import Estimate
 
@@ -119,6 +120,19 @@ class Comparison(Record):
     def exit_code(self) -> int:
         """What the command line exits with."""
         return 4 if self.incomplete else {"pass": 0, "fail": 1, "inconclusive": 3}[self.verdict]
+
+    def assert_passed(self) -> None:
+        """Raise a `GateError`, which is an `AssertionError`, with the reasons if it is no pass.
+
+        Example:
+            >>> vlmgauge.compare(before, after).assert_passed()
+        """
+        __tracebackhide__ = True  # pytest then shows the caller's line.
+        if self.exit_code:
+            reasons = (outcome.reason for outcome in self.rules if outcome.verdict != "pass")
+            raise GateError(
+                "\n  ".join([f"The verdict is {self.verdict}.", *reasons, *self.blockers])
+            )
 
 
 class Standing(Record):

@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field
 
 from vlmgauge.core.errors import DatasetError, ImageError, NotFoundError, StateError
 from vlmgauge.core.images import check_file_size, describe_image
 from vlmgauge.core.items import ImageRef, Item
+from vlmgauge.core.options import Option
 from vlmgauge.core.records import Record
 from vlmgauge.core.settings import Limits
 
@@ -85,17 +86,25 @@ class ImageStore:
 class ReadOptions(Record):
     """Settles what a file leaves open. An empty value is unset."""
 
-    columns: dict[str, str] = Field(default_factory=dict)
-    """For a field such as `question`, the column that holds it."""
-    skip_bad_rows: bool = False
-    answer_base: int | None = Field(default=None, ge=0, le=1)
-    """The number that means the first option, where answers are numbers."""
-    encoding: str = ""
-    sheet: str = ""
-    subset: str = ""
-    """A hub dataset's configuration, or a file or folder inside a folder or zip."""
-    hub_split: str = ""
-    """Which split's files to read, of a hub dataset or a folder of shards."""
+    columns: Annotated[
+        dict[str, str],
+        Option("Read a field, such as question or A, from this column.", "FIELD=NAME", "--column"),
+    ] = Field(default_factory=dict)
+    skip_bad_rows: Annotated[bool, Option("Leave bad rows out, and count them.")] = False
+    answer_base: Annotated[
+        int | None,
+        Field(ge=0, le=1),
+        Option("The number that means the first option, where answers are numbers.", "0|1"),
+    ] = None
+    encoding: Annotated[str, Option("A text file's encoding.", "NAME")] = ""
+    sheet: Annotated[str, Option("The sheet of a workbook.", "NAME")] = ""
+    subset: Annotated[
+        str,
+        Option("A hub dataset's configuration, or a file or folder in a folder or zip.", "NAME"),
+    ] = ""
+    hub_split: Annotated[
+        str, Option("Which split's files to read, of a hub dataset or of shards.", "NAME")
+    ] = ""
 
 
 class ReadReport(Record):

@@ -4,16 +4,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vlmgauge.core.cells import DEFAULT_TASK, Cell
+from vlmgauge.core.cells import Cell
 from vlmgauge.core.summary import Estimate
-from vlmgauge.core.tasks import task_named
+from vlmgauge.core.tasks import Task, task_named
 from vlmgauge.metrics import formulas
 from vlmgauge.metrics.formulas import Floats, Reading
 from vlmgauge.metrics.intervals import MAX_CLUSTERS, Resampler, mean_tally
 from vlmgauge.metrics.registry import METRICS
 from vlmgauge.metrics.scores import cluster_name
 
+_OWN_ACCURACY = "accuracy"
+"""Stands for the name that the cells' task has for its accuracy, if it has one of its own."""
 _HEADLINES = (
+    _OWN_ACCURACY,
     "clean_accuracy",
     "corrupted_accuracy",
     "accuracy_shift",
@@ -63,7 +66,7 @@ class RunningMetrics:
         self._clusters: dict[tuple[bool, str], int] = {}
         self._sums = np.zeros((MAX_CLUSTERS, 2, len(_HEADLINES)))
         self._counts = dict.fromkeys(_HEADLINES, 0)
-        self._task = DEFAULT_TASK
+        self._names = {_OWN_ACCURACY: Task.accuracy}
 
     def add(self, cell: Cell) -> None:
         item = self._item(cell)
@@ -76,7 +79,9 @@ class RunningMetrics:
         if cell.corruption is None:
             view.clean = reading
             self._count(item, {"clean_accuracy": reading.right})
-            self._task = cell.task
+            if (accuracy := task_named(cell.task).accuracy) != Task.accuracy:
+                self._names[_OWN_ACCURACY] = accuracy
+                self._count(item, {_OWN_ACCURACY: reading.right})
             if cell.margin is not None:
                 self._count(item, _faithfulness(cell))
         else:
@@ -87,16 +92,19 @@ class RunningMetrics:
 
     def snapshot(self) -> dict[str, Estimate]:
         sums = self._sums[: len(self._clusters)]
-        figures = self._resampler.estimates(
+        # A task's own accuracy comes first, so `clean_accuracy` replaces it if the task has none.
+        metrics = (METRICS[self._names.get(name, name)] for name in _HEADLINES)
+        return self._resampler.estimates(
             {
-                name: mean_tally(
+                metric.name: mean_tally(
                     sums[:, 0, column], sums[:, 1, column], n, metric.bounds, metric.is_rate
                 )
-                for column, (name, n) in enumerate(self._counts.items())
-                if (metric := METRICS[name]).only_with is None or n
+                for column, (metric, n) in enumerate(
+                    zip(metrics, self._counts.values(), strict=True)
+                )
+                if metric.only_with is None or n
             }
         )
-        return figures | {task_named(self._task).accuracy: figures["clean_accuracy"]}
 
     def _item(self, cell: Cell) -> _Item:
         if cell.item not in self._items:

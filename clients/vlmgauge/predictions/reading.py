@@ -72,6 +72,9 @@ class _Reader:
         if not self._cells:
             raise InputError("it holds no cells.")
         run = self._run or _Run()
+        if self._written is not None and run.counts:
+            # A CSV file that is cut inside its first row's count, 14, says that it has 1 cell.
+            self._written = max(self._written, run.counts.done)
         return Predictions(
             self._cells, run.provenance, self._counts(run.counts), tuple(self._warnings(run))
         )

@@ -2,16 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from vlmgauge.core.cells import Cell
+from vlmgauge.core.extras import require_pandas
 from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.summary import CellCounts, Summary
-from vlmgauge.metrics import METRICS, summarize
+from vlmgauge.metrics import METRICS, added_metrics, summarize
+from vlmgauge.metrics.custom import COLUMNS
+from vlmgauge.metrics.registry import reported
+from vlmgauge.metrics.scores import Scores
+from vlmgauge.metrics.table import DECISION_FIELDS, tabulate
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """The cells of a run, from which every figure is worked out."""
+
     cells: Sequence[Cell]
     provenance: Provenance | None = None
     counts: CellCounts | None = None
@@ -23,6 +34,24 @@ class Predictions:
     def cautions(self) -> tuple[str, ...]:
         """Those warnings, and the notices that the run recorded."""
         return *self.warnings, *(self.provenance.notices if self.provenance else ())
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each scored cell, with the columns of `vlmgauge.Columns` and plug-ins' metrics.
+
+        Example:
+            >>> result.to_pandas().groupby(["corruption", "severity"])[["right", "ras"]].mean()
+        """
+        require_pandas()
+        import pandas
+
+        scores = Scores(tabulate(self.cells))
+        columns = {name: column(scores) for name, column in COLUMNS.items()}
+        unused = set(DECISION_FIELDS) - set(scores.table.extras)
+        columns |= {name: scores.table.column(name) for name in scores.table.extras}
+        for name in added_metrics(reported(scores.everything())):
+            values, _ = METRICS[name].terms(scores.everything())
+            columns[f"metric.{name}" if name in columns else name] = values
+        return pandas.DataFrame({name: columns[name] for name in columns if name not in unused})
 
 
 def judges_of(runs: Iterable[Predictions]) -> set[str]:

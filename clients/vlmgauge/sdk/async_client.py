@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import wraps
@@ -42,6 +42,7 @@ class AsyncClient:
         reconnect_seconds: float = 120.0,
         token: str | None = None,
         tls_ca: PathLike | None = None,
+        plugins: Sequence[PathLike] = (),
     ) -> None:
         self._client = Client(
             address,
@@ -49,6 +50,7 @@ class AsyncClient:
             reconnect_seconds=reconnect_seconds,
             token=token,
             tls_ca=tls_ca,
+            plugins=plugins,
         )
 
     async def __aenter__(self) -> Self:

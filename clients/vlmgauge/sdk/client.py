@@ -28,6 +28,7 @@ from vlmgauge.report.exhibits import Exhibit, Shot
 from vlmgauge.report.writing import save, stored_result, subject_of
 from vlmgauge.sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge.sdk.connection import Connection
+from vlmgauge.sdk.embedded import check_names
 from vlmgauge.sdk.judging import JudgeOptions, check_judges, judge
 from vlmgauge.sdk.monitoring import publish_run, set_monitor
 from vlmgauge.sdk.options import RunOptions, build_spec, checkpoint_name
@@ -60,15 +61,18 @@ class Client:
 
     def __init__(
         self,
-        address: str | None = None,
+        address: str | Transport | None = None,
         *,
         timeout: float = 600.0,
         reconnect_seconds: float = 120.0,
         token: str | None = None,
         tls_ca: PathLike | None = None,
+        plugins: Sequence[PathLike] = (),
     ) -> None:
         self._reconnect_seconds = reconnect_seconds
-        self._connection = Connection(address, timeout, self._embedded_services, token, tls_ca)
+        self._connection = Connection(
+            address, timeout, self._embedded_services, token, tls_ca, plugins
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -289,9 +293,11 @@ class Client:
         request = api.DeleteBaselineRequest(name=name)
         self._transport.call("DeleteBaseline", request, api.DeleteBaselineResponse)
 
-    def publish_run(self, run_id: str, address: str) -> Run:
+    def publish_run(
+        self, run_id: str, address: str, *, token: str | None = None, tls_ca: PathLike | None = None
+    ) -> Run:
         """Copy a run to the evaluator at `address`, where it joins its model line."""
-        with Client(address) as target:
+        with Client(address, token=token, tls_ca=tls_ca) as target:
             return publish_run(self, run_id, target._transport)
 
     def pin(self, run_id: str) -> Run:
@@ -348,6 +354,8 @@ class Client:
     def _with_dataset(
         self, spec: RunSpec, dataset: DatasetSource | StoredDataset, options: RunOptions
     ) -> RunSpec:
+        if self._connection.is_embedded:
+            check_names(spec)
         if not isinstance(dataset, StoredDataset):
             dataset = self._upload(dataset, options.get("read_options"), spec.selection, spec.seed)
         return spec.model_copy(update={"dataset": dataset.id})

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from vlmgauge.core.errors import InputError, StateError
+from vlmgauge.core.plugins import absolute, load_plugins
 from vlmgauge.core.settings import load_settings
 from vlmgauge.sdk.embedded import EmbeddedStack
 from vlmgauge.sdk.grpc_transport import GrpcTransport
@@ -19,28 +20,35 @@ class Connection:
 
     def __init__(
         self,
-        address: str | None,
+        address: str | Transport | None,
         timeout: float,
         services: Sequence[str],
         token: str | None = None,
         tls_ca: str | os.PathLike[str] | None = None,
+        plugins: Sequence[str | os.PathLike[str]] = (),
     ) -> None:
+        settings = load_settings()
+        self._plugins = absolute(plugins)
+        load_plugins(*settings.plugins, *self._plugins)
+        self._credentials = Credentials.choose(settings, token, tls_ca)
+        self.is_embedded = address is None
         self._timeout = timeout
         self._services = services
         self._lock = threading.Lock()
         self._closed = False
         self._stack: EmbeddedStack | None = None
-        self._transport: Transport | None = None
-        if address is not None:
-            credentials = Credentials.choose(load_settings(), token, tls_ca)
-            self._transport = _transport_for(address, timeout, credentials)
+        self._transport = (
+            _transport_for(address, timeout, self._credentials)
+            if isinstance(address, str)
+            else address
+        )
 
     def transport(self) -> Transport:
         with self._lock:
             if self._closed:
                 raise StateError("The client is closed.")
             if self._transport is None:
-                self._stack = EmbeddedStack(self._services)
+                self._stack = EmbeddedStack(self._services, self._plugins, self._credentials)
                 self._transport = GrpcTransport(
                     self._stack.address, self._timeout, self._stack.credentials
                 )

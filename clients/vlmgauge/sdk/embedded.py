@@ -1,18 +1,32 @@
 """Starts the services as a child process, for a client that was given no server."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from vlmgauge.core.conditions import check_corruption, expand_corruptions
 from vlmgauge.core.errors import ServiceError, SetupError, error_named
 from vlmgauge.core.extras import require_server_extra
+from vlmgauge.core.models import BACKENDS
 from vlmgauge.core.settings import load_settings
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.wire.credentials import Credentials
 
 _STOP_SECONDS = 20
 _LOG_BYTES_KEPT = 5_000_000
+
+
+def check_names(spec: RunSpec) -> None:
+    """Refuse a wrong name before the services start, since they have no other plug-ins."""
+    spec.check_names()
+    settings = load_settings()
+    for name in () if settings.corruption_address else expand_corruptions(spec.corruptions):
+        check_corruption(name)
+    if spec.backend and not settings.model_address:
+        BACKENDS.check(spec.backend)
 
 
 class EmbeddedStack:
@@ -22,7 +36,13 @@ class EmbeddedStack:
     process ends.
     """
 
-    def __init__(self, services: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        services: Sequence[str] = (),
+        plugins: Sequence[str] = (),
+        for_peers: Credentials | None = None,
+    ) -> None:
+        """`for_peers` is for a model or corruption service that runs elsewhere."""
         require_server_extra("Running without a server", "Or name a running one with --server.")
         log_path = load_settings().home / "embedded.log"
         try:
@@ -31,10 +51,14 @@ class EmbeddedStack:
             log = log_path.open("wb" if too_long else "ab")
         except OSError as error:
             raise SetupError(f"Cannot use {log_path.parent} as VLMGAUGE_HOME: {error}") from None
+        arguments = [*services, *(f"--plugin={plugin}" for plugin in plugins)]
+        for_peers = for_peers or Credentials()
+        given = {"VLMGAUGE_TOKEN": for_peers.token, "VLMGAUGE_TLS_CA": for_peers.ca}
         with log:
             self._process = subprocess.Popen(
                 # -P keeps modules in the user's working folder from shadowing installed ones.
-                [sys.executable, "-P", "-m", "vlmgauge", "serve", "--embedded", *services],
+                [sys.executable, "-P", "-m", "vlmgauge", "serve", "--embedded", *arguments],
+                env=os.environ | {name: str(value) for name, value in given.items() if value},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -1,52 +1,20 @@
-"""The keyword arguments that describe a run, and the spec that they make."""
+"""Makes a run's spec from the keyword arguments that describe it."""
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
-from vlmgauge.core.edits import EditorSpec
+from pydantic import BaseModel
+
 from vlmgauge.core.errors import InputError
-from vlmgauge.core.judges import JudgeSpec
+from vlmgauge.core.options import options_of
 from vlmgauge.core.records import validate
 from vlmgauge.core.specs import RunSpec, Selection
-from vlmgauge.datasets import ReadOptions
+from vlmgauge.sdk.keywords import RunOptions
 
-
-class RunOptions(TypedDict, total=False):
-    """docs/sdk.md describes each."""
-
-    task: str
-    corruptions: str | Sequence[str]
-    severities: Sequence[int]
-    seed: int
-    limit: int | None
-    sample: int | None
-    categories: Sequence[str]
-    splits: Sequence[str]
-    rotate_options: bool
-    max_side: int | None
-    revision: str
-    adapter: str | os.PathLike[str]
-    backend: str
-    dtype: str
-    processor_options: Mapping[str, object]
-    answer_prefix: str | None
-    prompt: str
-    engine: str
-    line: str
-    no_cache: bool
-    modes: str | Sequence[str]
-    faithfulness: str | Sequence[str]
-    rationale_tokens: int
-    prompts: Mapping[str, str]
-    judges: JudgeSpec | Mapping[str, object]
-    editor: EditorSpec | Mapping[str, object]
-    read_options: ReadOptions
-    request_id: str
-    resume: bool
-
+__all__ = ["RunOptions", "build_spec", "checkpoint_name", "plain_fields"]
 
 _NOT_IN_SPEC = ("read_options", "request_id", "resume")
 
@@ -64,16 +32,23 @@ def build_spec(model: str | os.PathLike[str], options: RunOptions) -> RunSpec:
             )
     if "faithfulness" in fields and len(fields["faithfulness"]) == 0:
         raise InputError("No faithfulness metrics were given. To have none, use 'none'.")
-    for listed in ("corruptions", "modes", "faithfulness"):
-        if isinstance(fields.get(listed), str):
-            fields[listed] = [name.strip() for name in fields[listed].split(",")]
     fields["processor_options"] = {
         key: value if isinstance(value, str) else json.dumps(value)
         for key, value in fields.get("processor_options", {}).items()
     }
-    if "adapter" in fields:
-        fields["adapter"] = checkpoint_name(fields["adapter"])
-    return validate({**fields, "model": checkpoint_name(model), "dataset": "unset"}, RunSpec)
+    named = {"model": checkpoint_name(model), "dataset": "unset"}
+    return validate(plain_fields(fields, RunSpec) | named, RunSpec)
+
+
+def plain_fields(given: Mapping[str, Any], record: type[BaseModel]) -> dict[str, Any]:
+    """With lists that were written with commas split, and with folders made absolute."""
+    fields = dict(given)
+    for name, _, option in options_of(record):
+        if option.form == "list" and isinstance(given.get(name), str):
+            fields[name] = [part.strip() for part in given[name].split(",")]
+        elif option.form == "model" and name in given:
+            fields[name] = checkpoint_name(given[name])
+    return fields
 
 
 def checkpoint_name(model: str | os.PathLike[str]) -> str:

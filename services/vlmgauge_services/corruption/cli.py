@@ -5,12 +5,11 @@ from pathlib import Path
 import click
 from PIL import Image
 
-from vlmgauge.cli.flags import OutputOption
+from vlmgauge.cli.flags import OutputOption, plugin_flag
 from vlmgauge.core.conditions import CORRUPTIONS
 from vlmgauge.core.errors import ImageError, InputError
 from vlmgauge.core.extras import require_server_extra
 from vlmgauge.core.images import decode_image, limit_side
-from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.settings import load_settings
 from vlmgauge_services import corruption
 
@@ -38,6 +37,7 @@ from vlmgauge_services import corruption
     type=click.Path(dir_okay=False, path_type=Path),
     help="The PNG file to write.",
 )
+@plugin_flag
 def corrupt(
     image: Path,
     name: str,
@@ -54,7 +54,6 @@ def corrupt(
             f"{output} must end in .png, since a lossy format would add to the damage."
         )
     settings = load_settings()
-    load_plugins(*settings.plugins)
     try:
         with image.open("rb") as file:
             # One byte past the limit is enough for the decoder to refuse it.

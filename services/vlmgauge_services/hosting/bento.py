@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.middleware import Middleware
 
 from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.settings import Settings, is_loopback, load_settings
 from vlmgauge_services.hosting.bentoml_serve import check_before_binding
 from vlmgauge_services.hosting.drain import Drain
@@ -111,6 +112,7 @@ class HostedService:
         # The surroundings may have added peers, and a token that must stay out of the log.
         settings = load_settings()
         configure_logging(self.name, settings)
+        load_plugins(*settings.plugins)
         registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         servicer = await self.open_servicer(settings, registry)

@@ -12,8 +12,10 @@ from typing import Any
 
 import click
 
-from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.cli.flags import client_options, plugin_flag
+from vlmgauge.core.errors import InputError, VlmgaugeError
 from vlmgauge.core.extras import require_server_extra
+from vlmgauge.core.plugins import absolute
 from vlmgauge.core.settings import load_settings
 from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
 from vlmgauge_services.hosting.access import check_exposure
@@ -29,6 +31,7 @@ _PORT = click.IntRange(0, 65535)
 @click.option("--grpc-port", type=_PORT, help="Of the evaluator, or of the one service named.")
 @click.option("--http-port", type=_PORT, help="Of the evaluator, or of the one service named.")
 @click.option("--embedded", is_flag=True, hidden=True)
+@plugin_flag
 def serve(
     services: tuple[str, ...],
     host: str | None,
@@ -61,19 +64,23 @@ def serve(
     ]
     modules = service_modules(names)
     configure_logging("serve", settings.model_copy(update={"embedded": embedded}))
+    plugins = absolute([*settings.plugins, *client_options()["plugins"]])
+    if any("," in plugin for plugin in plugins):
+        raise InputError("The services cannot be told of a plug-in whose path has a comma in it.")
+    overrides = {"VLMGAUGE_PLUGINS": ",".join(plugins)}
     if embedded:
-        _serve_embedded(modules)
+        _serve_embedded(modules, overrides)
         return
 
     flags = {"HOST": host, f"{names[-1]}_GRPC_PORT": grpc_port, f"{names[-1]}_HTTP_PORT": http_port}
-    overrides = {f"VLMGAUGE_{k.upper()}": str(v) for k, v in flags.items() if v is not None}
+    overrides |= {f"VLMGAUGE_{k.upper()}": str(v) for k, v in flags.items() if v is not None}
     check_exposure(settings, host or settings.host)
     asyncio.run(_until_signalled(supervise(modules, overrides, _print_addresses)))
 
 
-def _serve_embedded(modules: dict[str, str]) -> None:
+def _serve_embedded(modules: dict[str, str], overrides: dict[str, str]) -> None:
     """For a client that started this process, and reads one line of JSON from it."""
-    overrides = {
+    overrides |= {
         f"VLMGAUGE_{name}_{protocol}_PORT".upper(): "0"
         for name in modules
         for protocol in ("grpc", "http")

@@ -24,6 +24,9 @@ logger = logging.getLogger(__name__)
 OTHER_METHOD = "other"
 """The label of a request that is no RPC. A caller's own words never become a label."""
 
+DIRECT = "direct"
+"""The protocol of a call from the same process."""
+
 _MOST_EMPTY_MESSAGES = 100
 _LATENCY_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 

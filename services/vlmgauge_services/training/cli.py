@@ -10,28 +10,21 @@ from rich.console import Group
 from rich.text import Text
 
 from vlmgauge.cli.dataset import describe_dataset
+from vlmgauge.cli.flags import json_flag
+from vlmgauge.cli.option_flags import as_options, flags_of, refuse_given, take
 from vlmgauge.cli.output import note, show
-from vlmgauge.cli.shared_flags import READING, as_options, flags_of_run, refuse_given
 from vlmgauge.cli.steps import Steps
 from vlmgauge.comparison.wording import printable
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.extras import require_train_extra
 from vlmgauge.core.records import validate
 from vlmgauge.core.settings import load_settings
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.curation.files import make_folder
+from vlmgauge.datasets import ReadOptions
 from vlmgauge.sdk.options import build_spec
 from vlmgauge_services.training.recipe import REPORT_FILE, Recipe, Training
 from vlmgauge_services.training.records import lessons_of, open_records
-
-_RECIPE_HELP = {
-    "epochs": "Passes over the records.",
-    "max_steps": "Train for this many steps instead.",
-    "learning_rate": "At the first step. It falls in a line to 0.",
-    "batch_size": "Examples in each step.",
-    "micro_batch_size": "Examples in each pass of the network. More is quicker, if they fit.",
-    "lora_rank": "The rank of each layer's update.",
-    "lora_alpha": "An update is scaled by this over the rank.",
-}
 
 
 @click.command()
@@ -45,6 +38,11 @@ _RECIPE_HELP = {
     help="The folder for the adapter.",
 )
 @click.option("--test-records", metavar="FILE", help="Also measure the loss on these.")
+@flags_of(Recipe)
+@flags_of(RunSpec, "modes", "prompts", "answer_prefix", "revision", "dtype", "processor_options")
+@flags_of(RunSpec, "max_side", "seed")
+@flags_of(ReadOptions)
+@json_flag
 def finetune(
     records: str, model: str, output: Path, test_records: str | None, **flags: Any
 ) -> None:
@@ -56,8 +54,8 @@ def finetune(
     require_train_extra("`vlmgauge finetune`")
     if flags["max_steps"]:
         refuse_given(["epochs"], "has no effect with --max-steps")
+    recipe = validate(take(flags, Recipe), Recipe)
     json_path, options = flags.pop("json_path"), as_options(flags)
-    recipe = validate({name: options.pop(name) for name in _RECIPE_HELP if name in options}, Recipe)
     spec = build_spec(model, options | {"task": "persuasion"})
     if output.exists() and any(output.iterdir()) and not (output / REPORT_FILE).exists():
         raise InputError(f"{output} holds files that this command did not write. Name another.")
@@ -74,22 +72,6 @@ def finetune(
         training = trainer.finetune(spec, recipe, lessons, output, load_settings(), Steps())
     view = Group(*(Text(printable(line)) for line in _lines(training, output)))
     show(view, training.model_dump(mode="json"), json_path)
-
-
-finetune.params += [
-    click.Option(
-        [f"--{name.replace('_', '-')}"],
-        type=float if field.annotation is float else int,
-        default=field.default,
-        show_default=True,
-        help=_RECIPE_HELP[name],
-    )
-    for name, field in Recipe.model_fields.items()
-]
-finetune.params += flags_of_run(
-    *("modes", "prompts", "answer_prefix", "revision", "dtype", "processor_options", "max_side"),
-    *("seed", *READING, "json_path"),
-)
 
 
 def _lines(training: Training, output: Path) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """What a fine-tuning takes and gives. docs/finetuning.md describes each field."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
+from vlmgauge.core.options import Option
 from vlmgauge.core.records import Record
 
 REPORT_FILE = "training.json"
@@ -12,13 +13,17 @@ REPORT_FILE = "training.json"
 class Recipe(Record):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    epochs: float = Field(default=1.0, gt=0)
-    max_steps: int | None = Field(default=None, ge=1)
-    learning_rate: float = Field(default=2e-4, gt=0)
-    batch_size: int = Field(default=8, ge=1)
-    micro_batch_size: int = Field(default=1, ge=1)
-    lora_rank: int = Field(default=16, ge=1)
-    lora_alpha: int = Field(default=32, ge=1)
+    epochs: Annotated[PositiveFloat, Option("Passes over the records.")] = 1.0
+    max_steps: Annotated[int | None, Field(ge=1), Option("Train for this many steps instead.")] = (
+        None
+    )
+    learning_rate: Annotated[PositiveFloat, Option("At the first step. It falls to 0.")] = 2e-4
+    batch_size: Annotated[PositiveInt, Option("Examples in each step.")] = 8
+    micro_batch_size: Annotated[
+        PositiveInt, Option("Examples in each pass of the network. More is quicker, if they fit.")
+    ] = 1
+    lora_rank: Annotated[PositiveInt, Option("The rank of each layer's update.")] = 16
+    lora_alpha: Annotated[PositiveInt, Option("An update is scaled by this over the rank.")] = 32
 
     @model_validator(mode="after")
     def _check_batches(self) -> Self:

@@ -19,6 +19,7 @@ from vlmgauge.core.errors import BusyError, DeadlineError, UnavailableError
 from vlmgauge.core.settings import Settings
 from vlmgauge.wire.channels import open_peer_channel
 from vlmgauge.wire.status import translate_rpc_error
+from vlmgauge_services.hosting.rpcs import DIRECT, Rpcs
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,18 @@ T = TypeVar("T")
 _RETRY_BUFFER_BYTES = 64 * 2**20
 
 
+class _DirectStub:
+    """A service in this process, called as its gRPC stub would be. No network needs a deadline."""
+
+    def __init__(self, service: Rpcs) -> None:
+        self._service = service
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        streams = self._service.service.methods_by_name[method].server_streaming
+        call = self._service.stream if streams else self._service.call
+        return lambda request, timeout=None: call(method, request, DIRECT)
+
+
 class Peer:
     def __init__(
         self,
@@ -35,21 +48,32 @@ class Peer:
         contract: ServiceDescriptor,
         stub_type: Callable[[grpc.aio.Channel], Any],
         settings: Settings,
+        direct: Rpcs | None,
         *,
         may_crash: Collection[str] = (),
     ) -> None:
-        """`may_crash` names RPCs that can kill a replica, which gRPC must not pass round."""
+        """`direct` is the service itself, if it is in this process.
+
+        `may_crash` names RPCs that can kill a replica, which gRPC must not pass round.
+        """
         port = getattr(settings, f"{name}_grpc_port")
         address = getattr(settings, f"{name}_address") or f"127.0.0.1:{port}"
         self._name = f"the {name} service at {address}"
         self._patience = settings.peer_patience_seconds
         self._deadline = settings.call_deadline_seconds
-        self._channel = open_peer_channel(address, settings, _balancing(contract, may_crash))
-        self._stub = stub_type(self._channel)
+        self._channel: grpc.aio.Channel | None = None
+        if direct is None:
+            self._channel = open_peer_channel(address, settings, _balancing(contract, may_crash))
+        self._stub = _DirectStub(direct) if direct else stub_type(self._channel)  # type: ignore[arg-type]
         self._down = False
 
     async def close(self) -> None:
-        await self._channel.close()
+        if self._channel:
+            await self._channel.close()
+
+    @property
+    def _is_connected(self) -> bool:
+        return not self._channel or self._channel.get_state() == grpc.ChannelConnectivity.READY
 
     @property
     def trouble(self) -> str | None:

@@ -11,6 +11,7 @@ from vlmgauge.v1 import corruption_pb2
 from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceStub
 from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge_services.evaluator.peers.channel import Peer
+from vlmgauge_services.hosting.rpcs import Rpcs
 
 if TYPE_CHECKING:
     from vlmgauge.v1.corruption_pb2_grpc import CorruptionServiceAsyncStub
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
 class CorruptionPeer(Peer):
     _stub: "CorruptionServiceAsyncStub"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, direct: Rpcs | None = None) -> None:
         contract = corruption_pb2.DESCRIPTOR.services_by_name["CorruptionService"]
-        super().__init__("corruption", contract, CorruptionServiceStub, settings)
+        super().__init__("corruption", contract, CorruptionServiceStub, settings, direct)
 
     async def engine(self, name: str, needed: Iterable[str] = ()) -> corruption_pb2.Engine:
         """Refuses a `needed` corruption that the service lacks. Only it knows its plug-ins."""

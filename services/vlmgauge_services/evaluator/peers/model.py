@@ -18,6 +18,7 @@ from vlmgauge.v1.model_pb2 import Checkpoint, ListModelsRequest, ModelInfo
 from vlmgauge.v1.model_pb2_grpc import ModelServiceStub
 from vlmgauge.wire.status import KIND_METADATA, translate_rpc_error
 from vlmgauge_services.evaluator.peers.channel import Peer
+from vlmgauge_services.hosting.rpcs import Rpcs
 
 if TYPE_CHECKING:
     from vlmgauge.v1.model_pb2_grpc import ModelServiceAsyncStub
@@ -33,10 +34,10 @@ _BREAKS_ALONE = 2
 class ModelPeer(Peer):
     _stub: "ModelServiceAsyncStub"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, direct: Rpcs | None = None) -> None:
         contract = model_pb2.DESCRIPTOR.services_by_name["ModelService"]
         may_crash = ("Score", "Generate", "LoadModel")
-        super().__init__("model", contract, ModelServiceStub, settings, may_crash=may_crash)
+        super().__init__("model", contract, ModelServiceStub, settings, direct, may_crash=may_crash)
         self._turns = Turns()
 
     async def resolve(self, checkpoint: model_pb2.Checkpoint) -> model_pb2.Checkpoint:
@@ -105,7 +106,7 @@ class ModelPeer(Peer):
                     await self._stub.LoadModel(
                         model_pb2.LoadModelRequest(checkpoint=model.checkpoint)
                     )
-                was_up = self._channel.get_state() == grpc.ChannelConnectivity.READY
+                was_up = self._is_connected
                 try:
                     return await self._within(seconds, send)
                 except grpc.RpcError as error:

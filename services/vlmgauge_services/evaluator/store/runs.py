@@ -129,7 +129,7 @@ class RunStore:
 
     def unfinished_like(self, spec: RunSpec) -> list[StoredRun]:
         query = self._newest_first().where(
-            _runs.c.spec_digest == digest_of(spec.model_dump(mode="json")),
+            _runs.c.spec_digest == spec.digest,
             _runs.c.state.in_((*ACTIVE_STATES, "failed")),
             _runs.c.gate_run.is_(None),
         )
@@ -211,7 +211,7 @@ class RunStore:
             id=run.id,
             request_digest=digest_of(request_id) if request_id else None,
             spec=spec,
-            spec_digest=spec and digest_of(spec),
+            spec_digest=run.spec and run.spec.digest,
             stack_id=self._stack_id,
             full_grid=False,
             line=run.line,

@@ -17,8 +17,9 @@ _log = logging.getLogger(__name__)
 class ChoosingBackend(Backend):
     """Unless the caller chose, vLLM on a GPU where it is installed. Only that may fall back."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, default: str = "") -> None:
         self._settings = settings
+        self._fixed_default = default
         self._has_vllm = VllmBackend(settings).installed
         self._opened: dict[str, Backend] = {}
 
@@ -44,6 +45,8 @@ class ChoosingBackend(Backend):
             await backend.close()
 
     async def _default(self) -> str:
+        if self._fixed_default:
+            return self._fixed_default
         if self._has_vllm and await in_daemon_thread(lambda: _is_gpu(self._settings.device)):
             return "vllm"
         return "transformers"

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from vlmgauge.core.errors import ModelError
-from vlmgauge.core.models import Model, Reply
+from vlmgauge.core.models import AssistantText, Model
 from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, Question, Turn
 
@@ -95,7 +95,7 @@ class ObjectModel:
 def _prompt(images: Sequence[Pixels], turns: Sequence[Turn]) -> list[str | Image.Image]:
     prompt: list[str | Image.Image] = []
     for turn in turns:
-        text = Reply if turn.role == "assistant" else str
+        text = AssistantText if turn.role == "assistant" else str
         prompt += (
             text(part) if isinstance(part, str) else Image.fromarray(images[part])
             for part in turn.parts

@@ -1,0 +1,73 @@
+"""Generated from core/specs.py by `make stubs`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from vlmgauge.core.edits import EditorSpec
+from vlmgauge.core.judges import JudgeSpec
+from vlmgauge.datasets import ReadOptions
+
+
+class RunOptions(TypedDict, total=False):
+    """The keywords of `evaluate`, `Client.run`, `create_run`, `create_gate` and `set_monitor`."""
+
+    read_options: ReadOptions
+    """Settles what the dataset's file leaves open, such as which column holds the question."""
+    request_id: str
+    """The same id gives the same run back."""
+    resume: bool
+    """Continue an interrupted run of the same spec, if there is one."""
+    judges: JudgeSpec | Mapping[str, object]
+    """The judges of consistency and groundedness."""
+    editor: EditorSpec | Mapping[str, object]
+    """What makes the edited images for sensitivity."""
+    revision: str
+    """A hub branch, tag or commit."""
+    adapter: str | os.PathLike[str]
+    """A PEFT adapter to apply to the model."""
+    backend: str
+    """What runs it: transformers, vllm or a plug-in's."""
+    dtype: str
+    """The default depends on the device."""
+    processor_options: Mapping[str, object]
+    """An option of the checkpoint's processor."""
+    answer_prefix: str | None
+    """The text after which the labels are read. By default it is found."""
+    task: str
+    """robustness, persuasion or a plug-in's."""
+    corruptions: str | Sequence[str]
+    """Names with commas between, such as fog,snow; or all, or none."""
+    severities: Sequence[int]
+    """From 1, the mildest, to 5."""
+    seed: int
+    """Seeds all that is random."""
+    rotate_options: bool
+    """Ask each question in every rotation of its options."""
+    max_side: int | None
+    """Shrink larger images to this longest side, before any corruption."""
+    prompt: str
+    """A prompt template with {question}, {options} and {hint}."""
+    engine: str
+    """The corruption engine."""
+    line: str
+    """The model line that the checkpoint belongs to."""
+    no_cache: bool
+    """Compute every cell anew."""
+    modes: str | Sequence[str]
+    """Persuasion: all, or some of direct, reason_then_decide, decide_then_explain, with commas
+    between."""
+    faithfulness: str | Sequence[str]
+    """Persuasion: all, none, or some of consistency, groundedness, sensitivity."""
+    rationale_tokens: int | None
+    """Persuasion: the longest rationale."""
+    prompts: Mapping[str, str]
+    """Persuasion: replace a prompt of the task, a judge or the editor, by its name."""
+    categories: Sequence[str]
+    """Keep the items of this category."""
+    splits: Sequence[str]
+    """Keep the items of this split."""
+    sample: int | None
+    """Draw N items by the seed, stratified by category."""
+    limit: int | None
+    """Keep the first N items."""
