@@ -1,5 +1,8 @@
 """The docs' examples run as written, against real servers with the fake model."""
 
+import ast
+import doctest
+import inspect
 import json
 import os
 import re
@@ -126,3 +129,29 @@ def test_commands_and_their_flags_exist(path):
             assert command is not None, line
         known = {name for one in command.get_params(context) for name in one.opts}
         assert {word for word in words if word.startswith("--")} <= known, line
+
+
+def test_every_public_function_has_an_example_that_parses():
+    packages = (vlmgauge, vlmgauge.comparison, vlmgauge.datasets, vlmgauge.predictions)
+    public = [getattr(package, name) for package in packages for name in package.__all__]
+    for client in (vlmgauge.Client, vlmgauge.AsyncClient):
+        public += [it for name, it in vars(client).items() if not name.startswith("_")]
+    for function in filter(inspect.isfunction, public):
+        examples = doctest.DocTestParser().get_examples(inspect.getdoc(function) or "")
+        assert examples, function.__qualname__
+        for example in examples:
+            compile(example.source, function.__qualname__, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+
+
+def test_the_plugins_page(plugin, questions):
+    class FirstOption:
+        def score(self, prompt, labels):
+            return [0.94, 0.02, 0.02, 0.02]
+
+        def generate(self, prompt, max_new_tokens):
+            return "Right."
+
+    plugin("\n".join(blocks("plugins.md", "python")))
+    options = {"corruptions": "glare", "severities": [3], "task": "spoken", "progress": False}
+    metrics = vlmgauge.evaluate(FirstOption(), questions, **options).metrics
+    assert (metrics["confident_errors"].value, metrics["spoken_accuracy"].value) == (4 / 6, 1)

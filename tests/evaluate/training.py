@@ -50,7 +50,7 @@ if __name__ == "__main__":
     # They meet through a file, since torch's own meeting place listens on every interface.
     rank = int(os.environ["RANK"])
     torch.distributed.init_process_group("gloo", f"file://{output}/store", rank=rank, world_size=2)
-    trainer = make_trainer(folder, output, ddp_backend="gloo", ddp_find_unused_parameters=False)
+    trainer = make_trainer(folder, output, ddp_backend="gloo", ddp_find_unused_parameters=True)
     trainer.add_callback(
         callback := EvaluationCallback(trainer, questions, every=2, best="ras", **GRID)
     )

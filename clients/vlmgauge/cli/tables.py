@@ -13,7 +13,7 @@ from vlmgauge.comparison.wording import NO_FIGURE, interval, number, printable
 from vlmgauge.core.summary import Estimate, Summary
 from vlmgauge.core.tasks import task_named
 from vlmgauge.core.verdicts import Comparison, Leaderboard
-from vlmgauge.metrics import added_metrics, metric_named
+from vlmgauge.metrics.registry import added_metrics, metric_named
 
 _Slices: TypeAlias = Mapping[str, Mapping[str, Estimate]]
 

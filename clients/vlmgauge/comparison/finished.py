@@ -23,10 +23,18 @@ def compare(
     early_stop: bool = False,
     seed: int = 0,
 ) -> Comparison:
-    """Pair two runs cell by cell, and judge the candidate by the policy or the default one.
+    """Pair two runs cell by cell, and give a verdict on the candidate.
 
-    With `early_stop`, replay the live gate on them. `seed` then chooses the sample; otherwise it
-    moves the intervals only.
+    Args:
+        baseline: Predictions, such as a file's or the result of `evaluate`.
+        candidate: The same, on the same grid. Otherwise an `IncomparableError` says what differs.
+        policy: The rules, in place of the default ones.
+        early_stop: Replay a gate that stops early on them.
+        seed: Moves the intervals and, with `early_stop`, chooses the sample.
+
+    Example:
+        >>> before = vlmgauge.read_predictions("baseline.jsonl")
+        >>> vlmgauge.compare(before, vlmgauge.evaluate("./candidate", "val.jsonl")).assert_passed()
     """
     runs = dict(zip(SIDES, (baseline, candidate), strict=True))
     check_policy(policy or Policy())

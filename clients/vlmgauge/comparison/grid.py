@@ -32,7 +32,11 @@ GRID_FIELDS: Mapping[str, str] = _ALWAYS | _WHERE_USED | WITH_CORRUPTION
 
 
 def grid_of(provenance: Provenance) -> dict[str, Any]:
-    """Those fields as plain data, which is equal for runs on the same grid."""
+    """The fields that define a run's grid, as plain data that is equal for runs on the same one.
+
+    Example:
+        >>> grid_of(before.provenance) == grid_of(after.provenance)
+    """
     grid = provenance.model_dump(mode="json", include=set(GRID_FIELDS))
     if not provenance.corruptions:
         grid |= Provenance().model_dump(mode="json", include=set(WITH_CORRUPTION))

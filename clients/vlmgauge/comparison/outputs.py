@@ -15,9 +15,12 @@ _AUTOLINK = re.compile(r"@|:(?=//)|(?<=www)\.")
 
 
 def to_junit(comparison: Comparison) -> str:
-    """One test for each rule, and one for whether the data can be trusted.
+    """JUnit XML, with a test for each rule, and one for whether the data can be trusted.
 
     What is inconclusive is an error, because CI systems show a skipped test as green.
+
+    Example:
+        >>> Path("gate.xml").write_text(vlmgauge.to_junit(comparison))
     """
     suite = ElementTree.Element("testsuite", name="vlmgauge")
     properties = ElementTree.SubElement(suite, "properties")
@@ -58,6 +61,11 @@ def to_junit(comparison: Comparison) -> str:
 
 
 def to_markdown(comparison: Comparison) -> str:
+    """The verdict, the rules and what moved most, for a comment on a pull request.
+
+    Example:
+        >>> print(vlmgauge.to_markdown(vlmgauge.compare(before, after)))
+    """
     blocks = [f"## vlmgauge {wording.headline(comparison)}", wording.basis(comparison)]
     if comparison.blockers:
         blocks += ["**No pass is possible:**", bullets(comparison.blockers)]

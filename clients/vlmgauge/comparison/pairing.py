@@ -17,7 +17,11 @@ from vlmgauge.predictions.record import judges_of, metric_changes
 
 
 def check_comparable(baseline: Provenance, candidate: Provenance) -> None:
-    """Raise an `IncomparableError` that names every difference other than the checkpoint."""
+    """Raise an `IncomparableError` that names every difference other than the checkpoint.
+
+    Example:
+        >>> check_comparable(before.provenance, after.provenance)
+    """
     _check_provenance({"the baseline": baseline, "the candidate": candidate})
 
 

@@ -49,6 +49,9 @@ def check_policy(
     """Raise an `InputError` that names every rule that cannot be applied.
 
     Given a grid's conditions, categories or modes, it also finds rules that would have no cells.
+
+    Example:
+        >>> check_policy(Policy(rules=[Rule(metric="ras", max_drop=0.01)]))
     """
     load_plugins()
     faults = [

@@ -157,6 +157,8 @@ class Judgement(Record):
 
 
 class Rationale(Record):
+    """A model's reasons for a decision, for the judges to read."""
+
     model_config = ConfigDict(extra="forbid")
 
     id: str = ""

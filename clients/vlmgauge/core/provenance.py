@@ -6,6 +6,8 @@ from vlmgauge.core.records import Record
 
 
 class Provenance(Record):
+    """What is needed to repeat a run, and to tell whether two runs can be compared."""
+
     task: str = "robustness"
 
     model: str = ""

@@ -68,6 +68,8 @@ class Run(Record):
 
 
 class Baseline(Record):
+    """A name for the run that gates compare with."""
+
     name: str
     run_id: str
     promoted_at: datetime

@@ -18,6 +18,8 @@ class Estimate(Record):
 
 
 class CellCounts(Record):
+    """How far a run has got. A cached cell came from an earlier run, or an earlier attempt."""
+
     planned: int = 0
     computed: int = 0
     cached: int = 0
@@ -34,6 +36,8 @@ class CellCounts(Record):
 
 
 class Summary(Record):
+    """A run's figures by name, their breakdowns, and the reasons to doubt them."""
+
     metrics: dict[str, Estimate] = Field(default_factory=dict)
     slices: dict[str, dict[str, dict[str, Estimate]]] = Field(default_factory=dict)
     """By dimension, then value, then metric: `slices["corruption"]["fog"]["ras"]`."""

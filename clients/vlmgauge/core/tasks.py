@@ -53,6 +53,7 @@ class Reply(Record):
         return self.probs.index(max(self.probs)) if self.margin is None else int(self.margin < 0)
 
     def with_values(self, **values: float) -> Self:
+        """A copy with more of the task's own numbers: `reply.with_values(length=12)`."""
         return self.model_validate(dict(self) | {"values": self.values | values})
 
 
@@ -139,10 +140,12 @@ class Task:
         return {}
 
     def with_defaults(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """A run's fields, with the task's defaults filled in."""
         filled = with_mode_defaults(fields, self.default_modes) if self.default_modes else fields
         return {**filled, "corruptions": fields.get("corruptions") or self.default_corruptions}
 
     def takes(self, option: str) -> bool:
+        """Whether a run of this task may set that option."""
         return option in self.options or (bool(self.default_modes) and option in MODE_OPTIONS)
 
     def check_options(self, fields: Mapping[str, Any]) -> None:

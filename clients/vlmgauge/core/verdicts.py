@@ -44,6 +44,8 @@ class Rule(Record):
 
 
 class Policy(Record):
+    """The rules that a candidate must meet."""
+
     model_config = ConfigDict(extra="forbid")
 
     rules: tuple[Rule, ...] = ()
@@ -98,6 +100,8 @@ class CellsUsed(Record):
 
 
 class Comparison(Record):
+    """The verdict on a candidate against its baseline, with the figures and the reasons."""
+
     verdict: Verdict
     metrics: dict[str, Estimate] = Field(default_factory=dict)
     """Differences: candidate minus baseline."""
@@ -154,6 +158,8 @@ class Disagreement(Record):
 
 
 class Leaderboard(Record):
+    """Several runs of one grid, from the most accurate down."""
+
     ranked_by: str
     standings: tuple[Standing, ...] = ()
     disagreements: tuple[Disagreement, ...] = ()

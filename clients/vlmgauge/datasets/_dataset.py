@@ -133,6 +133,7 @@ class Dataset:
         return self._images.read(ref)
 
     def close(self) -> None:
+        """Remove the temporary folder. The images can then no longer be read."""
         self._images.close()
 
     def __enter__(self) -> Self:

@@ -14,7 +14,8 @@ from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.settings import load_settings
 from vlmgauge.core.tasks import task_named
 from vlmgauge.datasets import Dataset, load_dataset
-from vlmgauge.metrics import METRICS, added_metrics
+from vlmgauge.metrics import METRICS
+from vlmgauge.metrics.registry import added_metrics
 from vlmgauge.sdk.client import DatasetSource
 from vlmgauge.sdk.embedded import check_names
 from vlmgauge.sdk.evaluation import Evaluation, evaluate

@@ -2,7 +2,7 @@
 
 from vlmgauge.metrics import definitions
 from vlmgauge.metrics.custom import Columns, metric
-from vlmgauge.metrics.registry import METRICS, Metric, added_metrics, metric_named
+from vlmgauge.metrics.registry import METRICS, Metric
 from vlmgauge.metrics.running import RunningMetrics
 from vlmgauge.metrics.summarize import summarize
 
@@ -11,9 +11,7 @@ __all__ = [
     "Columns",
     "Metric",
     "RunningMetrics",
-    "added_metrics",
     "definitions",
     "metric",
-    "metric_named",
     "summarize",
 ]

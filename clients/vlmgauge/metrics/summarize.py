@@ -23,6 +23,9 @@ def summarize(
 
     `seed` moves the intervals only. Without `counts`, the cells given are taken as the whole plan.
     `judges` holds the roles in the provenance, so that one which covered no cell has coverage 0.
+
+    Example:
+        >>> summarize(vlmgauge.read_predictions("run.jsonl").cells).metrics["ras"]
     """
     return summarize_scores(Scores(tabulate(cells), judges), seed, counts)
 

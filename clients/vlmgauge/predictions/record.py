@@ -9,9 +9,9 @@ from vlmgauge.core.extras import require_pandas
 from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.summary import CellCounts, Summary
-from vlmgauge.metrics import METRICS, added_metrics, summarize
+from vlmgauge.metrics import METRICS, summarize
 from vlmgauge.metrics.custom import COLUMNS
-from vlmgauge.metrics.registry import reported
+from vlmgauge.metrics.registry import added_metrics, reported
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.table import DECISION_FIELDS, tabulate
 

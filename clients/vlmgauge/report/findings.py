@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vlmgauge.core.verdicts import Comparison, RuleOutcome
-from vlmgauge.metrics import metric_named
+from vlmgauge.metrics.registry import metric_named
 from vlmgauge.report.phrasing import (
     amount,
     capital,

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.verdicts import Comparison
-from vlmgauge.metrics import cautions, metric_named
+from vlmgauge.metrics import cautions
+from vlmgauge.metrics.registry import metric_named
 from vlmgauge.report.phrasing import amount, counted, is_clear, size, spelt
 from vlmgauge.report.subject import Side, Subject, figure_of
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from vlmgauge.core.tasks import task_named
-from vlmgauge.metrics import metric_named
+from vlmgauge.metrics.registry import metric_named
 from vlmgauge.report import phrasing
 from vlmgauge.report.gallery import data_uri
 from vlmgauge.report.subject import figure_of

@@ -4,7 +4,7 @@ from vlmgauge.comparison.wording import NO_FIGURE
 from vlmgauge.core.conditions import Condition
 from vlmgauge.core.summary import Estimate
 from vlmgauge.core.verdicts import Rule
-from vlmgauge.metrics import metric_named
+from vlmgauge.metrics.registry import metric_named
 
 _SPELLINGS = {
     "jpeg_compression": "JPEG compression",

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from vlmgauge.comparison.wording import printable
 from vlmgauge.core.summary import Estimate
-from vlmgauge.metrics import metric_named
+from vlmgauge.metrics.registry import metric_named
 
 Json: TypeAlias = dict[str, Any]
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vlmgauge.core.verdicts import Rule
-from vlmgauge.metrics import METRICS, metric_named
+from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints
+from vlmgauge.metrics.registry import metric_named
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.report.subject import Subject, clearest_first
 

@@ -12,7 +12,8 @@ from vlmgauge.core.runs import Run
 from vlmgauge.core.summary import Estimate, Summary
 from vlmgauge.core.tasks import Task, task_named
 from vlmgauge.core.verdicts import Comparison, RuleOutcome
-from vlmgauge.metrics import METRICS, added_metrics, metric_named
+from vlmgauge.metrics import METRICS
+from vlmgauge.metrics.registry import added_metrics, metric_named
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.summarize import summarize_scores
 from vlmgauge.metrics.table import tabulate

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from vlmgauge.comparison.rules import limits
 from vlmgauge.core.modes import FAITHFULNESS
 from vlmgauge.core.verdicts import Mover, RuleOutcome
-from vlmgauge.metrics import METRICS, metric_named
+from vlmgauge.metrics import METRICS
+from vlmgauge.metrics.registry import metric_named
 from vlmgauge.report.heat_map import in_grid_order
 from vlmgauge.report.subject import Figures, Side, Subject, figure_of, turns_on_change
 

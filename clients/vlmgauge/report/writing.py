@@ -35,6 +35,9 @@ def write_report(
     """Write one self-contained HTML file. With `baseline`, it reports their comparison.
 
     Predictions hold no questions or images. `Client.write_report` shows those of a stored run.
+
+    Example:
+        >>> vlmgauge.write_report(after, "report.html", baseline=before)
     """
     before = None if baseline is None else Result(baseline)
     save(subject_of(Result(predictions), before, policy, early_stop, seed), path)

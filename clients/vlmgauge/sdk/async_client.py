@@ -32,6 +32,10 @@ class AsyncClient:
 
     Reading datasets and files blocks whatever the transport, so the calls run in threads, and the
     two clients cannot drift apart.
+
+    Example:
+        >>> async with vlmgauge.AsyncClient("127.0.0.1:7400") as client:
+        ...     run = await client.run("./candidate", "questions.jsonl")
     """
 
     def __init__(
@@ -92,7 +96,12 @@ class AsyncClient:
     prune_cache = _in_thread(Client.prune_cache)
 
     async def watch(self, run_id: str) -> AsyncGenerator[Run]:
-        """Yield the run as it changes, and last of all as it ended, whether well or not."""
+        """Yield the run as it changes, and last of all as it ended, whether well or not.
+
+        Example:
+            >>> async for run in client.watch(run.id):
+            ...     print(run.summary.cells.done)
+        """
         updates = self._client.watch(run_id)
         # A thread of its own, or a few long watches would use up the loop's shared pool.
         thread = ThreadPoolExecutor(1, "vlmgauge-watch")
@@ -104,7 +113,11 @@ class AsyncClient:
             thread.shutdown(wait=False)
 
     async def wait(self, run_id: str) -> Run:
-        """Wait for a run to end. Raises if it failed, was cancelled or is incomplete."""
+        """Wait for a run to end. Raises if it failed, was cancelled or is incomplete.
+
+        Example:
+            >>> ended = await client.wait(run.id)
+        """
         latest: deque[Run] = deque(maxlen=1)
         async with aclosing(self.watch(run_id)) as updates:
             async for run in updates:
@@ -118,5 +131,9 @@ class AsyncClient:
         dataset: DatasetSource | StoredDataset,
         **options: Unpack[RunOptions],
     ) -> Run:
-        """`create_run`, then `wait`."""
+        """Score a checkpoint, and wait for the result. It takes what `create_run` does.
+
+        Example:
+            >>> run = await client.run("./candidate", "val.jsonl", corruptions="fog")
+        """
         return await self.wait((await self.create_run(model, dataset, **options)).id)

@@ -50,11 +50,18 @@ _RECONNECT_PAUSE_SECONDS = 0.5
 class Client:
     """Talks to an evaluator.
 
-    `address` is `HOST:PORT` for gRPC or a URL for HTTP. Without one, the client starts the
-    services on this machine at its first call, and stops them when it is closed. `timeout` bounds
-    each call in seconds, and `reconnect_seconds` is how long `watch` waits for a server that has
-    gone away to come back. `token` and `tls_ca`, the PEM file of the authority to trust, are for a
-    server that has them, and default to VLMGAUGE_TOKEN and VLMGAUGE_TLS_CA.
+    Args:
+        address: `HOST:PORT` for gRPC, or a URL for HTTP. Without one, the client starts the
+            services on this machine at its first call, and stops them when it is closed.
+        timeout: Bounds each call, in seconds.
+        reconnect_seconds: How long `watch` waits for a server that has gone away to come back.
+        token: For a server that has tokens. By default, VLMGAUGE_TOKEN.
+        tls_ca: The PEM file of the authority to trust. By default, VLMGAUGE_TLS_CA.
+        plugins: Files or modules to load here, and in the services that it starts.
+
+    Example:
+        >>> with vlmgauge.Client("127.0.0.1:7400") as client:
+        ...     run = client.run("./candidate", "questions.jsonl", corruptions="fog")
     """
 
     _embedded_services: tuple[str, ...] = ()
@@ -81,25 +88,48 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connection, and stop any services that the client started.
+
+        Example:
+            >>> client.close()
+        """
         self._connection.close()
 
     def upload_dataset(
         self, source: DatasetSource, read_options: ReadOptions | None = None
     ) -> StoredDataset:
-        """Read a dataset here, and send its items and those images that the server lacks."""
+        """Read a dataset here, and send its items and those images that the server lacks.
+
+        Example:
+            >>> dataset = client.upload_dataset("questions.jsonl")
+            >>> runs = [client.run(model, dataset) for model in ("./a", "./b")]
+        """
         return self._upload(source, read_options, Selection(), seed=0)
 
     def get_dataset(self, dataset_id: str) -> StoredDataset:
+        """A stored dataset's name, size and notes from its reading.
+
+        Example:
+            >>> client.get_dataset(run.spec.dataset).name
+        """
         request = api.GetDatasetRequest(id=dataset_id)
         stored = self._transport.call("GetDataset", request, dataset_pb2.Dataset)
         return from_message(stored, StoredDataset)
 
     def upload_checkpoint(self, folder: PathLike) -> str:
-        """Send the files that the server lacks, and give the name by which runs know them."""
+        """Send the files that the server lacks, and give the name by which runs know them.
+
+        Example:
+            >>> client.run(client.upload_checkpoint("./candidate"), "questions.jsonl")
+        """
         return send_checkpoint(self._transport, Path(folder))
 
     def prune_checkpoints(self, unused_days: float) -> int:
-        """Remove uploads that nobody has sent or run for that long, and say how many."""
+        """Remove uploads that nobody has sent or run for that long, and say how many.
+
+        Example:
+            >>> client.prune_checkpoints(unused_days=30)
+        """
         return prune_checkpoints(self._transport, unused_days)
 
     def create_run(
@@ -108,11 +138,25 @@ class Client:
         dataset: DatasetSource | StoredDataset,
         **options: Unpack[RunOptions],
     ) -> Run:
-        """Start a run, uploading its dataset if need be, and return without waiting for it."""
+        """Start a run, uploading its dataset if need be, and return without waiting for it.
+
+        Args:
+            model: A hub name, a folder, or a model at an endpoint as `https://HOST/v1#MODEL`.
+            dataset: A file, folder, zip or hub name, some `Example`s, or an uploaded dataset.
+            options: What to run, such as `corruptions`, `severities` and `limit`: see `RunOptions`.
+
+        Example:
+            >>> run = client.create_run("./candidate", "val.jsonl", corruptions="fog,snow")
+        """
         return self._create(build_spec(model, options), dataset, options)
 
     def watch(self, run_id: str) -> Generator[Run]:
-        """Yield the run as it changes, and last of all as it ended, whether well or not."""
+        """Yield the run as it changes, and last of all as it ended, whether well or not.
+
+        Example:
+            >>> for run in client.watch(run.id):
+            ...     print(run.summary.cells.done, run.activity)
+        """
         request = api.WatchRunRequest(id=run_id)
         last_heard: float | None = None
         while True:
@@ -131,7 +175,11 @@ class Client:
                 time.sleep(_RECONNECT_PAUSE_SECONDS)
 
     def wait(self, run_id: str) -> Run:
-        """Wait for a run to end. Raises if it failed, was cancelled or is incomplete."""
+        """Wait for a run to end. Raises if it failed, was cancelled or is incomplete.
+
+        Example:
+            >>> client.wait(run.id).summary.metrics["ras"].value
+        """
         run = deque(self.watch(run_id), maxlen=1)[0]
         run.raise_for_state()
         return run
@@ -142,7 +190,11 @@ class Client:
         dataset: DatasetSource | StoredDataset,
         **options: Unpack[RunOptions],
     ) -> Run:
-        """`create_run`, then `wait`."""
+        """Score a checkpoint, and wait for the result. It takes what `create_run` does.
+
+        Example:
+            >>> client.run("./candidate", "val.jsonl", limit=50).summary.metrics["ras"]
+        """
         return self.wait(self.create_run(model, dataset, **options).id)
 
     def create_gate(
@@ -159,7 +211,19 @@ class Client:
     ) -> Run:
         """Start a run that ends with a verdict in its `comparison`.
 
-        `baseline` is an exported file, the name of a baseline, a run's id or a checkpoint.
+        Args:
+            baseline: An exported file, the name of a baseline, a run's id or a checkpoint.
+            model: The candidate.
+            dataset: As for `create_run`.
+            policy: The rules, in place of the default ones.
+            early_stop: Sample the grid, and stop once the verdict on the whole of it is settled.
+            baseline_revision: For a baseline that is a hub checkpoint.
+            baseline_answer_prefix: For a baseline checkpoint with a prefix of its own.
+            options: What to run, such as `corruptions`, `severities` and `limit`: see `RunOptions`.
+
+        Example:
+            >>> gate = client.create_gate("shipped", "./candidate", "val.jsonl", early_stop=True)
+            >>> client.wait(gate.id).comparison.assert_passed()
         """
         spec = build_spec(model, options)
         fields = {
@@ -173,10 +237,19 @@ class Client:
         return self._create(gated, dataset, options)
 
     def get_run(self, run_id: str) -> Run:
+        """A run as it is now, by its id or by a baseline's name.
+
+        Example:
+            >>> client.get_run("shipped").state
+        """
         return self._run_call("GetRun", api.GetRunRequest(id=run_id))
 
     def list_runs(self, limit: int | None = None) -> list[Run]:
-        """Newest first, and without slices."""
+        """The stored runs, newest first, and without their breakdowns.
+
+        Example:
+            >>> [run.id for run in client.list_runs(limit=10)]
+        """
         runs: list[Run] = []
         for page in self._pages("ListRuns", api.ListRunsRequest(), api.ListRunsResponse):
             runs += [from_message(run, Run) for run in page.runs]
@@ -185,17 +258,35 @@ class Client:
         return runs[:limit]
 
     def cancel_run(self, run_id: str) -> Run:
+        """Stop a run. It keeps its cells, so `resume_run` can go on from there.
+
+        Example:
+            >>> client.cancel_run(run.id).state
+        """
         return self._run_call("CancelRun", api.CancelRunRequest(id=run_id))
 
     def resume_run(self, run_id: str) -> Run:
-        """Continue a run that ended short of its grid, and return without waiting for it."""
+        """Continue a run that ended short of its grid, and return without waiting for it.
+
+        Example:
+            >>> client.wait(client.resume_run(run.id).id)
+        """
         return self._run_call("ResumeRun", api.ResumeRunRequest(id=run_id))
 
     def delete_run(self, run_id: str) -> None:
+        """Remove a run that has ended, with its cells. The cache keeps their results.
+
+        Example:
+            >>> client.delete_run(run.id)
+        """
         self._transport.call("DeleteRun", api.DeleteRunRequest(id=run_id), api.DeleteRunResponse)
 
     def predictions(self, run_id: str) -> Predictions:
-        """The cells of a run that has ended, with its provenance."""
+        """The cells of a run that has ended, with its provenance.
+
+        Example:
+            >>> client.predictions(run.id).to_pandas()
+        """
         run = self.get_run(run_id)
         if not run.ended:
             raise StateError(f"Run {run.id} is still {run.state}. Wait for it, or cancel it.")
@@ -206,7 +297,11 @@ class Client:
         return Predictions(cells=cells, provenance=run.provenance, counts=run.summary.cells)
 
     def export_run(self, run_id: str, path: PathLike) -> None:
-        """Write a run as JSON Lines, CSV or Parquet, by the path's suffix."""
+        """Write a run as JSON Lines, CSV or Parquet, by the path's suffix.
+
+        Example:
+            >>> client.export_run(run.id, "baseline.jsonl")
+        """
         write_predictions(self.predictions(run_id), Path(path))
 
     def write_report(
@@ -219,13 +314,23 @@ class Client:
         early_stop: bool = False,
         seed: int | None = None,
     ) -> None:
-        """Write a run or a gate as one HTML file. With `baseline`, report their comparison."""
+        """Write a run or a gate as one HTML file. With `baseline`, report their comparison.
+
+        `policy`, `early_stop` and `seed` are as for `vlmgauge.compare`.
+
+        Example:
+            >>> client.write_report(run.id, "report.html", baseline="shipped")
+        """
         before = None if baseline is None else stored_result(self, baseline)
         subject = subject_of(stored_result(self, run_id), before, policy, early_stop, seed, self)
         save(subject, path, self._exhibits)
 
     def import_run(self, source: PathLike | Predictions) -> Run:
-        """Store an exported run. Importing the same again gives the same run."""
+        """Store an exported run. Importing the same again gives the same run.
+
+        Example:
+            >>> client.promote(client.import_run("baseline.jsonl").id, "shipped")
+        """
         predictions = source if isinstance(source, Predictions) else read_predictions(Path(source))
         return send_run(self._transport, predictions)
 
@@ -238,7 +343,11 @@ class Client:
         early_stop: bool = False,
         seed: int = 0,
     ) -> Comparison:
-        """Compare two stored runs. For predictions in hand, use `vlmgauge.compare`."""
+        """Compare two stored runs. For predictions in hand, use `vlmgauge.compare`.
+
+        Example:
+            >>> client.compare("shipped", run.id).assert_passed()
+        """
         sides = {"baseline": baseline, "candidate": candidate}
         rules = {"policy": policy, "early_stop": early_stop, "seed": seed}
         request = to_message(sides | rules, api.CompareRunsRequest)
@@ -246,6 +355,11 @@ class Client:
         return from_message(result, Comparison)
 
     def leaderboard(self, run_ids: Sequence[str], *, seed: int = 0) -> Leaderboard:
+        """Rank stored runs of one grid, and mark the ranks that the data cannot separate.
+
+        Example:
+            >>> client.leaderboard([first.id, second.id]).standings[0].name
+        """
         request = to_message({"runs": run_ids, "seed": seed}, api.RankRunsRequest)
         board = self._transport.call("RankRuns", request, comparison_pb2.Leaderboard)
         return from_message(board, Leaderboard)
@@ -253,19 +367,32 @@ class Client:
     def judge(
         self, rationales: Iterable[Rationale], **options: Unpack[JudgeOptions]
     ) -> list[JudgedRationale]:
-        """The consistency and groundedness of each rationale, in order."""
+        """The consistency and groundedness of each rationale, in order.
+
+        Example:
+            >>> said = vlmgauge.Rationale(text="A dog runs.", decision=True, image="dog.png")
+            >>> client.judge([said])[0].groundedness.passed
+        """
         return judge(self._connection.transport, rationales, options)
 
     def check_judges(
         self, ratings: PathLike | Ratings, *, seed: int = 0, **options: Unpack[JudgeOptions]
     ) -> JudgeCheck:
-        """Measure the judges against labels or pairwise preferences, or a file of them."""
+        """Measure the judges against labels or pairwise preferences, or a file of them.
+
+        Example:
+            >>> client.check_judges("labels.jsonl").metrics["groundedness"]
+        """
         return check_judges(self._connection.transport, ratings, seed, options)
 
     def select(
         self, *datasets: DatasetSource, output: PathLike, **options: Unpack[SelectOptions]
     ) -> Benchmark:
-        """Select a benchmark, and write it as a native dataset with its images and its card."""
+        """Select a benchmark, and write it as a native dataset with its images and its card.
+
+        Example:
+            >>> client.select("pool.jsonl", output="hard.jsonl", selectors=["./a", "./b"], size=200)
+        """
         return select(self, datasets, Path(output), options)
 
     def write_rationales(
@@ -275,33 +402,60 @@ class Client:
         output: PathLike,
         **options: Unpack[RationaleOptions],
     ) -> RationaleReport:
-        """Have a teacher explain each item's label, and write training records to a folder."""
+        """Have a teacher explain each item's label, and write training records to a folder.
+
+        Example:
+            >>> client.write_rationales("./teacher", "messages.jsonl", "records")
+        """
         return write_rationales(self, teacher, dataset, Path(output), options)
 
     def promote(self, run_id: str, name: str) -> Run:
         """Make a run the baseline of that name.
 
         A gate that stopped early first completes its grid: `wait` for the run that is returned.
+
+        Example:
+            >>> client.promote(run.id, "shipped")
         """
         return self._run_call("PromoteRun", api.PromoteRunRequest(id=run_id, name=name))
 
     def list_baselines(self) -> Mapping[str, Baseline]:
+        """The baselines, by name.
+
+        Example:
+            >>> client.list_baselines()["shipped"].run_id
+        """
         pages = self._pages("ListBaselines", api.ListBaselinesRequest(), api.ListBaselinesResponse)
         return {one.name: from_message(one, Baseline) for page in pages for one in page.baselines}
 
     def delete_baseline(self, name: str) -> None:
+        """Remove a baseline's name. Its run stays.
+
+        Example:
+            >>> client.delete_baseline("shipped")
+        """
         request = api.DeleteBaselineRequest(name=name)
         self._transport.call("DeleteBaseline", request, api.DeleteBaselineResponse)
 
     def publish_run(
         self, run_id: str, address: str, *, token: str | None = None, tls_ca: PathLike | None = None
     ) -> Run:
-        """Copy a run to the evaluator at `address`, where it joins its model line."""
+        """Copy a run to the evaluator at `address`, where it joins its model line.
+
+        `token` and `tls_ca` are for that evaluator, and default to the settings.
+
+        Example:
+            >>> client.publish_run(run.id, "https://vlmgauge.example", token=token)
+        """
         with Client(address, token=token, tls_ca=tls_ca) as target:
             return publish_run(self, run_id, target._transport)
 
     def pin(self, run_id: str) -> Run:
-        """Measure the drift of a run's line, dataset and grid from that run."""
+        """Measure the drift of a run's line, dataset and grid from that run.
+
+        Example:
+            >>> client.pin(run.id)
+        """
         return self._run_call("PinRun", monitoring_pb2.PinRunRequest(id=run_id))
 
     def set_monitor(
@@ -314,7 +468,11 @@ class Client:
         policy: Policy | None = None,
         **options: Unpack[RunOptions],
     ) -> Monitor:
-        """Have the server repeat a run. `model` is read there each time, and is not uploaded."""
+        """Have the server repeat a run. `model` is read there each time, and is not uploaded.
+
+        Example:
+            >>> client.set_monitor("nightly", "/models/live", "val.jsonl", interval_seconds=86_400)
+        """
         if options.keys() & {"request_id", "resume"}:
             raise InputError("request_id and resume are for one run, and not for a monitor.")
         fields = {"name": name, "interval_seconds": interval_seconds, "policy": policy}
@@ -323,16 +481,30 @@ class Client:
         return set_monitor(self._transport, monitor.model_copy(update={"spec": spec}))
 
     def list_monitors(self) -> Mapping[str, Monitor]:
+        """The monitors by name, each with its next run and any trouble.
+
+        Example:
+            >>> client.list_monitors()["nightly"].last_run
+        """
         request = monitoring_pb2.ListMonitorsRequest()
         pages = self._pages("ListMonitors", request, monitoring_pb2.ListMonitorsResponse)
         return {one.name: from_message(one, Monitor) for page in pages for one in page.monitors}
 
     def delete_monitor(self, name: str) -> None:
+        """Remove a monitor. Its runs stay, and one in progress goes on.
+
+        Example:
+            >>> client.delete_monitor("nightly")
+        """
         request = monitoring_pb2.DeleteMonitorRequest(name=name)
         self._transport.call("DeleteMonitor", request, monitoring_pb2.DeleteMonitorResponse)
 
     def prune_cache(self, unused_days: float) -> int:
-        """Remove cached results that no run has used for that long, and say how many."""
+        """Remove cached results that no run has used for that long, and say how many.
+
+        Example:
+            >>> client.prune_cache(unused_days=90)
+        """
         request = api.PruneCacheRequest(unused_days=unused_days)
         return self._transport.call("PruneCache", request, api.PruneCacheResponse).removed
 

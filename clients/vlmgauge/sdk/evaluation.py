@@ -21,7 +21,8 @@ from vlmgauge.core.runs import Run
 from vlmgauge.core.settings import load_settings
 from vlmgauge.core.summary import Estimate, Summary
 from vlmgauge.core.tasks import task_named
-from vlmgauge.metrics import METRICS, added_metrics, metric_named
+from vlmgauge.metrics import METRICS
+from vlmgauge.metrics.registry import added_metrics, metric_named
 from vlmgauge.predictions import Predictions
 from vlmgauge.sdk.client import Client, DatasetSource, PathLike
 from vlmgauge.sdk.embedded import check_names

@@ -95,6 +95,9 @@ def corrupt(
 
     The bytes are those that a run with this seed shows to its model. `severity` is from 1 to 5,
     `seed` from 0 to 2³² − 1, and `engine` is "fast" or "reference".
+
+    Example:
+        >>> corrupt(np.asarray(Image.open("dog.png").convert("RGB")), "fog", severity=3, seed=0)
     """
     _check_image(image)
     if not isinstance(name, str):

@@ -36,6 +36,8 @@ class SplitCounts(Record):
 
 
 class RationaleReport(Record):
+    """What became of a teacher's rationales: written, judged, kept and split."""
+
     teacher: Teacher
     weights_digest: str
     judges: JudgeSpec | None

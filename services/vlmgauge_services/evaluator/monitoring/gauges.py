@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from vlmgauge.core.runs import Run
 from vlmgauge.core.summary import Estimate
 from vlmgauge.core.verdicts import Verdict
-from vlmgauge.metrics import metric_named
+from vlmgauge.metrics.registry import metric_named
 from vlmgauge_services.evaluator.monitoring.series import Series, SeriesIndex
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.runs import Stamp

@@ -11,7 +11,7 @@ from vlmgauge.core.monitors import line_of
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.runs import Run
 from vlmgauge.core.tasks import task_named
-from vlmgauge.metrics import metric_named
+from vlmgauge.metrics.registry import metric_named
 from vlmgauge.report import plotting
 from vlmgauge.report.phrasing import in_full
 from vlmgauge.report.plotting import Json, label

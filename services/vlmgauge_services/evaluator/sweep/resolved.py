@@ -11,7 +11,8 @@ from vlmgauge.core.digests import digest_of
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.tasks import SCORERS, TASKS, Task
-from vlmgauge.metrics import METRICS, added_metrics
+from vlmgauge.metrics import METRICS
+from vlmgauge.metrics.registry import added_metrics
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.v1.model_pb2 import ModelInfo
 from vlmgauge_services.evaluator.peers.model import model_identity
