@@ -16,8 +16,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from vlmgauge.comparison.gate import Design, Terms, settled_verdict
 from vlmgauge.comparison.rules import combine, limits
-from vlmgauge.comparison.stopping import Design, Terms, settled_verdict
 from vlmgauge.core.verdicts import Rule
 from vlmgauge.metrics.formulas import Floats, Ints, calibration_error, ras
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.metrics.synthetic import make_cells, make_run, persuasion_cell
 from vlmgauge.comparison import check_comparable, compare, leaderboard
-from vlmgauge.comparison.findings import holm
+from vlmgauge.comparison.paired import holm
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.conditions import CORRUPTIONS, Condition
 from vlmgauge.core.errors import IncomparableError, InputError

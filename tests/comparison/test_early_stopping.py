@@ -7,7 +7,7 @@ import pytest
 from benchmarks import early_stopping as simulation
 from tests.metrics.synthetic import FULL_GRID, make_run, reference_ras
 from vlmgauge.comparison import GridItem, SequentialGate, compare
-from vlmgauge.comparison.stopping import Terms
+from vlmgauge.comparison.gate import Terms
 from vlmgauge.core.conditions import CLEAN
 from vlmgauge.core.errors import InputError, StateError
 from vlmgauge.core.summary import CellCounts

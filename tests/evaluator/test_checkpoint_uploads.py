@@ -13,7 +13,7 @@ from tests.stack import background
 from tests.stack.in_process import InProcessStack
 from tests.stack.processes import ProcessStack
 from vlmgauge import Client, RunSpec
-from vlmgauge.cli.checkpoint import checkpoint as command
+from vlmgauge.cli.storage import checkpoint as command
 from vlmgauge.core.errors import AccessError, InputError, ModelError, StateError, StorageError
 from vlmgauge.core.monitors import Monitor, line_of
 from vlmgauge.core.settings import Settings

@@ -22,7 +22,7 @@ from tests.stack.fake_model import write_checkpoint
 from tests.stack.processes import ProcessStack
 from tests.stack.samples import GRID, write_dataset
 from vlmgauge.core.errors import AuthenticationError
-from vlmgauge.sdk.embedded import EmbeddedStack
+from vlmgauge.sdk.connection import EmbeddedStack
 from vlmgauge_services.hosting import SERVICE_NAMES, service_modules
 from vlmgauge_services.hosting.access import Role, role_for
 

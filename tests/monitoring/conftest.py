@@ -2,8 +2,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from tests.cli.conftest import command  # noqa: F401
-from vlmgauge_services.evaluator.monitoring.gauges import QualityGauges
-from vlmgauge_services.evaluator.monitoring.operation import OperationGauges
+from vlmgauge_services.evaluator.monitoring.gauges import OperationGauges, QualityGauges
 from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
 
 

@@ -9,7 +9,7 @@ from tests.stack.fake_model import write_checkpoint
 from tests.stack.in_process import InProcessStack
 from tests.stack.samples import write_dataset
 from vlmgauge import Run, RunSpec, StateError
-from vlmgauge.comparison import stopping
+from vlmgauge.comparison import gate as stopping
 from vlmgauge.core.monitors import line_of
 
 LINE = {"corruptions": "brightness", "line": "main"}

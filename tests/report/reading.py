@@ -9,8 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 from PIL import Image
 
-from vlmgauge.report.pages import scripts
-from vlmgauge.report.rendering import Report
+from vlmgauge.report.rendering import Report, scripts
 from vlmgauge.report.subject import Result
 from vlmgauge.report.writing import subject_of
 

@@ -16,7 +16,7 @@ from tests.stack.samples import GRID, picture, write_dataset
 from vlmgauge import InputError, NotFoundError
 from vlmgauge.report.exhibits import Shot
 from vlmgauge.sdk import connection
-from vlmgauge_services.evaluator.pages.history import history_of
+from vlmgauge_services.evaluator.pages.site import history_of
 from vlmgauge_services.evaluator.runs import exhibits
 from vlmgauge_services.evaluator.store.runs import new_run
 

@@ -10,11 +10,11 @@ from vlmgauge import Cell, CellCounts, InputError, Predictions, Provenance
 from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.curation.selecting import greedy
 from vlmgauge.curation.selecting.benchmark import select_benchmark
-from vlmgauge.curation.selecting.card import to_card
 from vlmgauge.curation.selecting.greedy import Cosines, take_greedily
 from vlmgauge.curation.selecting.pool import Source, draw_pool
 from vlmgauge.curation.selecting.records import SelectSpec
 from vlmgauge.curation.selecting.selectors import read_selectors
+from vlmgauge.curation.selecting.writing import to_card
 from vlmgauge.datasets import dataset_digest
 
 GRID = [(None, 0), ("fog", 1), ("fog", 5), ("snow", 1)]

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from vlmgauge import InputError
 from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.core.judges import Judgement
-from vlmgauge.curation.teaching.curation import candidates_for
+from vlmgauge.curation.teaching.curation import assign_splits, candidates_for
 from vlmgauge.curation.teaching.report import mean_distance
-from vlmgauge.curation.teaching.splits import assign_splits
 from vlmgauge.curation.teaching.teacher import KINDS, TeacherRationale
 
 

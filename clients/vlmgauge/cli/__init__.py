@@ -14,8 +14,8 @@ _CRASHED = 4
 
 _COMMANDS = {
     "baselines": "vlmgauge.cli.baselines:baselines",
-    "cache": "vlmgauge.cli.cache:cache",
-    "checkpoint": "vlmgauge.cli.checkpoint:checkpoint",
+    "cache": "vlmgauge.cli.storage:cache",
+    "checkpoint": "vlmgauge.cli.storage:checkpoint",
     "compare": "vlmgauge.cli.compare:compare",
     "dataset": "vlmgauge.cli.dataset:dataset",
     "gate": "vlmgauge.cli.gate:gate",
@@ -26,7 +26,7 @@ _COMMANDS = {
     "report": "vlmgauge.cli.report:report",
     "run": "vlmgauge.cli.run:run",
     "runs": "vlmgauge.cli.runs:runs",
-    "score": "vlmgauge.cli.score:score",
+    "score": "vlmgauge.cli.compare:score",
     "select": "vlmgauge.cli.select:select",
 }
 

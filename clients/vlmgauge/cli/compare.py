@@ -1,19 +1,32 @@
-"""`vlmgauge compare` and `vlmgauge leaderboard`."""
+"""`vlmgauge score`, `compare` and `leaderboard`: the figures of results that exist already."""
 
 from pathlib import Path
 
 import click
 
 from vlmgauge import comparison
-from vlmgauge.cli.flags import StoreClient, json_flag, server_flag
+from vlmgauge.cli.flags import StoreClient, json_flag, plugin_flag, server_flag
 from vlmgauge.cli.option_flags import seed_flag
 from vlmgauge.cli.output import show
 from vlmgauge.cli.report import ReportClient, load_result, publish, report_flag
-from vlmgauge.cli.tables import leaderboard_view
+from vlmgauge.cli.tables import leaderboard_view, summary_view
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
 from vlmgauge.core.errors import RunError
-from vlmgauge.predictions import Predictions
+from vlmgauge.predictions import Predictions, read_predictions, score_predictions
 from vlmgauge.report.subject import compared
+
+
+@click.command()
+@click.argument("path", metavar="PREDICTIONS", type=click.Path(path_type=Path))
+@seed_flag
+@json_flag
+@plugin_flag
+def score(path: Path, seed: int | None, json_path: Path | None) -> int:
+    """Give the metrics of a predictions file, with no model and no server."""
+    predictions = read_predictions(path)
+    summary = score_predictions(predictions, seed_for(predictions, seed))
+    show(summary_view(summary), summary.model_dump(mode="json"), json_path)
+    return 0 if summary.cells.complete else RunError.exit_code
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""Shows a run as it goes: a live line on a terminal, and plain lines anywhere else."""
+"""Shows long work as it goes: a live line on a terminal, and plain lines anywhere else."""
 
 import time
 from collections.abc import Iterable
@@ -83,3 +83,20 @@ def _figures(run: Run) -> str:
             spread = f" ({interval(figure)})" if name == "ras" and figure.low is not None else ""
             words.append(f"{label} {number(figure.value)}{spread}")
     return "  ".join(words)
+
+
+_LINE_SECONDS = 10.0
+
+
+class Steps:
+    """Call it with each piece of news. A count in brackets is progress within a step."""
+
+    def __init__(self) -> None:
+        self._shown = ""
+        self._shown_at = 0.0
+
+    def __call__(self, news: str) -> None:
+        due = news != self._shown and time.monotonic() - self._shown_at >= _LINE_SECONDS
+        if due or news.partition(" (")[0] != self._shown.partition(" (")[0]:
+            note(printable(news))
+            self._shown, self._shown_at = news, time.monotonic()

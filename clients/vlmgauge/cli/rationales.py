@@ -11,13 +11,13 @@ from rich.text import Text
 from vlmgauge.cli.flags import CommandClient, json_flag, server_flag
 from vlmgauge.cli.option_flags import as_options, flags_of, judge_flags, take_judges
 from vlmgauge.cli.output import show
-from vlmgauge.cli.steps import Steps
+from vlmgauge.cli.progress import Steps
 from vlmgauge.comparison.wording import number, printable
 from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.specs import RunSpec, Selection
 from vlmgauge.curation.selecting.records import DEFAULT_TEXT_EMBEDDER
+from vlmgauge.curation.teaching.curation import DEFAULT_TEST_SHARE
 from vlmgauge.curation.teaching.report import RationaleReport
-from vlmgauge.curation.teaching.splits import DEFAULT_TEST_SHARE
 from vlmgauge.curation.teaching.teacher import Teacher
 from vlmgauge.datasets import ReadOptions
 

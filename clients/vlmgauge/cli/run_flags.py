@@ -18,7 +18,7 @@ from vlmgauge.core.records import validate
 from vlmgauge.core.runs import check_baseline_name
 from vlmgauge.core.specs import RunSpec, Selection
 from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
-from vlmgauge.sdk.embedded import check_names
+from vlmgauge.sdk.connection import check_names
 from vlmgauge.sdk.options import RunOptions, build_spec
 
 

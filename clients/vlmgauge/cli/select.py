@@ -10,11 +10,11 @@ from rich.text import Text
 from vlmgauge.cli.flags import CommandClient, OutputPath, json_flag, server_flag
 from vlmgauge.cli.option_flags import as_options, flags_of, refuse_given
 from vlmgauge.cli.output import show
-from vlmgauge.cli.steps import Steps
+from vlmgauge.cli.progress import Steps
 from vlmgauge.comparison.wording import printable
 from vlmgauge.core.specs import RunSpec, Selection
-from vlmgauge.curation.selecting.card import HARDER_BY_DESIGN, headline
 from vlmgauge.curation.selecting.records import SelectSpec
+from vlmgauge.curation.selecting.writing import HARDER_BY_DESIGN, headline
 from vlmgauge.datasets import ReadOptions
 from vlmgauge.sdk.selecting import card_path
 

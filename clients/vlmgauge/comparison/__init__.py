@@ -2,11 +2,9 @@
 
 from vlmgauge.comparison.finished import compare
 from vlmgauge.comparison.gate import GridItem, SequentialGate
-from vlmgauge.comparison.grid import GRID_FIELDS, grid_of
 from vlmgauge.comparison.outputs import to_junit, to_markdown
-from vlmgauge.comparison.pairing import check_comparable
-from vlmgauge.comparison.policy import check_policy, policy_from_max_drops
-from vlmgauge.comparison.policy_file import load_policy
+from vlmgauge.comparison.pairing import GRID_FIELDS, check_comparable, grid_of
+from vlmgauge.comparison.policy import check_policy, load_policy, policy_from_max_drops
 from vlmgauge.comparison.ranking import leaderboard
 from vlmgauge.core.verdicts import Comparison, Leaderboard, Policy, Rule
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from vlmgauge.comparison.grid import GRID_FIELDS, WITH_CORRUPTION
 from vlmgauge.core.cells import Cell, CellKey
 from vlmgauge.core.errors import IncomparableError, InputError
 from vlmgauge.core.provenance import Provenance
@@ -14,6 +14,45 @@ from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.table import ItemFacts, TableBuilder
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.record import judges_of, metric_changes
+
+_ALWAYS = {
+    "task": "task",
+    "dataset_digest": "dataset",
+    "max_side": "image sizing (max_side)",
+    "processor_options": "processor options",
+    "prompt": "prompt",
+    "corruptions": "grid of corruptions",
+}
+_WHERE_USED = {
+    "modes": "prompting modes",
+    "prompts": "task's prompts",
+    "rationale_tokens": "longest rationale (rationale_tokens)",
+    "judges": "judges",
+    "plugins": "plug-ins",
+    "options": "run options",
+}
+WITH_CORRUPTION = {
+    "severities": "grid of severities",
+    "seed": "seed",
+    "engine": "corruption engine",
+    "engine_version": "corruption engine version",
+}
+GRID_FIELDS: Mapping[str, str] = _ALWAYS | _WHERE_USED | WITH_CORRUPTION
+"""The fields of a provenance that define its grid, each with its name in words."""
+
+
+def grid_of(provenance: Provenance) -> dict[str, Any]:
+    """The fields that define a run's grid, as plain data that is equal for runs on the same one.
+
+    Example:
+        >>> grid_of(before.provenance) == grid_of(after.provenance)
+    """
+    grid = provenance.model_dump(mode="json", include=set(GRID_FIELDS))
+    if not provenance.corruptions:
+        grid |= Provenance().model_dump(mode="json", include=set(WITH_CORRUPTION))
+    # Prometheus labels a grid with a digest of this, which a field that the run has no use for must
+    # not move.
+    return {name: value for name, value in grid.items() if value or name not in _WHERE_USED}
 
 
 def check_comparable(baseline: Provenance, candidate: Provenance) -> None:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from itertools import combinations, permutations
 
-from vlmgauge.comparison.findings import SIGNIFICANCE, holm
-from vlmgauge.comparison.paired import data_warnings
+from vlmgauge.comparison.paired import SIGNIFICANCE, data_warnings, holm
 from vlmgauge.comparison.pairing import check_runs, file_warnings, pair_runs
 from vlmgauge.core.errors import InputError, RunError
 from vlmgauge.core.tasks import task_named

@@ -17,7 +17,7 @@ from vlmgauge.datasets import Dataset, load_dataset
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics
 from vlmgauge.sdk.client import DatasetSource
-from vlmgauge.sdk.embedded import check_names
+from vlmgauge.sdk.connection import check_names
 from vlmgauge.sdk.evaluation import Evaluation, evaluate
 from vlmgauge.sdk.options import RunOptions, build_spec
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from vlmgauge.core.conditions import CORRUPTIONS, FAMILIES, FAMILY_OF, Condition
 from vlmgauge.core.modes import DIRECT
-from vlmgauge.metrics import formulas, temperature
+from vlmgauge.metrics import formulas
 from vlmgauge.metrics.formulas import Floats, Ints, Mask
 from vlmgauge.metrics.intervals import MAX_CLUSTERS
 from vlmgauge.metrics.table import Table
@@ -97,11 +97,11 @@ class Scores:
         confidence, uncertainty = np.full((2, len(self.table)), np.nan)
         for rows in _groups(self.condition, len(self.table.conditions)):
             if len(rows) and not self.clean.all():
-                confidence[rows], uncertainty[rows] = temperature.rescale(
+                confidence[rows], uncertainty[rows] = formulas.rescale(
                     self.table.padded_probs(rows),
                     self.table.rows["answer"][rows],
                     self.weight[rows],
-                    self.cluster[rows] % temperature.FOLDS,
+                    self.cluster[rows] % formulas.FOLDS,
                 )
         error = formulas.calibration_error(self.right, confidence)
         return formulas.ras(self.shift(uncertainty), self.shift(error))

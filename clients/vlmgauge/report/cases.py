@@ -1,7 +1,8 @@
-"""The chosen cells, with what a reader needs beside each."""
+"""The cells that a report shows: those that did most to the figures that went wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,10 +11,128 @@ from vlmgauge.core.cells import Cell
 from vlmgauge.core.prompts import option_labels
 from vlmgauge.core.verdicts import Rule
 from vlmgauge.metrics import METRICS
-from vlmgauge.metrics.scores import Slice
+from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints
+from vlmgauge.metrics.registry import metric_named
+from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.report.exhibits import Shot
-from vlmgauge.report.selection import Choice, doubtful_rationales, worst_cases
-from vlmgauge.report.subject import Side, Subject
+from vlmgauge.report.subject import Side, Subject, clearest_first
+
+WORST_ITEMS = 12
+_MOST_CASES = 24
+
+
+class Choice(NamedTuple):
+    row: int
+    rule: Rule | None = None
+    """The broken rule that the cell counts against."""
+
+
+def worst_cases(subject: Subject) -> list[Choice]:
+    """One cell for each of the worst items, and then the worst under each corruption not yet met.
+
+    Where several rules are broken, they take turns.
+    """
+    scores = subject.main.scores
+    if subject.has_margins and not subject.corrupted:
+        return []
+    general = _ranked(_general_harm(subject), scores)
+    rankings = [*_by_rule(subject), (None, general)]
+    if subject.has_margins:
+        # Its clean cells are shown with their rationales.
+        rankings = [(rule, rows[~scores.clean[rows]]) for rule, rows in rankings]
+    chosen = _one_per_item(subject, rankings[:-1], []) if len(rankings) > 1 else []
+    chosen = _one_per_item(subject, rankings[-1:], chosen)
+    corruptions = np.array([c.corruption or "" for c in scores.table.conditions], object)
+    rows = rankings[-1][1]
+    under = corruptions[scores.condition[rows]]
+    met = {"", *(corruptions[scores.condition[choice.row]] for choice in chosen)}
+    for corruption in dict.fromkeys(under):
+        if corruption not in met:
+            chosen.append(Choice(int(rows[under == corruption][0])))
+    return chosen[:_MOST_CASES]
+
+
+def doubtful_rationales(subject: Subject) -> list[Choice]:
+    """Those that break a rule come first, and then those that fail the most checks."""
+    if not subject.has_margins:
+        return []
+    faults = [_faults(side.scores) for side in subject.sides]
+    harm = faults[-1] + 2 * (faults[-1] - faults[0])
+    scores = subject.main.scores
+    # Among equals, a cell with an edit has the most to show, and a clean one is easiest to read.
+    edited = ~np.isnan(scores.table.column("edited_margin"))
+    everything = np.lexsort((~scores.clean, ~edited, -harm))
+    chosen = _one_per_item(subject, list(_by_rule(subject, of_decisions=True)), [])
+    return _one_per_item(subject, [(None, everything)], chosen)
+
+
+def _faults(scores: Scores) -> Floats:
+    table = scores.table
+    # A slice by condition takes in the corrupted cells too.
+    sensitivity = np.full(len(table), np.nan)
+    for part in (scores.everything(), *scores.slices(["severity"])):
+        sensitivity[part.rows] = METRICS["sensitivity"].terms(part)[0]
+    checks = (scores.right == 0, table.column("consistent") == 0, table.column("grounded") == 0)
+    faults: Floats = np.sum([*checks, sensitivity <= 0], axis=0, dtype=np.float64)
+    return faults
+
+
+def _general_harm(subject: Subject) -> Floats:
+    before, after = subject.sides[0].scores, subject.main.scores
+    if subject.paired:
+        lost = _gold_probability(before) - _gold_probability(after)
+        harm: Floats = lost + 2 * (before.right - after.right)
+        return harm
+    if subject.corrupted:
+        return -after.ras
+    return np.where(after.right == 0, after.table.column("confidence"), np.nan)
+
+
+def _gold_probability(scores: Scores) -> Floats:
+    return np.exp(-scores.table.column("nll"))
+
+
+def _by_rule(subject: Subject, *, of_decisions: bool = False) -> Iterator[tuple[Rule, Ints]]:
+    """For each broken rule on a mean of cells, the cells that got worse by its own measure."""
+    if not subject.paired or subject.comparison is None:
+        return
+    before, after = (side.scores for side in subject.sides)
+    for outcome in clearest_first(subject.comparison.rules):
+        rule, metric = outcome.rule, metric_named(outcome.rule.metric)
+        is_own = bool(metric.rests_on) or metric.only_with == subject.task.name
+        wanted = (subject.has_margins and is_own) == of_decisions
+        if outcome.verdict == "fail" and metric.is_mean and metric.worse and wanted:
+            part = before.select(rule.slice)
+            change = metric.terms(part.of(after))[0] - metric.terms(part)[0]
+            harm = np.full(len(after.table), np.nan)
+            harm[part.rows] = -change if metric.worse == "lower" else change
+            yield rule, _ranked(harm, after, _general_harm(subject))
+
+
+def _ranked(harm: Floats, scores: Scores, among_equals: Floats | None = None) -> Ints:
+    """The rows that were harmed and count in the figures, worst first."""
+    rows = np.flatnonzero((harm > ROUNDING) & (scores.weight > 0))
+    second = harm if among_equals is None else among_equals
+    return rows[np.lexsort((-second[rows], -harm[rows]))]
+
+
+def _one_per_item(
+    subject: Subject, rankings: Sequence[tuple[Rule | None, Ints]], earlier: Sequence[Choice]
+) -> list[Choice]:
+    chosen = {subject.main.key(choice.row).item: choice for choice in earlier}
+
+    def unseen(rule: Rule | None, rows: Ints) -> Iterator[None]:
+        for row in rows:
+            if len(chosen) >= WORST_ITEMS:
+                return
+            if (item := subject.main.key(row).item) not in chosen:
+                chosen[item] = Choice(int(row), rule)
+                yield
+
+    for _ in zip_longest(*(unseen(*ranking) for ranking in rankings)):
+        pass
+    return list(chosen.values())
+
 
 _BEHAVIOURS = ("degraded_rate", "overconfident_rate", "hesitant_rate", "stable_rate")
 

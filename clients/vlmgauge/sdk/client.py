@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.errors import InputError, StateError, UnavailableError
 from vlmgauge.core.judges import JudgedRationale, Ratings, Rationale
-from vlmgauge.core.monitors import Monitor
+from vlmgauge.core.monitors import Monitor, Publication, line_of
 from vlmgauge.core.records import validate
 from vlmgauge.core.runs import Baseline, Run
 from vlmgauge.core.specs import Gate, RunSpec, Selection
@@ -27,17 +27,14 @@ from vlmgauge.predictions import Predictions, read_predictions, write_prediction
 from vlmgauge.report.exhibits import Exhibit, Shot
 from vlmgauge.report.writing import save, stored_result, subject_of
 from vlmgauge.sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
-from vlmgauge.sdk.connection import Connection
-from vlmgauge.sdk.embedded import check_names
+from vlmgauge.sdk.connection import Connection, check_names
 from vlmgauge.sdk.judging import JudgeOptions, check_judges, judge
-from vlmgauge.sdk.monitoring import publish_run, set_monitor
 from vlmgauge.sdk.options import RunOptions, build_spec, checkpoint_name
-from vlmgauge.sdk.reports import fetch_exhibits
 from vlmgauge.sdk.selecting import SelectOptions, select
 from vlmgauge.sdk.teaching import RationaleOptions, write_rationales
 from vlmgauge.sdk.transport import Transport
 from vlmgauge.sdk.uploads import send_dataset, send_run
-from vlmgauge.v1 import comparison_pb2, dataset_pb2, monitoring_pb2, run_pb2
+from vlmgauge.v1 import comparison_pb2, dataset_pb2, monitoring_pb2, report_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.wire.messages import from_message, to_message
 
@@ -447,8 +444,16 @@ class Client:
         Example:
             >>> client.publish_run(run.id, "https://vlmgauge.example", token=token)
         """
+        run = self.get_run(run_id)
+        if run.state not in ("succeeded", "stopped_early") or run.finished_at is None:
+            raise StateError(f"Run {run.id} is {run.state}, so it has no figures to publish.")
+        if not (line := line_of(run)):
+            raise StateError(f"Run {run.id} was imported, so it belongs to no model line.")
+        publication = Publication(
+            line=line, source_run=run.id, finished_at=run.finished_at, comparison=run.comparison
+        )
         with Client(address, token=token, tls_ca=tls_ca) as target:
-            return publish_run(self, run_id, target._transport)
+            return send_run(target._transport, self.predictions(run.id), publication)
 
     def pin(self, run_id: str) -> Run:
         """Measure the drift of a run's line, dataset and grid from that run.
@@ -478,7 +483,11 @@ class Client:
         fields = {"name": name, "interval_seconds": interval_seconds, "policy": policy}
         monitor = validate(fields | {"spec": build_spec(model, options)}, Monitor)
         spec = self._with_dataset(monitor.spec, dataset, options)
-        return set_monitor(self._transport, monitor.model_copy(update={"spec": spec}))
+        wanted = {"monitor": monitor.model_copy(update={"spec": spec})}
+        request = to_message(wanted, monitoring_pb2.SetMonitorRequest)
+        return from_message(
+            self._transport.call("SetMonitor", request, monitoring_pb2.Monitor), Monitor
+        )
 
     def list_monitors(self) -> Mapping[str, Monitor]:
         """The monitors by name, each with its next run and any trouble.
@@ -533,7 +542,10 @@ class Client:
         return spec.model_copy(update={"dataset": dataset.id})
 
     def _exhibits(self, run_id: str, shots: Sequence[Shot], shot_bytes: int) -> list[Exhibit]:
-        return fetch_exhibits(self._transport, run_id, shots, shot_bytes)
+        fields = {"id": run_id, "shots": shots, "shot_bytes": shot_bytes}
+        request = to_message(fields, report_pb2.GetExhibitsRequest)
+        response = self._transport.call("GetExhibits", request, report_pb2.GetExhibitsResponse)
+        return [from_message(exhibit, Exhibit) for exhibit in response.exhibits]
 
     def _run_call(self, method: str, request: Message) -> Run:
         return from_message(self._transport.call(method, request, run_pb2.Run), Run)

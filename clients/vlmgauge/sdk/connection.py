@@ -1,18 +1,96 @@
-"""Chooses a transport by address, and owns the embedded services when there is no address."""
+"""Reaches a server by its address or, with none, starts the services as a child process."""
 
+import json
 import os
+import subprocess
+import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from urllib.parse import urlsplit
 
-from vlmgauge.core.errors import InputError, StateError
+from vlmgauge.core.conditions import check_corruption, expand_corruptions
+from vlmgauge.core.errors import InputError, ServiceError, SetupError, StateError, error_named
+from vlmgauge.core.extras import require_server_extra
+from vlmgauge.core.models import BACKENDS
 from vlmgauge.core.plugins import absolute, load_plugins
 from vlmgauge.core.settings import load_settings
-from vlmgauge.sdk.embedded import EmbeddedStack
-from vlmgauge.sdk.grpc_transport import GrpcTransport
-from vlmgauge.sdk.http_transport import HttpTransport
-from vlmgauge.sdk.transport import Transport
+from vlmgauge.core.specs import RunSpec
+from vlmgauge.sdk.transport import GrpcTransport, HttpTransport, Transport
 from vlmgauge.wire.credentials import Credentials
+
+_STOP_SECONDS = 20
+_LOG_BYTES_KEPT = 5_000_000
+
+
+def check_names(spec: RunSpec) -> None:
+    """Refuse a wrong name before the services start, since they have no other plug-ins."""
+    spec.check_names()
+    settings = load_settings()
+    for name in () if settings.corruption_address else expand_corruptions(spec.corruptions):
+        check_corruption(name)
+    if spec.backend and not settings.model_address:
+        BACKENDS.check(spec.backend)
+
+
+class EmbeddedStack:
+    """`vlmgauge serve` on free loopback ports, with a token that only this process is told.
+
+    It stops when its standard input closes, so it cannot outlive this process, however this
+    process ends.
+    """
+
+    def __init__(
+        self,
+        services: Sequence[str] = (),
+        plugins: Sequence[str] = (),
+        for_peers: Credentials | None = None,
+    ) -> None:
+        """`for_peers` is for a model or corruption service that runs elsewhere."""
+        require_server_extra("Running without a server", "Or name a running one with --server.")
+        log_path = load_settings().home / "embedded.log"
+        try:
+            log_path.parent.mkdir(parents=True, exist_ok=True)
+            too_long = log_path.exists() and log_path.stat().st_size > _LOG_BYTES_KEPT
+            log = log_path.open("wb" if too_long else "ab")
+        except OSError as error:
+            raise SetupError(f"Cannot use {log_path.parent} as VLMGAUGE_HOME: {error}") from None
+        arguments = [*services, *(f"--plugin={plugin}" for plugin in plugins)]
+        for_peers = for_peers or Credentials()
+        given = {"VLMGAUGE_TOKEN": for_peers.token, "VLMGAUGE_TLS_CA": for_peers.ca}
+        with log:
+            self._process = subprocess.Popen(
+                # -P keeps modules in the user's working folder from shadowing installed ones.
+                [sys.executable, "-P", "-m", "vlmgauge", "serve", "--embedded", *arguments],
+                env=os.environ | {name: str(value) for name, value in given.items() if value},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                # Ctrl-C then reaches the caller alone, which stops the services in order.
+                start_new_session=True,
+            )
+        try:
+            assert self._process.stdout is not None
+            if not (line := self._process.stdout.readline()):
+                raise ServiceError(f"The services stopped as they started. See {log_path}.")
+            report = json.loads(line)
+            if "error" in report:
+                raise error_named(report["kind"], f"{report['error']} The log is {log_path}.")
+        except BaseException:
+            self.close()
+            raise
+        self.address: str = report["evaluator"]["grpc"]
+        self.credentials = Credentials(report["token"])
+
+    def close(self) -> None:
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_SECONDS)
+        self._process.kill()
+        self._process.wait()
+        for pipe in (self._process.stdin, self._process.stdout):
+            assert pipe is not None
+            pipe.close()
 
 
 class Connection:

@@ -25,7 +25,7 @@ from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics, metric_named
 from vlmgauge.predictions import Predictions
 from vlmgauge.sdk.client import Client, DatasetSource, PathLike
-from vlmgauge.sdk.embedded import check_names
+from vlmgauge.sdk.connection import check_names
 from vlmgauge.sdk.options import RunOptions, build_spec
 
 if TYPE_CHECKING:

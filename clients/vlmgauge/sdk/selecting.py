@@ -13,11 +13,10 @@ from vlmgauge.core.runs import Run
 from vlmgauge.core.specs import Selection
 from vlmgauge.curation.files import write_bytes
 from vlmgauge.curation.selecting.benchmark import check_selectors
-from vlmgauge.curation.selecting.card import to_card
 from vlmgauge.curation.selecting.pool import Source, check_sources, draw_pool
 from vlmgauge.curation.selecting.records import Benchmark, CategoryCount, Selector, SelectSpec
 from vlmgauge.curation.selecting.selectors import read_selectors, unrotated
-from vlmgauge.curation.selecting.writing import write_items
+from vlmgauge.curation.selecting.writing import to_card, write_items
 from vlmgauge.datasets import (
     Dataset,
     ReadOptions,

@@ -19,10 +19,9 @@ from vlmgauge.core.records import validate
 from vlmgauge.core.specs import RunSpec, Selection
 from vlmgauge.curation.files import make_folder, write_bytes
 from vlmgauge.curation.selecting.records import DEFAULT_TEXT_EMBEDDER
-from vlmgauge.curation.teaching.curation import Candidate, candidates_for
+from vlmgauge.curation.teaching.curation import Candidate, assign_splits, candidates_for
 from vlmgauge.curation.teaching.export import FILES, REPORT_FILE, export
 from vlmgauge.curation.teaching.report import RationaleReport, tally
-from vlmgauge.curation.teaching.splits import assign_splits
 from vlmgauge.curation.teaching.teacher import KINDS, Teacher, TeacherRationale, check_teachable
 from vlmgauge.datasets import Dataset, ReadOptions, load_dataset, select_items
 from vlmgauge.sdk.checkpoints import with_uploads

@@ -9,22 +9,48 @@ from typing import Any
 
 import bentoml
 import click
+from bentoml._internal.configuration.containers import BentoMLContainer
 from bentoml._internal.server.http.traffic import TimeoutMiddleware
 from google.protobuf.descriptor import ServiceDescriptor
 from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.middleware import Middleware
 
-from vlmgauge.core.errors import VlmgaugeError
+from vlmgauge.core.errors import SetupError, VlmgaugeError
 from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.settings import Settings, is_loopback, load_settings
-from vlmgauge_services.hosting.bentoml_serve import check_before_binding
+from vlmgauge_services.hosting.access import check_exposure
 from vlmgauge_services.hosting.drain import Drain
 from vlmgauge_services.hosting.gateway import Gateway, Page
 from vlmgauge_services.hosting.grpc_server import serve_grpc
 from vlmgauge_services.hosting.http_guard import HttpGuard
 from vlmgauge_services.hosting.logs import configure_logging
+from vlmgauge_services.hosting.ports import listen, server_certificate
 from vlmgauge_services.hosting.rpcs import Rpcs, Servicer
 from vlmgauge_services.hosting.wiring import SOCKET_VARIABLE
+
+
+def check_before_binding(service: str) -> None:
+    """Runs in BentoML's first process, where an error ends the command. A worker's would not."""
+    context = click.get_current_context(silent=True)
+    flags = context.params if context else {}
+    host = flags.get("host") or BentoMLContainer.http.host.get()
+    settings = load_settings()
+    check_exposure(settings, host)
+    if "host" in settings.model_fields_set and settings.host != host:
+        raise SetupError(
+            f"VLMGAUGE_HOST is {settings.host}, but BentoML would listen on {host}. "
+            "Give it the same with --host."
+        )
+    certificate = server_certificate(settings)
+    if certificate and not (flags.get("ssl_certfile") or BentoMLContainer.ssl.certfile.get()):
+        raise SetupError(
+            "gRPC would have TLS and HTTP would not. Give BentoML the certificate too: "
+            f"--ssl-certfile {certificate.chain} --ssl-keyfile {certificate.key}"
+        )
+    listen(host, getattr(settings, f"{service}_grpc_port")).close()
+    # The workers inherit it: gRPC listens where HTTP does, and the services know who can call.
+    os.environ["VLMGAUGE_HOST"] = host
+
 
 logger = logging.getLogger(__name__)
 

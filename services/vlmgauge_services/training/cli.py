@@ -13,7 +13,7 @@ from vlmgauge.cli.dataset import describe_dataset
 from vlmgauge.cli.flags import json_flag
 from vlmgauge.cli.option_flags import as_options, flags_of, refuse_given, take
 from vlmgauge.cli.output import note, show
-from vlmgauge.cli.steps import Steps
+from vlmgauge.cli.progress import Steps
 from vlmgauge.comparison.wording import printable
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.extras import require_train_extra

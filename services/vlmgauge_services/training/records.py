@@ -8,7 +8,7 @@ from vlmgauge.core.items import Item
 from vlmgauge.core.modes import DIRECT
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.specs import RunSpec
-from vlmgauge.curation.teaching.conversations import Exchange, conversations
+from vlmgauge.curation.teaching.export import Exchange, conversations
 from vlmgauge.curation.teaching.teacher import check_teachable
 from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
 

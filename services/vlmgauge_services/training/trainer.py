@@ -21,10 +21,9 @@ from vlmgauge.core.settings import Settings
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.curation.files import write_bytes
 from vlmgauge.datasets import dataset_digest
-from vlmgauge_services.training.examples import Example
 from vlmgauge_services.training.recipe import REPORT_FILE, Loss, Recipe, Training
 from vlmgauge_services.training.records import Lesson
-from vlmgauge_services.training.student import Student
+from vlmgauge_services.training.student import Example, Student
 
 _ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
 _LIBRARIES = ("vlmgauge", "torch", "transformers", "trl", "peft")

@@ -1,15 +1,41 @@
-"""Writes the training records, in the paper's layout and in TRL's, and the held-out items."""
+"""Writes the training records, in the paper's layout and as the conversations of evaluation."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from vlmgauge.core.items import Item
 from vlmgauge.core.judges import ROLES
-from vlmgauge.core.modes import REASON_THEN_DECIDE
+from vlmgauge.core.modes import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
+from vlmgauge.core.prompts import persuasion_prompt
 from vlmgauge.curation.files import ImageFolder, write_lines
-from vlmgauge.curation.teaching.conversations import Exchange, conversations
 from vlmgauge.curation.teaching.curation import Candidate
 from vlmgauge.datasets import Dataset
+
+
+class Exchange(NamedTuple):
+    prompt: str
+    reply: str
+    is_decision: bool = False
+
+
+def conversations(
+    mode: str, message: str, yes: bool, rationale: str, prompts: Mapping[str, str]
+) -> list[tuple[Exchange, ...]]:
+    """Each conversation opens with the image."""
+    decide = persuasion_prompt("decide", message, prompts=prompts)
+    decision = Exchange(decide, "Yes" if yes else "No", is_decision=True)
+    reasoning = Exchange(persuasion_prompt("reason", message, prompts=prompts), rationale)
+    explaining = Exchange(
+        persuasion_prompt("explain", message, yes=yes, prompts=prompts), rationale
+    )
+    by_mode: dict[str, list[tuple[Exchange, ...]]] = {
+        DIRECT: [(decision,)],
+        REASON_THEN_DECIDE: [(reasoning, decision)],
+        DECIDE_THEN_EXPLAIN: [(decision,), (explaining,)],
+    }
+    return by_mode[mode]
+
 
 REPORT_FILE = "report.json"
 FILES = (

@@ -23,8 +23,7 @@ from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.curation.embeddings import embed_texts
 from vlmgauge_services.evaluator.curation.selecting import select_items
 from vlmgauge_services.evaluator.curation.teaching import write_rationales
-from vlmgauge_services.evaluator.monitoring.gauges import QualityGauges
-from vlmgauge_services.evaluator.monitoring.operation import OperationGauges
+from vlmgauge_services.evaluator.monitoring.gauges import OperationGauges, QualityGauges
 from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
 from vlmgauge_services.evaluator.pages import Site
 from vlmgauge_services.evaluator.runs import results

@@ -27,7 +27,7 @@ from vlmgauge_services.evaluator.editors.editor import (
 )
 from vlmgauge_services.evaluator.editors.planner import Element, is_cited, mood_named
 from vlmgauge_services.evaluator.editors.regions import NoControl
-from vlmgauge_services.evaluator.judges.threads import in_plugin_thread
+from vlmgauge_services.evaluator.judges.judge import in_plugin_thread
 from vlmgauge_services.evaluator.judges.vlm import weights_identity
 
 

@@ -1,16 +1,27 @@
 """What every judge is given and gives back, and the judge that a plug-in's function makes."""
 
+import asyncio
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Real
+from typing import TypeVar
 
 import numpy as np
 
 from vlmgauge.core.judges import JUDGES, Judgement, JudgeSpec, Role
-from vlmgauge_services.evaluator.judges.threads import in_plugin_thread
 from vlmgauge_services.evaluator.judges.vlm import JudgeFault, VlmJudge
 from vlmgauge_services.evaluator.peers.model import ModelPeer
+
+T = TypeVar("T")
+
+# The store uses asyncio's default threads. A slow plug-in that filled them would stall every run.
+_THREADS = ThreadPoolExecutor(4, thread_name_prefix="plugin")
+
+
+async def in_plugin_thread(function: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.wrap_future(_THREADS.submit(function, *arguments))
 
 
 class Judge(ABC):

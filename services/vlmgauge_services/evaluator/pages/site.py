@@ -1,27 +1,129 @@
-"""Answers the pages' requests."""
+"""Answers the pages' requests: the runs, one run, and a model line's history."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from cachetools import TTLCache
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from vlmgauge.comparison import grid_of
+from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import InputError, NotFoundError, StateError
 from vlmgauge.core.monitors import line_of
+from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.runs import Run
+from vlmgauge.core.tasks import task_named
+from vlmgauge.metrics.registry import metric_named
 from vlmgauge.predictions import Predictions
+from vlmgauge.report import plotting
 from vlmgauge.report.exhibits import Exhibit, Shot
-from vlmgauge.report.pages import SERVED_POLICY, render_page, scripts
-from vlmgauge.report.rendering import Report
+from vlmgauge.report.phrasing import in_full
+from vlmgauge.report.plotting import Json, label
+from vlmgauge.report.rendering import SERVED_POLICY, Report, render_page, scripts
+from vlmgauge.report.subject import figure_of
 from vlmgauge.report.writing import stored_result, subject_of
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.pages import history
 from vlmgauge_services.evaluator.runs import results
 from vlmgauge_services.evaluator.runs.active import ActiveRuns
 from vlmgauge_services.evaluator.runs.exhibits import find_exhibits
 from vlmgauge_services.evaluator.store import Store
+
+_MOST_RUNS = 200
+_MOST_TICKS = 4
+
+
+@dataclass(frozen=True)
+class Grid:
+    provenance: Provenance
+    runs: list[Run]
+    """Newest first."""
+
+    @property
+    def charts(self) -> dict[str, Json]:
+        plotted = [run for run in self.runs[::-1] if run.state in ("succeeded", "stopped_early")]
+        return {
+            metric_named(name).label: _chart(
+                [run for run in plotted if self._is_alike(run, name)], name
+            )
+            for name in (*task_named(self.provenance.task).headline, *self.provenance.metrics)
+            if any(
+                figure_of(run.summary.metrics, name).value is not None
+                for run in plotted
+                if self._is_alike(run, name)
+            )
+        }
+
+    def _is_alike(self, run: Run, metric: str) -> bool:
+        """Whether it measured as the newest run did. A plug-in's metric may have been edited."""
+        assert run.provenance is not None
+        return run.provenance.metrics.get(metric) == self.provenance.metrics.get(metric)
+
+
+@dataclass(frozen=True)
+class History:
+    line: str
+    grids: list[Grid]
+    unprepared: list[Run]
+    """Those that never got as far as having a grid."""
+    cut_at: int | None
+
+
+def history_of(store: Store, line: str) -> History:
+    runs = list(islice((run for run in store.runs.every() if line_of(run) == line), _MOST_RUNS + 1))
+    if not runs:
+        raise NotFoundError(f"No run belongs to the model line {line!r}.")
+    grids: dict[str, Grid] = {}
+    for run in runs[:_MOST_RUNS]:
+        if known := run.provenance:
+            grids.setdefault(digest_of(grid_of(known)), Grid(known, [])).runs.append(run)
+    unprepared = [run for run in runs[:_MOST_RUNS] if run.provenance is None]
+    cut_at = _MOST_RUNS if len(runs) > _MOST_RUNS else None
+    return History(line, list(grids.values()), unprepared, cut_at)
+
+
+def _chart(runs: Sequence[Run], metric: str) -> Json:
+    """Runs are evenly spaced, since checkpoints come in bursts."""
+    places = range(0, len(runs), -(-len(runs) // _MOST_TICKS))
+    x = plotting.axis(
+        tickvals=list(places),
+        ticktext=[f"{runs[place].created_at:%d %b<br>%H:%M}" for place in places],
+        range=[-0.5, len(runs) - 0.5],
+        showgrid=False,
+        zeroline=False,
+    )
+    traces = [_trace(runs, metric, state) for state in ("succeeded", "stopped_early")]
+    return plotting.chart(traces, x, plotting.metric_axis(metric), 220)
+
+
+def _trace(runs: Sequence[Run], metric: str, state: str) -> Json:
+    shown = {place: run for place, run in enumerate(runs) if run.state == state}
+    figures = [figure_of(run.summary.metrics, metric) for run in shown.values()]
+    failed = [bool(run.comparison and run.comparison.verdict == "fail") for run in shown.values()]
+    whole = state == "succeeded"
+    return plotting.points(
+        list(shown),
+        [figure.value for figure in figures],
+        [
+            label(run.id, in_full(metric, figure) + ", an estimate" * (not whole))
+            for run, figure in zip(shown.values(), figures, strict=True)
+        ],
+        name=state,
+        mode="lines+markers" if whole else "markers",
+        line={"color": plotting.INK, "width": 2},
+        marker={
+            "size": [12 if fail else 9 for fail in failed],
+            "color": [plotting.WORSE if fail else plotting.INK for fail in failed],
+            "symbol": [("x" if fail else "circle") + "-open" * (not whole) for fail in failed],
+            "opacity": 1,
+        },
+        error_y=plotting.whiskers(figures, plotting.FAINT),
+        customdata=[f"/runs/{run.id}" for run in shown.values()],
+    )
+
 
 _RUNS_LISTED = 50
 _REPORTS_KEPT = 8
@@ -60,7 +162,7 @@ class Site:
     async def history(self, request: Request) -> Response:
         if not (line := request.query_params.get("line")):
             raise InputError("Name a model line, as in /history?line=NAME.")
-        found = await asyncio.to_thread(history.history_of, self._context.store, line)
+        found = await asyncio.to_thread(history_of, self._context.store, line)
         return await _page("history.html", history=found)
 
     async def asset(self, request: Request) -> Response:

@@ -21,8 +21,7 @@ from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
 from vlmgauge_services.evaluator.sweep.steps import Steps
 from vlmgauge_services.evaluator.sweep.sweep import Sweep
 from vlmgauge_services.evaluator.tasks.answer_prefix import AnswerReading, find_reading
-from vlmgauge_services.evaluator.tasks.faithfulness import FaithfulnessCheck
-from vlmgauge_services.evaluator.tasks.instruments import Instruments
+from vlmgauge_services.evaluator.tasks.faithfulness import FaithfulnessCheck, Instruments
 from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 
 _BACKENDS = ("transformers", "vllm")

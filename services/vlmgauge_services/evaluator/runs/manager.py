@@ -17,8 +17,7 @@ from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
 from vlmgauge_services.evaluator.peers.model import checkpoint_of
 from vlmgauge_services.evaluator.runs.active import ActiveRuns
 from vlmgauge_services.evaluator.runs.results import summary_of
-from vlmgauge_services.evaluator.store.run_rows import StoredRun
-from vlmgauge_services.evaluator.store.runs import new_run
+from vlmgauge_services.evaluator.store.runs import StoredRun, new_run
 from vlmgauge_services.evaluator.sweep.plan import Plan
 
 # Failures that say nothing against the run itself.

@@ -12,12 +12,12 @@ from vlmgauge.core.runs import Failure, Run, RunState
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.summary import CellCounts, Summary
 from vlmgauge.metrics import RunningMetrics
-from vlmgauge_services.evaluator.monitoring.operation import CELLS
+from vlmgauge_services.evaluator.monitoring.gauges import CELLS
 from vlmgauge_services.evaluator.runs.results import summary_of
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.cells import Result
 from vlmgauge_services.evaluator.store.leases import Lease, LeaseLostError
-from vlmgauge_services.evaluator.sweep.batching import Batcher
+from vlmgauge_services.evaluator.sweep.steps import Batcher
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,7 @@ from vlmgauge_services.evaluator.store.baselines import BaselineStore
 from vlmgauge_services.evaluator.store.cache import ResultCache
 from vlmgauge_services.evaluator.store.cells import CellStore
 from vlmgauge_services.evaluator.store.database import Database
-from vlmgauge_services.evaluator.store.datasets import DatasetStore
-from vlmgauge_services.evaluator.store.images import ImageStore
+from vlmgauge_services.evaluator.store.datasets import DatasetStore, ImageStore
 from vlmgauge_services.evaluator.store.monitors import MonitorStore
 from vlmgauge_services.evaluator.store.runs import RunStore
 

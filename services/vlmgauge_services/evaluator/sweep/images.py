@@ -14,8 +14,8 @@ from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.v1.model_pb2 import Prediction, Question, ScoreRequest
 from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.sweep.batching import Batcher
 from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
+from vlmgauge_services.evaluator.sweep.steps import Batcher
 
 # A larger image counts as several cells in flight, which bounds the memory that they hold.
 _PIXELS_PER_SLOT = 2_000_000

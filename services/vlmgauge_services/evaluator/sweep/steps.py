@@ -1,4 +1,4 @@
-"""The one way to cache a step, and the one limit on memory.
+"""The one way to cache a step, to batch calls, and to limit memory.
 
 A step is a slow call, such as a forward pass or a judgement. A job is some work on the same
 images. It holds no pixels until one of its steps misses the cache, so only then does it take slots.
@@ -6,12 +6,42 @@ images. It holds no pixels until one of its steps misses the cache, so only then
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from vlmgauge.core.digests import digest_of
 from vlmgauge.core.records import Record
 from vlmgauge_services.evaluator.store.cache import ResultCache
-from vlmgauge_services.evaluator.sweep.batching import Batcher
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Batcher(Generic[K, V]):
+    """Joins the calls that are made in one turn of the event loop.
+
+    Cells that waited for the same thing wake in the same turn, so they stay together from their
+    look-up in the cache to their write, and nothing waits on a timer.
+    """
+
+    def __init__(self) -> None:
+        self._open: tuple[list[K], asyncio.Task[Sequence[V]]] | None = None
+
+    async def join(self, item: K, send: Callable[[list[K]], Awaitable[Sequence[V]]]) -> V:
+        """`send` is called once for the whole batch, and gives a result for each item in order."""
+        if self._open is None:
+            batch: list[K] = []
+            self._open = batch, asyncio.create_task(self._flush(batch, send))
+        batch, results = self._open
+        batch.append(item)
+        place = len(batch) - 1
+        return (await results)[place]
+
+    async def _flush(
+        self, batch: list[K], send: Callable[[list[K]], Awaitable[Sequence[V]]]
+    ) -> Sequence[V]:
+        self._open = None
+        return await send(batch)
+
 
 R = TypeVar("R", bound=Record)
 
