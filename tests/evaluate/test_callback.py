@@ -61,7 +61,8 @@ _OWN_EVALUATION = {"eval_strategy": "steps", "eval_steps": 1}
     ("arguments", "options", "message"),
     [
         ({}, {}, "Give `every`"),
-        ({}, {"every": 0}, "1 or more"),
+        ({}, {"every": 0, "progress": False, "plugins": []}, "1 or more"),
+        ({}, {"every": 1, "best": "ras", "corruptions": "none"}, "needs corrupted cells"),
         ({}, {"every": 1, "best": "rsa"}, "Unknown metric 'rsa'"),
         ({}, {"every": 1, "best": "entropy_shift"}, "no worse direction"),
         ({}, {"every": 1, "corruptions": "fgo"}, "Unknown corruption"),

@@ -3,6 +3,7 @@
 import gc
 import random
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -116,6 +117,9 @@ def test_a_notebooks_corruption_is_never_answered_from_the_cache(tiny, questions
     finally:
         vlmgauge.core.conditions.CORRUPTION_REGISTRY.forget("notebook")
     assert results[0].cells != results[1].cells
+    assert results[1].counts.cached == 0
+    with pytest.raises(vlmgauge.IncomparableError, match="plug-ins"):
+        vlmgauge.compare(*results)
 
 
 class Failing:
@@ -131,8 +135,49 @@ class Failing:
         ("a/name", {"processor": object()}, "name with no processor"),
         (Brightness(), {"corruptions": "fgo"}, "Unknown corruption 'fgo'"),
         (Brightness(), {"limt": 3}, "limt"),
+        (Brightness(), {"severities": 3}, "severities: Input should be a valid tuple"),
     ],
 )
 def test_faults_name_their_cause(questions, model, options, message):
     with pytest.raises(vlmgauge.InputError, match=message):
         vlmgauge.evaluate(model, questions, **{"corruptions": "none"} | options)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        # One cell gives up on a call that others share, and asks again.
+        """
+        try:
+            return await asyncio.wait_for(model.ask(question), 0.02)
+        except TimeoutError:
+            return await model.ask(question)
+        """,
+        # It leaves a call behind, which is still waiting for room.
+        """
+        if item.id != "q2":
+            await asyncio.wait([asyncio.create_task(model.generate("Why?"))], timeout=0.02)
+            return vlmgauge.Reply(probs=(1, 0, 0, 0))
+        return await model.ask(question)
+        """,
+    ],
+    ids=["timeout", "abandoned"],
+)
+def test_a_task_that_gives_up_on_a_call_costs_no_other_cell(plugin, questions, monkeypatch, body):
+    class Slow(Brightness):
+        def score(self, prompt, labels):
+            time.sleep(0.05)
+            return super().score(prompt, labels)
+
+        def generate(self, prompt, max_new_tokens):
+            time.sleep(0.05)
+            return "So."
+
+    monkeypatch.setenv("VLMGAUGE_CELLS_IN_FLIGHT", "1")
+    plugin(
+        "import asyncio\n@vlmgauge.task('hasty')\nclass Hasty(vlmgauge.Task):\n"
+        "    async def examine(self, item, spec, model):\n"
+        f"        question = self.question(item, spec){body}"
+    )
+    result = vlmgauge.evaluate(Slow(), questions, task="hasty", corruptions="contrast")
+    assert (result.counts.complete, len(result.cells)) == (True, 18)

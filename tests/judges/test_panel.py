@@ -183,5 +183,5 @@ async def test_how_entailments_become_a_verdict(text, yes, no, against_yes, verd
 
     prompts = {"consistency_hypothesis_yes": "Good.", "consistency_hypothesis_no": "Bad."}
     panel = await Panel.open(Peer(), JudgeSpec(groundedness="none"), prompts)
-    judged = await panel.consistency(text, True)
+    judged = await panel.ask("consistency", text, True)
     assert (judged.passed, judged.describes_only) == (verdict == "passes", verdict == "describes")

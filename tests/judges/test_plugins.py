@@ -27,7 +27,7 @@ RETURNING = "@vlmgauge.judge('mine', role='consistency')\ndef mine(*asked):\n   
 async def judged_by(plugin, result):
     plugin(RETURNING.format(result))
     panel = await Panel.open(None, JudgeSpec(consistency="mine", groundedness="none"))
-    return await panel.consistency("It is lovely.", True)
+    return await panel.ask("consistency", "It is lovely.", True)
 
 
 def test_a_users_judges_need_no_model(plugin, judged_stack, tmp_path):
@@ -57,7 +57,7 @@ def test_a_users_judges_need_no_model(plugin, judged_stack, tmp_path):
 async def test_a_judge_cannot_change_the_image(plugin):
     plugin(SOURCE)
     image = np.full((4, 4, 3), 255, np.uint8)
-    judgement = await (await Panel.open(None, MINE)).groundedness(image, "red", "red")
+    judgement = await (await Panel.open(None, MINE)).ask("groundedness", image, "red", "red")
     assert (judgement.score, image.min()) == (1.0, 255)
 
 

@@ -4,7 +4,7 @@ from prometheus_client import CollectorRegistry
 
 from vlmgauge_services.model.backends.transformers import model as batching
 from vlmgauge_services.model.backends.transformers.model import Batcher
-from vlmgauge_services.model.bento import export_gauges
+from vlmgauge_services.model.gauges import export_gauges
 
 
 class Runner:

@@ -10,7 +10,7 @@ from tests.model.calls import checkpoint, find_prefix, load, loaded_names, pictu
 from tests.model.fakes import FakeBackend, settle
 from vlmgauge.core.errors import BusyError, InputError, ModelError, UnavailableError
 from vlmgauge.v1 import model_pb2
-from vlmgauge_services.model.bento import export_gauges
+from vlmgauge_services.model.gauges import export_gauges
 
 
 def ask(servicer, name, prefix="", **fields):

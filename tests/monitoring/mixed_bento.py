@@ -6,7 +6,7 @@ from tests.stack.fake_model import FakeBackend
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.hosting.bento import HostedService
 from vlmgauge_services.model.backends.transformers import TransformersBackend
-from vlmgauge_services.model.bento import export_gauges
+from vlmgauge_services.model.gauges import export_gauges
 from vlmgauge_services.model.servicer import ModelServicer
 
 

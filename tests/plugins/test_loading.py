@@ -83,3 +83,60 @@ def test_an_installed_package_needs_no_flag(tmp_path):
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"0.25\n"
+
+
+HELPERS = {
+    "a decorator with no wraps": (
+        "def plain(f):\n    return lambda *a: f(*a)",
+        "import {0}\n@vlmgauge.corruption('glare')\n@{0}.plain\ndef g(i, s, r): return i // 2",
+    ),
+    "a factory": (
+        "def darken(by):\n    return lambda i, s, r: i // by",
+        "from {0} import darken\nvlmgauge.corruption('glare')(darken(2))",
+    ),
+    "a helper that registers": (
+        "import vlmgauge\ndef add(by):\n    vlmgauge.corruption('glare')(lambda i, s, r: i // by)",
+        "import {0}\n{0}.add(2)",
+    ),
+}
+
+
+@pytest.mark.parametrize(("helper", "source"), HELPERS.values(), ids=HELPERS)
+def test_the_plugins_own_text_counts_whoever_made_the_function(plugin, tmp_path, helper, source):
+    (tmp_path / f"{tmp_path.name}.py").write_text(helper)
+    plugin(source.format(tmp_path.name))
+    before = CORRUPTION_REGISTRY.identity("glare")
+    plugin(source.replace("2", "3").format(tmp_path.name))
+    assert CORRUPTION_REGISTRY.identity("glare") != before
+
+
+def test_an_import_from_a_subfolder_inside_the_function_counts(tmp_path):
+    (tmp_path / "utils").mkdir()
+    (tmp_path / "script.py").write_text(
+        "import vlmgauge\n"
+        "from vlmgauge.core.conditions import CORRUPTION_REGISTRY as registry\n"
+        "@vlmgauge.corruption('glare')\n"
+        "def glare(image, severity, rng):\n"
+        "    from utils.ops import BY\n"
+        "    return image // BY\n"
+        "first = registry.identity('glare')\n"
+        "@vlmgauge.metric('later', worse=None)\n"
+        "def later(cells): ...\n"
+        "print(first, registry.identity('glare'))\n"
+    )
+    seen = []
+    for by in (2, 30):
+        (tmp_path / "utils" / "ops.py").write_text(f"BY = {by}")
+        seen.append(subprocess.check_output([sys.executable, tmp_path / "script.py"]).split())
+    assert seen[0][0] == seen[0][1] != seen[1][0]
+
+
+def test_a_helper_that_python_will_not_run_again_is_refused(plugin, tmp_path):
+    (helper := tmp_path / "stale_helper.py").write_text("BY = 2")
+    plugin(source := f"import stale_helper\n{SOURCE}")
+    helper.write_text("BY = 30")
+    for text in (source, f"{source}# touched"):
+        with pytest.raises(
+            PluginError, match=r"stale_helper\.py has changed since it was imported"
+        ):
+            plugin(text)

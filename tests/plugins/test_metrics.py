@@ -85,3 +85,25 @@ def test_without_its_plugin_a_comparison_says_what_it_leaves_out():
     assert "The metric mine is left out" in comparison.warnings[0]
     with pytest.raises(vlmgauge.InputError, match="unknown metric"):
         vlmgauge.compare(run, run, Policy(rules=[Rule(metric="mine", max_drop=0)]))
+
+
+def test_masked_cells_are_left_out(plugin):
+    plugin(metric("np.ma.masked_where(cells.clean, cells.severity)"))
+    assert summarize(CELLS).metrics["mine"].value == 1
+
+
+def test_a_mean_over_all_cells_has_no_figure_from_part_of_a_grid(plugin):
+    plugin(metric("cells.clean"))
+    part = summarize(CELLS, counts=vlmgauge.CellCounts(planned=60, computed=6))
+    assert "mine" not in part.metrics
+    assert part.slices["corruption"]["fog"]["mine"].value == 0
+
+
+def test_a_rule_that_lost_most_of_its_cells_draws_a_warning(plugin):
+    plugin(metric("np.where(cells.confidence < 0.9, 1, np.nan)"))
+    sides = (
+        Predictions([Cell(f"{n}", 0, probs=(p, 1 - p)) for n, p in enumerate(side)])
+        for side in ([0.6] * 3, [0.6, 0.99, 0.99])
+    )
+    comparison = vlmgauge.compare(*sides, Policy(rules=[Rule(metric="mine", max_drop=0)]))
+    assert any("3 cells of the baseline and 1 of the" in text for text in comparison.warnings)

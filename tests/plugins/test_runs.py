@@ -141,3 +141,9 @@ def test_modes_and_faithfulness_wrap_a_plugins_task(plugin, stack, tmp_path):
 )
 def test_the_exact_scorer(text, grade):
     assert vlmgauge.Task().grade(text, ["tram", "red bus"]) == grade
+
+
+def test_a_metric_of_a_misspelt_task_is_refused(plugin, stack, fake_checkpoint, questions):
+    plugin("@vlmgauge.metric('mine', worse=None, task='spokn')\ndef mine(cells): ...")
+    with pytest.raises(PluginError, match="is for the task 'spokn', and there is no such task"):
+        stack.client.create_run(fake_checkpoint, questions)

@@ -9,6 +9,7 @@ from vlmgauge.comparison.pairing import check_runs, file_warnings, pair_runs
 from vlmgauge.comparison.policy import check_policy
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.conditions import Condition
+from vlmgauge.core.errors import InputError
 from vlmgauge.core.verdicts import CellsUsed, Comparison, Policy
 from vlmgauge.metrics import cautions
 from vlmgauge.predictions import Predictions
@@ -37,6 +38,8 @@ def compare(
         >>> vlmgauge.compare(before, vlmgauge.evaluate("./candidate", "val.jsonl")).assert_passed()
     """
     runs = dict(zip(SIDES, (baseline, candidate), strict=True))
+    if wrong := [name for name, run in runs.items() if not isinstance(run, Predictions)]:
+        raise InputError(f"Give {wrong[0]} as `evaluate` or `read_predictions` returns it.")
     check_policy(policy or Policy())
     check_runs(runs)
     warnings = file_warnings(runs)

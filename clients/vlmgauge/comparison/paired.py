@@ -253,6 +253,12 @@ def _policy_warnings(outcomes: Iterable[RuleOutcome]) -> Iterator[str]:
         rule, change = outcome.rule, outcome.difference
         idle = list(idle_limits(rule))
         yield from idle
+        fewer, more = sorted((outcome.baseline.n, outcome.candidate.n))
+        if METRICS.is_plugin(rule.metric) and fewer < LOW_COVERAGE * more:
+            yield (
+                f"{rule.subject} rests on {outcome.baseline.n:,} cells of the baseline and "
+                f"{outcome.candidate.n:,} of the candidate, so the two may not be alike."
+            )
         if len(idle) < len(list(limits(rule))):
             guarded.add(rule.metric)
         if rule.max_drop is not None and change.low is not None and change.high is not None:

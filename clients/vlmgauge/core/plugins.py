@@ -6,11 +6,13 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
 from vlmgauge.core.errors import PluginError
+from vlmgauge.core.fingerprints import own_texts
 from vlmgauge.core.registry import REGISTRIES
 
 ENTRY_POINT_GROUP = "vlmgauge.plugins"
@@ -21,7 +23,8 @@ _loaded_files: dict[Path, bytes] = {}
 def load_plugins(*plugins: str | os.PathLike[str]) -> None:
     """Run these files or modules, and every installed plug-in, so that they register what they add.
 
-    A file that is loaded already is run again only if it has changed.
+    A file that is loaded already is run again only if it has changed. If a module that it imports
+    has changed, that is an error, since Python would go on running the old one.
 
     Example:
         >>> vlmgauge.load_plugins("glare.py", "my_team.metrics")
@@ -61,13 +64,17 @@ def _load(plugin: str, run: Callable[[], object]) -> None:
 def _run_file(file: str) -> None:
     path = Path(file)
     code = path.read_bytes()
-    if _loaded_files.get(path) == code or _is_imported(path):
+    name = _imported_as(path) or _module_name(path)
+    if _loaded_files.get(path) == code or _imported_as(path):
+        list(own_texts(name))  # Refuses a file that has changed and cannot be run again.
         return
-    name = _module_name(path)
+    # As for a script, but last, so that nothing in its folder shadows an installed library.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     _forget(name)
     _loaded_files.pop(path, None)
     module = sys.modules[name] = ModuleType(name)
-    module.__file__ = file
+    module.__file__, module.__spec__ = file, ModuleSpec(name, None)
     try:
         # An import could run stale bytecode, which it checks only by size and by whole seconds.
         exec(compile(code, file, "exec", dont_inherit=True), vars(module))
@@ -81,10 +88,10 @@ def _module_name(path: Path) -> str:
     return f"_vlmgauge_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
 
 
-def _is_imported(path: Path) -> bool:
-    """Whether the program imported the file itself, and so has its registrations already."""
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in (path.stem, "__main__"))
-    return any(file and Path(file).resolve() == path for file in files)
+def _imported_as(path: Path) -> str | None:
+    """Its name, if the program imported the file itself, and so has its registrations already."""
+    files = {n: getattr(sys.modules.get(n), "__file__", None) for n in (path.stem, "__main__")}
+    return next((name for name, it in files.items() if it and Path(it).resolve() == path), None)
 
 
 def _forget(module: str) -> None:

@@ -14,7 +14,6 @@ T = TypeVar("T")
 # Names end up in flags, slices such as `corruption=fog:3`, and Prometheus's metric names.
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _KEYWORDS = ("all", "none", "auto", "clean")
-_OWN_PACKAGES = ("vlmgauge", "vlmgauge_services")
 
 REGISTRIES: list["Registry[Any]"] = []
 
@@ -63,8 +62,7 @@ class Registry(Mapping[str, T]):
 
     def register(self, name: str, value: T, *, version: int | str, code: Any) -> None:
         """Add `value`. `code` is the decorated function or class, whose source identifies it."""
-        is_built_in = str(getattr(code, "__module__", "")).partition(".")[0] in _OWN_PACKAGES
-        source = None if is_built_in else Source.of(code)
+        source = Source.of(name, code)
         who = f"The plug-in {source.origin}" if source else "vlmgauge"
         if not isinstance(name, str) or not _NAME.fullmatch(name) or name in _KEYWORDS:
             raise PluginError(
@@ -112,8 +110,7 @@ class Registry(Mapping[str, T]):
         entry = self._entries.get(name)
         if entry is None or entry.source is None:
             return "" if entry is None or entry.version == 1 else str(entry.version)
-        registered = (other.source for each in REGISTRIES for other in each._entries.values())
-        return f"{entry.version}+{entry.source.digest(filter(None, registered))}"
+        return f"{entry.version}+{entry.source.digest}"
 
     def identities(self, names: Collection[str]) -> dict[str, str]:
         """Those that are not empty, under keys such as `corruption:glare`."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
+import numpy as np
 from pydantic import Field
 
 from vlmgauge.core.cells import DEFAULT_TASK
@@ -131,7 +132,7 @@ class Task:
         """How right a generated answer is, from 0 to 1."""
         with SCORERS.calling(self.scorer):
             grade: object = SCORERS.require(self.scorer)(text, answers)
-        if not isinstance(grade, Real) or not 0 <= float(grade) <= 1:
+        if not isinstance(grade, Real | np.bool_) or not 0 <= float(grade) <= 1:
             raise SCORERS.fault(self.scorer, f"returned {grade!r}, not a number from 0 to 1.")
         return float(grade)
 

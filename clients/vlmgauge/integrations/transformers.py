@@ -2,6 +2,7 @@
 
 import logging
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -16,7 +17,7 @@ from vlmgauge.core.tasks import task_named
 from vlmgauge.datasets import Dataset, load_dataset
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics
-from vlmgauge.sdk.client import DatasetSource
+from vlmgauge.sdk.client import DatasetSource, PathLike
 from vlmgauge.sdk.connection import check_names
 from vlmgauge.sdk.evaluation import Evaluation, evaluate
 from vlmgauge.sdk.options import RunOptions, build_spec
@@ -38,7 +39,9 @@ class EvaluationCallback(TrainerCallback):
         best: With `every`: a metric. A checkpoint is saved at each step that improves on it, and
             `trainer.state.best_model_checkpoint` names the last of them.
         processor: By default, the trainer's `processing_class`.
-        options: The keywords of `evaluate`, such as `corruptions` and `limit`.
+        plugins: As for `evaluate`.
+        progress: Whether to show a progress bar, where the trainer shows its own.
+        options: The keywords of a run, such as `corruptions` and `limit`.
 
     Example:
         >>> callback = EvaluationCallback(trainer, "val.jsonl", every=200, best="ras", limit=100)
@@ -55,11 +58,16 @@ class EvaluationCallback(TrainerCallback):
         every: int | None = None,
         best: str | None = None,
         processor: Any = None,
+        plugins: Sequence[PathLike] = (),
+        progress: bool = True,
         **options: Unpack[RunOptions],
     ) -> None:
-        load_plugins(*load_settings().plugins)
-        check_names(build_spec("live", options))
+        load_plugins(*load_settings().plugins, *plugins)
+        check_names(spec := build_spec("live", options))
         _check_schedule(trainer.args, every, best)
+        chosen = best or _trainers_metric(trainer.args)
+        if chosen in METRICS and METRICS[chosen].cells == "corrupted" and not spec.conditions:
+            raise InputError(f"{chosen} needs corrupted cells, and no corruption is run.")
         self.latest: Evaluation | None = None
         """The last result, in the main process."""
         self._trainer = trainer
@@ -67,6 +75,7 @@ class EvaluationCallback(TrainerCallback):
         self._best = best
         self._processor = processor or trainer.processing_class
         self._options = options
+        self._progress = progress and not trainer.args.disable_tqdm
         self._warned: set[str] = set()
         # Read now, so that a fault in it shows before any training, and an iterator is read once.
         if not isinstance(dataset, Dataset):
@@ -118,7 +127,7 @@ class EvaluationCallback(TrainerCallback):
             self._trainer.model,
             self._dataset,
             processor=self._processor,
-            progress=not self._trainer.args.disable_tqdm,
+            progress=self._progress,
             **self._options,
         )
         for warning in result.summary.warnings:

@@ -135,7 +135,7 @@ def metric(
             values = np.full(len(chosen), np.nan)
             if chosen.any() and task in (None, scores.table.task):
                 with METRICS.calling(name):
-                    given = np.asarray(function(Columns(scores.everything().where(chosen))))
+                    given = np.asanyarray(function(Columns(scores.everything().where(chosen))))
                 values[chosen] = _checked(name, given, int(chosen.sum()))
             return values
 
@@ -168,9 +168,10 @@ def _checked(name: str, values: NDArray[Any], count: int) -> Floats:
             f"returned {values.dtype} of shape {values.shape}. It must return a number or a "
             f"truth value for each cell, which here is the shape {(count,)}.",
         )
+    values = np.ma.filled(values.astype(np.float64), np.nan)
     low, high = METRICS[name].bounds
     if (outside := np.isinf(values) | (values < low) | (values > high)).any():
         raise METRICS.fault(
             name, f"returned {values[outside][0]:g}, not a finite number from {low:g} to {high:g}."
         )
-    return values.astype(np.float64)
+    return values

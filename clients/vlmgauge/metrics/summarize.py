@@ -7,7 +7,7 @@ from vlmgauge.core.summary import CellCounts, Estimate, Summary
 from vlmgauge.metrics import cautions
 from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Resampler
-from vlmgauge.metrics.registry import reported, tallies
+from vlmgauge.metrics.registry import METRICS, added_metrics, reported, tallies
 from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.metrics.table import tabulate
 
@@ -33,9 +33,13 @@ def summarize(
 def summarize_scores(scores: Scores, seed: int, counts: CellCounts | None) -> Summary:
     table = scores.table
     resampler = Resampler(scores.clusters, seed)
+    is_part = counts is not None and counts.done < counts.planned
 
     def figures(part: Slice) -> dict[str, Estimate]:
-        return resampler.estimates(tallies(part, reported(part)))
+        # Part of a grid has more than its share of clean cells, which biases a mean over them all.
+        mixed = added_metrics(METRICS) if is_part and not part.by_condition else ()
+        names = [name for name in reported(part) if name not in mixed or METRICS[name].is_mean]
+        return resampler.estimates(tallies(part, names))
 
     slices: dict[str, dict[str, dict[str, Estimate]]] = {}
     for part in scores.slices():

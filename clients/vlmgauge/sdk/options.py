@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ def build_spec(model: str | os.PathLike[str], options: RunOptions) -> RunSpec:
         name: fields.pop(name) for name in Selection.model_fields if name in fields
     }
     for name in ("corruptions", "severities"):
-        if name in fields and len(fields[name]) == 0:
+        if isinstance(fields.get(name), Sized) and len(fields[name]) == 0:
             raise InputError(
                 f"No {name} were given. For clean images only, use corruptions 'none'."
             )

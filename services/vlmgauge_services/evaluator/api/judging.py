@@ -1,14 +1,12 @@
 """The evaluator's calls that judge rationales outside a run."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 
-from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import InputError, NotFoundError
-from vlmgauge.core.images import decode_image
 from vlmgauge.core.items import ImageRef
 from vlmgauge.core.judges import JudgedRationale, Judgement, JudgeSpec, Ratings, Rationale, Role
 from vlmgauge.core.prompt_library import check_prompts
@@ -17,6 +15,8 @@ from vlmgauge.v1 import judge_check_pb2 as api
 from vlmgauge.wire.messages import from_message, to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.judges.panel import Panel
+from vlmgauge_services.evaluator.sweep.images import load_pixels
+from vlmgauge_services.evaluator.sweep.steps import Admission, Job, JobRunner, Steps
 
 # A judge's timeout includes its wait, so few rationales are in flight at once.
 _IN_FLIGHT = 4
@@ -122,53 +122,33 @@ class _CachedPanel:
         panel = await Panel.open(context.model, spec, dict(request.prompts))
         return cls(context, panel, images, request.no_cache)
 
-    async def judge_all(self, rationales: Sequence[Rationale]) -> AsyncGenerator[JudgedRationale]:
+    def judge_all(self, rationales: Sequence[Rationale]) -> AsyncGenerator[JudgedRationale]:
         """In order."""
-        running: deque[asyncio.Task[JudgedRationale]] = deque()
-        try:
-            for rationale in rationales:
-                running.append(asyncio.create_task(self._judge(rationale)))
-                if len(running) == _IN_FLIGHT:
-                    yield await running.popleft()
-            while running:
-                yield await running.popleft()
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+        runner = JobRunner(self.context.store.cache, _IN_FLIGHT, no_cache=self.no_cache)
+        return runner.results([Job(1, partial(self._judge, one)) for one in rationales])
 
-    async def _judge(self, one: Rationale) -> JudgedRationale:
+    async def _judge(self, one: Rationale, admission: Admission) -> JudgedRationale:
+        steps, panel, image = Steps(admission, {}), self.panel, self.images.get(one.image)
+
+        async def judged(role: Role, asked: object) -> Judgement | None:
+            if role not in panel.identity:
+                return None
+            key = ["judgement", panel.cache_identity(role), asked]
+            return await steps.take(
+                key, Judgement, partial(ask, role), cacheable=panel.cacheable(role)
+            )
+
+        async def ask(role: Role) -> Judgement:
+            if role == "consistency":
+                return await panel.ask(role, one.text, one.decision)
+            assert image is not None
+            (pixels,) = await asyncio.to_thread(load_pixels, self.context, [image], None)
+            return await panel.ask(role, pixels, one.text, one.message)
+
         consistency = groundedness = None
-        if (decision := one.decision) is not None:
-            consistency = await self._cached(
-                "consistency",
-                [one.text, decision],
-                lambda: self.panel.consistency(one.text, decision),
-            )
-        if image := self.images.get(one.image):
-            groundedness = await self._cached(
-                "groundedness",
-                [one.text, image.sha256, one.message],
-                lambda: self._groundedness(one, image),
-            )
+        if one.decision is not None:
+            consistency = await judged("consistency", [one.text, one.decision])
+        if image:
+            groundedness = await judged("groundedness", [one.text, image.sha256, one.message])
+        await steps.save()
         return JudgedRationale(id=one.id, consistency=consistency, groundedness=groundedness)
-
-    async def _groundedness(self, one: Rationale, image: ImageRef) -> Judgement | None:
-        store, settings = self.context.store, self.context.settings
-        pixels = await asyncio.to_thread(lambda: decode_image(store.images.read(image), settings))
-        return await self.panel.groundedness(pixels, one.text, one.message)
-
-    async def _cached(
-        self, role: Role, asked: object, judge: Callable[[], Awaitable[Judgement | None]]
-    ) -> Judgement | None:
-        if role not in self.panel.identity:
-            return None
-        if not self.panel.cacheable(role):
-            return await judge()
-        cache = self.context.store.cache
-        key = digest_of(["judgement", self.panel.cache_identity(role), asked])
-        known = {} if self.no_cache else await asyncio.to_thread(cache.find, [key])
-        judgement = Judgement.model_validate(known[key]) if known else await judge()
-        if judgement and not judgement.transient:
-            await asyncio.to_thread(cache.add, {key: judgement.model_dump(mode="json")})
-        return judgement

@@ -2,7 +2,8 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from functools import partial
 
 from vlmgauge.core.digests import digest_of
@@ -26,7 +27,6 @@ from vlmgauge_services.evaluator.peers.faults import cell_fault
 from vlmgauge_services.evaluator.peers.model import checkpoint_of, model_identity, parts_of
 from vlmgauge_services.evaluator.sweep.images import load_pixels, slots_for
 from vlmgauge_services.evaluator.sweep.steps import (
-    LOOKUPS_AT_ONCE,
     Admission,
     Job,
     JobRunner,
@@ -58,15 +58,14 @@ async def write_rationales(
     scope = (request.request_id or uuid.uuid4().hex) if model.unpinned else ""
     writer = _RationaleWriter(context, teacher, model, scope)
     runner = JobRunner(context.store.cache, context.settings.cells_in_flight)
-    writing = asyncio.create_task(runner.run(writer.windows(items)))
-    writing.add_done_callback(lambda _: writer.written.put_nowait(None))
-    try:
-        while rationale := await writer.written.get():
-            yield to_message({"rationale": rationale}, WriteRationalesResponse)
-        await writing
-    finally:
-        writing.cancel()
-        await asyncio.gather(writing, return_exceptions=True)
+    jobs = [
+        Job(len(KINDS) * slots_for(item.images, teacher.max_side), partial(writer.write, item))
+        for item in items
+    ]
+    async with aclosing(runner.results(jobs)) as results:
+        async for rationales in results:
+            for rationale in rationales:
+                yield to_message({"rationale": rationale}, WriteRationalesResponse)
 
 
 class _Text(Record):
@@ -78,24 +77,13 @@ class _RationaleWriter:
     def __init__(
         self, context: Context, teacher: Teacher, model: model_pb2.ModelInfo, scope: str
     ) -> None:
-        self.written: asyncio.Queue[TeacherRationale | None] = asyncio.Queue()
         self._context = context
         self._teacher = teacher
         self._model = model
         reading = [teacher.max_side, teacher.max_tokens]
         self._identity = digest_of(["teacher", model_identity(model), scope, reading])
 
-    def windows(self, items: Sequence[Item]) -> Iterator[list[Job]]:
-        for start in range(0, len(items), LOOKUPS_AT_ONCE):
-            yield [
-                Job(
-                    len(KINDS) * slots_for(item.images, self._teacher.max_side),
-                    partial(self._write, item),
-                )
-                for item in items[start : start + LOOKUPS_AT_ONCE]
-            ]
-
-    async def _write(self, item: Item, admission: Admission) -> None:
+    async def write(self, item: Item, admission: Admission) -> list[TeacherRationale]:
         """An item's rationales are written in turn, so that they share one pass over its image."""
         images: list[RawImage] = []
 
@@ -113,6 +101,7 @@ class _RationaleWriter:
                 text=generation.rationale.replace("\0", ""), truncated=generation.truncated
             )
 
+        rationales = []
         for kind in KINDS:
             steps, prompt = Steps(admission, {}), self._teacher.prompt(item, kind)
             key = [self._identity, item.images[0].sha256, prompt]
@@ -121,9 +110,9 @@ class _RationaleWriter:
                 await steps.save()
             except VlmgaugeError as error:
                 fields = {"error": cell_fault(error)}
-            self.written.put_nowait(
-                TeacherRationale(item=item.id, kind=kind, cached=not steps.computed, **fields)
-            )
+            cached = not steps.computed
+            rationales.append(TeacherRationale(item=item.id, kind=kind, cached=cached, **fields))
+        return rationales
 
     def _images(self, item: Item) -> list[RawImage]:
         loaded = load_pixels(self._context, item.images, self._teacher.max_side)

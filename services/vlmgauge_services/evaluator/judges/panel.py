@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping
 
 from vlmgauge.core.judges import JUDGES, Judgement, JudgeSpec, Role
-from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.prompt_library import check_prompts
 from vlmgauge_services.evaluator.judges.judge import FunctionJudge, Judge
 from vlmgauge_services.evaluator.judges.vlm import JudgeFault, VlmJudge, as_faults
@@ -79,20 +78,11 @@ class Panel:
             warnings += [f"The judge: {notice}" for notice in self._vlm.info.notices]
         return warnings + [text for judge in self._judges.values() for text in judge.warnings]
 
-    async def consistency(self, rationale: str, decision: bool) -> Judgement | None:
-        """None if the role is not filled."""
-        return await self._ask("consistency", rationale, decision)
-
-    async def groundedness(self, image: Pixels, rationale: str, message: str) -> Judgement | None:
-        """None if the role is not filled."""
-        return await self._ask("groundedness", image, rationale, message)
-
     def _vlm_of(self, role: Role) -> VlmJudge | None:
         return self._vlm if self._judges[role].asks_vlm else None
 
-    async def _ask(self, role: Role, *arguments: object) -> Judgement | None:
-        if role not in self._judges:
-            return None
+    async def ask(self, role: Role, *arguments: object) -> Judgement:
+        """Takes what a plug-in's judge of that role does. The role must be filled."""
         name = getattr(self._spec, role)
         try:
             async with as_faults(self._spec.timeout_seconds):

@@ -15,7 +15,7 @@ from vlmgauge.v1.model_pb2 import Prediction, Question, ScoreRequest
 from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
-from vlmgauge_services.evaluator.sweep.steps import Batcher
+from vlmgauge_services.evaluator.sweep.steps import Batcher, Shared
 
 # A larger image counts as several cells in flight, which bounds the memory that they hold.
 _PIXELS_PER_SLOT = 2_000_000
@@ -55,7 +55,7 @@ class VisitImages:
         self._context = context
         self._resolved = resolved
         self._original = original
-        self._shown: dict[Condition, asyncio.Task[list[RawImage]]] = {}
+        self._shown: dict[Condition, Shared[list[RawImage]]] = defaultdict(Shared)
         self._corruptions: Batcher[Condition, list[RawImage]] = Batcher()
         self._questions: dict[Condition, Batcher[Question, Prediction]] = defaultdict(Batcher)
 
@@ -89,9 +89,7 @@ class VisitImages:
         return pixels
 
     async def shown(self, condition: Condition) -> list[RawImage]:
-        if condition not in self._shown:
-            self._shown[condition] = asyncio.create_task(self._make(condition))
-        return await self._shown[condition]
+        return await self._shown[condition].get(lambda: self._make(condition))
 
     async def score(self, condition: Condition, question: Question) -> Prediction:
         """Questions about the same pixels go in one request, and share a pass over them."""

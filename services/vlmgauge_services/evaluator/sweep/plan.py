@@ -13,6 +13,7 @@ from vlmgauge.core.modes import DIRECT
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.tasks import TASKS
 from vlmgauge.datasets import rotate_options, select_items
+from vlmgauge.metrics.registry import METRICS, added_metrics
 
 
 class Visit(NamedTuple):
@@ -79,6 +80,9 @@ class Plan:
 
 def _check_fit(spec: RunSpec, items: Sequence[Item]) -> None:
     spec.check_names()
+    for name in added_metrics(METRICS):
+        if (owner := METRICS[name].only_with) and owner not in TASKS:
+            raise METRICS.fault(name, f"is for the task {owner!r}, and there is no such task.")
     task = TASKS[spec.task]
     for item in items:
         with TASKS.calling(task.name):

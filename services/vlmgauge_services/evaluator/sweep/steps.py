@@ -5,7 +5,8 @@ images. It holds no pixels until one of its steps misses the cache, so only then
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from vlmgauge.core.digests import digest_of
@@ -16,6 +17,28 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
+class Shared(Generic[V]):
+    """One call whose result several await. It is cancelled only when they have all given up."""
+
+    def __init__(self) -> None:
+        self._task: asyncio.Task[V] | None = None
+        self._waiting = 0
+
+    async def get(self, start: Callable[[], Coroutine[Any, Any, V]]) -> V:
+        task = self._task = self._task or asyncio.create_task(start())
+        self._waiting += 1
+        try:
+            return await asyncio.shield(task)
+        finally:
+            self._waiting -= 1
+            if not self._waiting:
+                self.cancel()
+
+    def cancel(self) -> None:
+        if self._task and self._task.cancel():
+            self._task = None
+
+
 class Batcher(Generic[K, V]):
     """Joins the calls that are made in one turn of the event loop.
 
@@ -24,23 +47,19 @@ class Batcher(Generic[K, V]):
     """
 
     def __init__(self) -> None:
-        self._open: tuple[list[K], asyncio.Task[Sequence[V]]] | None = None
+        self._open: tuple[list[K], Shared[Sequence[V]]] | None = None
 
     async def join(self, item: K, send: Callable[[list[K]], Awaitable[Sequence[V]]]) -> V:
         """`send` is called once for the whole batch, and gives a result for each item in order."""
-        if self._open is None:
-            batch: list[K] = []
-            self._open = batch, asyncio.create_task(self._flush(batch, send))
-        batch, results = self._open
+        batch, results = self._open = self._open or ([], Shared())
+        place = len(batch)
         batch.append(item)
-        place = len(batch) - 1
-        return (await results)[place]
 
-    async def _flush(
-        self, batch: list[K], send: Callable[[list[K]], Awaitable[Sequence[V]]]
-    ) -> Sequence[V]:
-        self._open = None
-        return await send(batch)
+        async def flush() -> Sequence[V]:
+            self._open = None
+            return await send(batch)
+
+        return (await results.get(flush))[place]
 
 
 R = TypeVar("R", bound=Record)
@@ -51,7 +70,7 @@ LOOKUPS_AT_ONCE = 256
 class Job(NamedTuple):
     slots: int
     """How many cells in flight its images count as."""
-    work: Callable[["Admission"], Awaitable[None]]
+    work: Callable[["Admission"], Awaitable[Any]]
 
 
 class JobRunner:
@@ -77,6 +96,24 @@ class JobRunner:
         except ExceptionGroup as errors:
             raise first_cause(errors) from errors
 
+    async def results(self, jobs: Sequence[Job]) -> AsyncGenerator[Any]:
+        """What each job returns, in order. Closing the generator ends them all."""
+        futures = [asyncio.get_running_loop().create_future() for _ in jobs]
+
+        async def settle(number: int, admission: Admission) -> None:
+            futures[number].set_result(await jobs[number].work(admission))
+
+        kept = [Job(job.slots, partial(settle, number)) for number, job in enumerate(jobs)]
+        starts = range(0, len(kept), LOOKUPS_AT_ONCE)
+        running = asyncio.create_task(self.run(kept[n : n + LOOKUPS_AT_ONCE] for n in starts))
+        try:
+            for future in futures:
+                await asyncio.wait([future, running], return_when=asyncio.FIRST_COMPLETED)
+                yield future.result() if future.done() else running.result()
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+
     async def look_up(self, key: str) -> Any:
         return await self._lookups.join(key, self._find)
 
@@ -98,19 +135,24 @@ class Admission:
         """Set once the job has its slots, or has ended without needing any."""
         self._job = job
         self._held = 0
-        self._gathering: asyncio.Task[None] | None = None
+        self._gathering: Shared[None] = Shared()
+        self._ended = False
 
     async def work(self) -> None:
         try:
             await self._job.work(self)
         finally:
+            # A task may have left a call behind, which must not take slots that no one returns.
+            self._ended = True
+            self._gathering.cancel()
             self.under_way.set()
             for _ in range(self._held):
                 self.runner.free.release()
 
     async def wait(self) -> None:
-        self._gathering = self._gathering or asyncio.create_task(self._gather())
-        await self._gathering
+        if self._ended:
+            raise asyncio.CancelledError
+        await self._gathering.get(self._gather)
 
     async def _gather(self) -> None:
         async with self.runner.door:

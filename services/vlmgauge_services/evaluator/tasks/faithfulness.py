@@ -76,12 +76,8 @@ class Instruments:
         async def compute() -> Judgement:
             async with self.turns:
                 if role == "consistency":
-                    judgement = await self.panel.consistency(rationale, yes)
-                else:
-                    image = await images.clean()
-                    judgement = await self.panel.groundedness(image, rationale, message)
-            assert judgement is not None
-            return judgement
+                    return await self.panel.ask(role, rationale, yes)
+                return await self.panel.ask(role, await images.clean(), rationale, message)
 
         seen = yes if role == "consistency" else [images.clean_identity, message]
         asked = [role, self.panel.cache_identity(role), rationale, seen]
