@@ -53,6 +53,7 @@ def test_the_command_line_takes_a_token_and_a_ca(host, pki, monkeypatch):
     server = host(**TOKENS, **pki.settings)
     listing = ["runs", "list", "--server", server.grpc, "--tls-ca", str(pki.ca)]
     assert CliRunner().invoke(cli, [*listing, "--token", READER]).exit_code == 0
+    assert CliRunner().invoke(cli, ["runs", "--token", READER, *listing[1:]]).exit_code == 0
     assert isinstance(CliRunner().invoke(cli, listing).exception, errors.AuthenticationError)
     monkeypatch.setenv("VLMGAUGE_TOKEN", READER)
     assert CliRunner().invoke(cli, listing).exit_code == 0

@@ -103,18 +103,21 @@ class StoreClient(CommandClient):
 
 
 def client_options() -> dict[str, Any]:
-    options: dict[str, Any] = click.get_current_context().meta.setdefault(__name__, {})
+    """One dictionary for a command and its group, so a flag may stand on either side of `show`."""
+    unset = {"token": None, "tls_ca": None, "plugins": ()}
+    options: dict[str, Any] = click.get_current_context().meta.setdefault(__name__, unset)
     return options
 
 
-def _keep(context: click.Context, parameter: click.Parameter, value: object) -> None:
-    context.meta.setdefault(__name__, {})[parameter.name] = value
+def _keep(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        client_options()[str(parameter.name)] = value
 
 
 def _load(context: click.Context, parameter: click.Parameter, plugins: tuple[str, ...]) -> None:
     if not context.resilient_parsing:
         load_plugins(*load_settings().plugins, *plugins)
-        _keep(context, parameter, plugins)
+        client_options()["plugins"] += plugins
 
 
 plugin_flag: Callable[[Any], Any] = click.option(
