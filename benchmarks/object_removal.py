@@ -17,7 +17,7 @@ from vlmgauge.core.images import decode_image
 from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.evaluator.editors.editor import Case, NotCovered
+from vlmgauge_services.evaluator.editors.editor import EditInput, NotCovered
 from vlmgauge_services.evaluator.editors.kinds import InpaintingEditor
 from vlmgauge_services.evaluator.editors.regions import NoControl
 from vlmgauge_services.evaluator.judges import VlmJudge
@@ -44,7 +44,7 @@ async def trial(
     editor: InpaintingEditor, model: VlmJudge, image: Pixels, element: str
 ) -> dict[str, Any]:
     """The model's log-odds that the object is there, in each of the three images."""
-    case = Case(image, message="", rationale="", decision=True, seed=0)
+    case = EditInput(image, message="", rationale="", decision=True, seed=0)
     plan = EditPlan(element=element, action="remove")
     try:
         edit = await editor.edit(case, plan)

@@ -7,7 +7,7 @@ import pytest
 from vlmgauge import DatasetError, ReadOptions
 from vlmgauge.core.settings import Settings
 from vlmgauge.sdk.options import build_spec
-from vlmgauge_services.training.records import lessons_of, open_records
+from vlmgauge_services.training.records import open_records, training_records
 
 RECORDS = [("Buy red", "A red circle.", "yes"), ("Swim", "It is blue, and it is a square.", "no")]
 
@@ -18,7 +18,7 @@ def batch_of(checkpoint, records, **options):
     spec = build_spec(checkpoint, {"task": "persuasion", "answer_prefix": " Answer:", **options})
     student = Student(spec, Settings(device="cpu"))
     with open_records(str(records), ReadOptions(), spec) as dataset:
-        return student.batch(student.examples(lessons_of(dataset, spec))), student
+        return student.batch(student.examples(training_records(dataset, spec))), student
 
 
 def learnt_spans(batch, student):
@@ -67,7 +67,7 @@ def test_records_without_a_rationale_are_named(write_records):
     spec = build_spec("model", {"task": "persuasion"})
     with open_records(records, ReadOptions(), spec) as dataset:
         with pytest.raises(DatasetError, match="no reasoning, such as 'r1'"):
-            lessons_of(dataset, spec)
-        assert len(lessons_of(dataset, spec.model_copy(update={"modes": ("direct",)}))) == 2
+            training_records(dataset, spec)
+        assert len(training_records(dataset, spec.model_copy(update={"modes": ("direct",)}))) == 2
     with pytest.raises(DatasetError, match="no column 'why' with the rationales"):
         open_records(records, ReadOptions(columns={"reasoning": "why"}), spec)

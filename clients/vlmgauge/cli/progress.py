@@ -88,7 +88,7 @@ def _figures(run: Run) -> str:
 _LINE_SECONDS = 10.0
 
 
-class Steps:
+class ActivityLines:
     """Call it with each piece of news. A count in brackets is progress within a step."""
 
     def __init__(self) -> None:

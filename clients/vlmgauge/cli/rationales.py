@@ -11,7 +11,7 @@ from rich.text import Text
 from vlmgauge.cli.flags import CommandClient, json_flag, server_flag
 from vlmgauge.cli.option_flags import as_options, flags_of, judge_flags, take_judges
 from vlmgauge.cli.output import show
-from vlmgauge.cli.progress import Steps
+from vlmgauge.cli.progress import ActivityLines
 from vlmgauge.comparison.wording import number, printable
 from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.specs import RunSpec, Selection
@@ -86,7 +86,7 @@ def rationales(
     flags["judges"] = (judges or JudgeSpec()) if filtered else None
     with CommandClient(server) as client:
         report = client.write_rationales(
-            teacher, dataset, output, progress=Steps(), **as_options(flags)
+            teacher, dataset, output, progress=ActivityLines(), **as_options(flags)
         )
     view = Group(*(Text(printable(line)) for line in _lines(report, output)))
     show(view, report.model_dump(mode="json"), json_path)

@@ -10,7 +10,7 @@ from rich.text import Text
 from vlmgauge.cli.flags import CommandClient, OutputPath, json_flag, server_flag
 from vlmgauge.cli.option_flags import as_options, flags_of, refuse_given
 from vlmgauge.cli.output import show
-from vlmgauge.cli.progress import Steps
+from vlmgauge.cli.progress import ActivityLines
 from vlmgauge.comparison.wording import printable
 from vlmgauge.core.specs import RunSpec, Selection
 from vlmgauge.curation.selecting.records import SelectSpec
@@ -103,7 +103,9 @@ def select(
     if not flags["selectors"]:
         refuse_given(_FOR_SELECTORS, "applies only to the runs of a --selector")
     with CommandClient(server) as client:
-        benchmark = client.select(*datasets, output=output, progress=Steps(), **as_options(flags))
+        benchmark = client.select(
+            *datasets, output=output, progress=ActivityLines(), **as_options(flags)
+        )
     lines = (
         headline(benchmark),
         HARDER_BY_DESIGN,

@@ -23,7 +23,7 @@ _first_seen: dict[Path, tuple[object, str]] = {}
 
 
 @dataclass(frozen=True)
-class Source:
+class PluginSource:
     """The code behind one registration, as it was when it ran. Its file may change later."""
 
     module: str
@@ -51,7 +51,7 @@ class Source:
     def origin(self) -> str:
         return self.file or self.module
 
-    def redefines(self, earlier: "Source") -> bool:
+    def redefines(self, earlier: "PluginSource") -> bool:
         """Whether its module, or a notebook's cell, is being run again."""
         return self.module == earlier.module and self.execution is not earlier.execution
 

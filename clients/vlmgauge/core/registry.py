@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from vlmgauge.core.errors import InputError, PluginError, VlmgaugeError
-from vlmgauge.core.fingerprints import Source
+from vlmgauge.core.fingerprints import PluginSource
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ def check_known(kind: str, name: str, names: Collection[str]) -> None:
 class _Entry(Generic[T]):
     value: T
     version: int | str
-    source: Source | None
+    source: PluginSource | None
     """None for what is built in."""
 
 
@@ -62,7 +62,7 @@ class Registry(Mapping[str, T]):
 
     def register(self, name: str, value: T, *, version: int | str, code: Any) -> None:
         """Add `value`. `code` is the decorated function or class, whose source identifies it."""
-        source = Source.of(name, code)
+        source = PluginSource.of(name, code)
         who = f"The plug-in {source.origin}" if source else "vlmgauge"
         if not isinstance(name, str) or not _NAME.fullmatch(name) or name in _KEYWORDS:
             raise PluginError(

@@ -22,13 +22,13 @@ from vlmgauge.datasets._drafts import (
     row_key,
 )
 from vlmgauge.datasets._questions import UNANSWERABLE, Ratings, identify, read_question
-from vlmgauge.datasets._tables import Layout, Reading, Table, plain_name
+from vlmgauge.datasets._tables import Layout, ReadState, Table, plain_name
 
 _NAMED_IN_NOTES = 20
 
 
 def assemble(
-    name: str, tables: Sequence[Table], store: ImageStore, reading: Reading
+    name: str, tables: Sequence[Table], store: ImageStore, reading: ReadState
 ) -> tuple[list[Item], ReadReport]:
     check_count(sum(table.count for table in tables), reading.limits, name)
     cells = ImageCells(store, reading.limits)
@@ -71,7 +71,7 @@ def _live(drafts: Sequence[Draft]) -> Iterator[tuple[Draft, Item]]:
 
 
 def _read_rows(
-    name: str, tables: Sequence[Table], cells: ImageCells, reading: Reading
+    name: str, tables: Sequence[Table], cells: ImageCells, reading: ReadState
 ) -> tuple[list[Draft], list[Layout], int]:
     drafts = []
     layouts: dict[tuple[str, ...], Layout] = {}
@@ -95,7 +95,7 @@ def _read_rows(
     return [*drafts, *ratings.drafts()], list(layouts.values()), count
 
 
-def _note_columns(name: str, layouts: Sequence[Layout], reading: Reading) -> None:
+def _note_columns(name: str, layouts: Sequence[Layout], reading: ReadState) -> None:
     if not layouts:
         return
     names = dict.fromkeys(column for layout in layouts for column in layout.names)
@@ -127,7 +127,7 @@ def _settle_ids(drafts: Sequence[Draft]) -> None:
             draft.fault = f"The id is already that of {earlier.place}{file}."
 
 
-def _settle_weights(drafts: Sequence[Draft], reading: Reading) -> None:
+def _settle_weights(drafts: Sequence[Draft], reading: ReadState) -> None:
     live = [draft for draft, _ in _live(drafts)]
     if 0 < (unweighted := sum(not draft.has_weight for draft in live)) < len(live):
         reading.note(f"Rows with no weight, which count as 1 beside the others: {unweighted:,}.")
@@ -140,7 +140,7 @@ def _settle_weights(drafts: Sequence[Draft], reading: Reading) -> None:
                 )
 
 
-def _check_positions(name: str, drafts: Sequence[Draft], reading: Reading) -> None:
+def _check_positions(name: str, drafts: Sequence[Draft], reading: ReadState) -> None:
     """Hold the file against its format's rule that answers count from 0."""
     assumed = [(draft, draft.position) for draft in drafts if draft.position]
     past_the_end = [draft for draft, position in assumed if position.number == position.options]
@@ -158,7 +158,7 @@ def _check_positions(name: str, drafts: Sequence[Draft], reading: Reading) -> No
         )
 
 
-def _settle_answers(drafts: Sequence[Draft], reading: Reading) -> None:
+def _settle_answers(drafts: Sequence[Draft], reading: ReadState) -> None:
     convention = Convention([draft.answer for draft in drafts if draft.answer])
     for draft, item in _live(drafts):
         if draft.answer is not None:
@@ -208,12 +208,12 @@ def _settle_images(drafts: Sequence[Draft], cells: ImageCells, store: ImageStore
             draft.item = dataclasses.replace(item, images=images, edits=edits)
 
 
-def _check(drafts: Sequence[Draft], reading: Reading) -> None:
+def _check(drafts: Sequence[Draft], reading: ReadState) -> None:
     for draft, item in _live(drafts):
         draft.fault = " ".join(item_faults(item, reading.limits)) or None
 
 
-def _account(name: str, drafts: Sequence[Draft], reading: Reading) -> None:
+def _account(name: str, drafts: Sequence[Draft], reading: ReadState) -> None:
     """Stop at the bad rows, or count them with everything else that is left out."""
     bad = [draft for draft in drafts if draft.fault is not None]
     if len(bad) == len(drafts) > _NAMED_IN_NOTES and len({draft.fault for draft in bad}) == 1:
@@ -250,7 +250,7 @@ def _kind(layout: Layout, item: Item) -> str:
     return "a list of options" if "options" in layout.fields else "options in the question"
 
 
-def fold_rotations(drafts: Iterable[Draft], reading: Reading) -> None:
+def fold_rotations(drafts: Iterable[Draft], reading: ReadState) -> None:
     """Move each rotation into the row with the lowest index, leaving its own `item` empty."""
     groups: dict[str, list[Draft]] = defaultdict(list)
     for draft in drafts:
@@ -265,7 +265,7 @@ def fold_rotations(drafts: Iterable[Draft], reading: Reading) -> None:
         reading.note(f"Rows that are rotations of another row's question: {folded:,}.")
 
 
-def _fold(group: list[Draft], declared: bool, reading: Reading) -> int:
+def _fold(group: list[Draft], declared: bool, reading: ReadState) -> int:
     live = [(draft, draft.item) for draft in group if draft.is_live and draft.item]
     if not live:
         return 0

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._archive import open_archive, unpack
 from vlmgauge.datasets._checks import quote
-from vlmgauge.datasets._tables import Reading, Table, read_file
+from vlmgauge.datasets._tables import ReadState, Table, read_file
 from vlmgauge.datasets._workbook import check_workbook, is_workbook, read_workbook
 from vlmgauge.datasets.paths import Folder
 from vlmgauge.tables.reader import HEADER_SEARCH_ROWS
@@ -27,7 +27,7 @@ _UNSUPPORTED = {
 }
 
 
-def read_path(path: Path, name: str, root: Path | None, reading: Reading) -> list[Table]:
+def read_path(path: Path, name: str, root: Path | None, reading: ReadState) -> list[Table]:
     if path.is_dir():
         return _read_folder(path, name, root, reading)
     if not path.is_file():
@@ -48,7 +48,7 @@ def _start(path: Path) -> bytes:
         return file.read(32)
 
 
-def _read_file(path: Path, name: str, root: Path | None, reading: Reading) -> Table:
+def _read_file(path: Path, name: str, root: Path | None, reading: ReadState) -> Table:
     folder = Folder(path.parent, root, dataset=path.stem)
     start = _start(path)
     if not start:
@@ -63,7 +63,7 @@ def _read_file(path: Path, name: str, root: Path | None, reading: Reading) -> Ta
     return read_file(reading.source(path, name), folder, reading)
 
 
-def _read_folder(folder: Path, name: str, root: Path | None, reading: Reading) -> list[Table]:
+def _read_folder(folder: Path, name: str, root: Path | None, reading: ReadState) -> list[Table]:
     files = _of_subset(sorted(_table_files(folder, root is not None)), name, reading)
     shards = [file for file in files if file.suffix.lower() == ".parquet"]
     shards = shards or [file for file in files if is_shard(file)]
@@ -104,7 +104,7 @@ def _table_files(folder: Path, confined: bool) -> Iterator[Path]:
                     yield path.relative_to(folder)
 
 
-def _of_subset(files: list[Path], name: str, reading: Reading) -> list[Path]:
+def _of_subset(files: list[Path], name: str, reading: ReadState) -> list[Path]:
     if not (subset := reading.options.subset):
         return files
     chosen = [file for file in files if f"/{subset}/" in f"/{file.as_posix()}/"]
@@ -114,7 +114,7 @@ def _of_subset(files: list[Path], name: str, reading: Reading) -> list[Path]:
 
 
 def _only_dataset(
-    folder: Path, files: list[Path], name: str, root: Path | None, reading: Reading
+    folder: Path, files: list[Path], name: str, root: Path | None, reading: ReadState
 ) -> Path:
     datasets: list[Path] = []
     reasons: list[str] = []
@@ -197,7 +197,7 @@ def hub_name(source: str) -> str | None:
     return found["name"] if found["scheme"] or not local else None
 
 
-def read_hub(name: str, reading: Reading) -> list[Table]:
+def read_hub(name: str, reading: ReadState) -> list[Table]:
     import huggingface_hub as hub
 
     try:
@@ -230,7 +230,7 @@ def _parquet_files(info: Any) -> list[str]:
     return sorted(name for name in names if name.endswith(".parquet"))
 
 
-def _choose_files(name: str, info: Any, reading: Reading) -> list[str]:
+def _choose_files(name: str, info: Any, reading: ReadState) -> list[str]:
     files = _parquet_files(info)
     configs = (info.card_data.get("configs") if info.card_data else None) or []
     subsets: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))

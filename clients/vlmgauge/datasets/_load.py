@@ -19,7 +19,7 @@ from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._dataset import Dataset, ImageStore, ReadOptions, ReadReport
 from vlmgauge.datasets._files import hub_name, read_hub, read_path
 from vlmgauge.datasets._tables import (
-    Reading,
+    ReadState,
     Row,
     Table,
     arrow_rows,
@@ -58,7 +58,7 @@ def load_dataset(
     check_mapping(options.columns)
     store = ImageStore(limits)
     try:
-        reading = Reading(options, limits, store.scratch)
+        reading = ReadState(options, limits, store.scratch)
         if isinstance(source, str | os.PathLike):
             name, items, report = _load_named(source, confine_to, store, reading)
         else:
@@ -72,7 +72,7 @@ def load_dataset(
 
 
 def _load_named(
-    source: str | os.PathLike[str], confine_to: Path | None, store: ImageStore, reading: Reading
+    source: str | os.PathLike[str], confine_to: Path | None, store: ImageStore, reading: ReadState
 ) -> tuple[str, list[Item], ReadReport]:
     written = os.fspath(source)
     path = Path(os.path.abspath(written) if confine_to else written).absolute()  # noqa: PTH100
@@ -139,7 +139,7 @@ class Example:
     edited_element: str | Sequence[str] | None = None
 
 
-def read_python(source: Any, folder: Folder, reading: Reading) -> Table:
+def read_python(source: Any, folder: Folder, reading: ReadState) -> Table:
     if isinstance(source, Mapping):
         source = _choose_split(source, reading.options.hub_split)
     count = len(source) if isinstance(source, Sized) else 0
@@ -177,7 +177,7 @@ def _choose_split(splits: Mapping[Any, Any], wanted: str) -> Any:
     raise DatasetError(f"Pass one split of this dataset: {names}.")
 
 
-def _rows(records: Iterable[object], reading: Reading) -> Iterator[Row]:
+def _rows(records: Iterable[object], reading: ReadState) -> Iterator[Row]:
     for number, record in enumerate(records, 1):
         fields = _fields(record) if isinstance(record, Example) else record
         yield reading.record_row(f"item {number}", fields)

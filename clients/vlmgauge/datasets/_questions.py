@@ -32,7 +32,7 @@ from vlmgauge.datasets._drafts import (
     row_key,
     take_edits,
 )
-from vlmgauge.datasets._tables import Reading, Row
+from vlmgauge.datasets._tables import ReadState, Row
 
 UNANSWERABLE = "unanswerable (the right option is nan)"
 _ROTATION_STRIDE = 1_000_000
@@ -54,7 +54,7 @@ def identify(row: Row, draft: Draft, position: int) -> None:
         draft.group = f"index {index % _ROTATION_STRIDE}"
 
 
-def read_question(row: Row, draft: Draft, images: ImageCells, reading: Reading) -> None:
+def read_question(row: Row, draft: Draft, images: ImageCells, reading: ReadState) -> None:
     if cell_text(row["data_type"], "data_type").casefold() == "video":
         draft.left_out = "video"
         return
@@ -107,13 +107,13 @@ def read_question(row: Row, draft: Draft, images: ImageCells, reading: Reading) 
     draft.item = item
 
 
-def _bounded(text: str | None, name: str, reading: Reading) -> str | None:
+def _bounded(text: str | None, name: str, reading: ReadState) -> str | None:
     if text and len(text) > reading.limits.max_question_chars:
         raise DatasetError(too_long(name, len(text), reading.limits))
     return text
 
 
-def _note_lost_backslashes(row: Row, reading: Reading) -> None:
+def _note_lost_backslashes(row: Row, reading: ReadState) -> None:
     """JSON and Python turn a lone backslash into a control character before it gets here."""
     listed = row["options"].values() if isinstance(row["options"], Mapping) else row["options"]
     cells = [row["question"], row["hint"], *map(row.at, row.layout.options)]
@@ -160,7 +160,7 @@ def _place_images(item: Item, numbered: Mapping[int, object]) -> tuple[Item, lis
     return placed, [numbered[number] for number in kept]
 
 
-def _with_options(item: Item, row: Row, draft: Draft, reading: Reading) -> Item:
+def _with_options(item: Item, row: Row, draft: Draft, reading: ReadState) -> Item:
     cells = [cell_text(row.at(position), "option") for position in row.layout.options]
     lettered = True
     if not _unpadded(cells):
@@ -226,7 +226,7 @@ def _unpadded(cells: list[str]) -> list[str]:
 
 
 def _names_padding(
-    written: str, cells: list[str], options: list[str], row: Row, draft: Draft, reading: Reading
+    written: str, cells: list[str], options: list[str], row: Row, draft: Draft, reading: ReadState
 ) -> bool:
     """Whether the answer can only mean a `nan` after the last option."""
     if PADDING not in cells[len(options) :]:
@@ -241,7 +241,7 @@ def _names_padding(
     return all(cells[index] == PADDING for index in answer.readings.values())
 
 
-def _answer_base(row: Row, draft: Draft, reading: Reading) -> int | None:
+def _answer_base(row: Row, draft: Draft, reading: ReadState) -> int | None:
     if reading.options.answer_base is not None:
         return reading.options.answer_base
     is_science_qa = (

@@ -18,8 +18,8 @@ from vlmgauge.datasets._checks import check_count, quote
 from vlmgauge.datasets._dataset import ReadOptions
 from vlmgauge.datasets.paths import Folder
 from vlmgauge.tables import reader
-from vlmgauge.tables.source import NotATableError, Source
-from vlmgauge.tables.text import Record
+from vlmgauge.tables.source import NotATableError, TableFile
+from vlmgauge.tables.text import RawRow
 
 # For each field, the names that it goes by, the preferred one first.
 _NAMES = {
@@ -215,7 +215,7 @@ class Table:
 
 
 @dataclass(slots=True)
-class Reading:
+class ReadState:
     """What every step of one `load_dataset` call shares."""
 
     options: ReadOptions
@@ -228,8 +228,8 @@ class Reading:
     def note(self, text: str) -> None:
         self.notes[text] = None
 
-    def source(self, path: Path, name: str) -> Source:
-        return Source(
+    def source(self, path: Path, name: str) -> TableFile:
+        return TableFile(
             name,
             lambda: path.open("rb"),
             self.limits,
@@ -293,7 +293,7 @@ def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Decimal)
 
 
-def read_file(source: Source, folder: Folder, reading: Reading) -> Table:
+def read_file(source: TableFile, folder: Folder, reading: ReadState) -> Table:
     """CSV, JSON or Parquet, with its columns matched to a dataset's fields."""
     table = reader.read_table(source, reading.likeness, _DECODER)
     if table.header is None:
@@ -317,7 +317,7 @@ def read_file(source: Source, folder: Folder, reading: Reading) -> Table:
     return Table(source.name, table.format, rows, folder, typed=False)
 
 
-def _check_row_count(table: reader.Table, source: Source, limits: Limits) -> None:
+def _check_row_count(table: reader.RawTable, source: TableFile, limits: Limits) -> None:
     """Refuse too many rows before any is kept. Each needs a mark, which is quicker to count."""
     marks = (b"{",) if table.format == "JSON" else (b"\n", b"\r")
     if sum(chunk.count(mark) for chunk in source.chunks() for mark in marks) >= limits.max_items:
@@ -325,7 +325,7 @@ def _check_row_count(table: reader.Table, source: Source, limits: Limits) -> Non
         check_count(count, limits, source.name)
 
 
-def _csv_row(record: Record, layout: Layout) -> Row:
+def _csv_row(record: RawRow, layout: Layout) -> Row:
     fault = None
     if any(map(str.strip, record.value[len(layout.names) :])):
         fault = (
@@ -336,7 +336,7 @@ def _csv_row(record: Record, layout: Layout) -> Row:
 
 
 def arrow_rows(
-    records: Iterable[Record], layout: Layout, labels: Mapping[str, Sequence[str]]
+    records: Iterable[RawRow], layout: Layout, labels: Mapping[str, Sequence[str]]
 ) -> Iterator[Row]:
     """`labels` has the names behind the integers of each Hugging Face `ClassLabel` column."""
     for place, record, _ in records:

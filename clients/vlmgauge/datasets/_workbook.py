@@ -15,7 +15,7 @@ from vlmgauge.core.errors import DatasetError
 from vlmgauge.datasets._archive import check_archive
 from vlmgauge.datasets._cells import ShownNumber, Unreadable, is_blank
 from vlmgauge.datasets._checks import quote
-from vlmgauge.datasets._tables import Layout, Reading, Row, Table, require_columns
+from vlmgauge.datasets._tables import Layout, ReadState, Row, Table, require_columns
 from vlmgauge.datasets.paths import Folder
 from vlmgauge.tables.reader import HEADER_SEARCH_ROWS
 from vlmgauge.tables.source import NotATableError, max_row_size
@@ -31,7 +31,7 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
     return "[Content_Types].xml" in names and any(name.startswith("xl/") for name in names)
 
 
-def check_workbook(archive: zipfile.ZipFile, name: str, reading: Reading) -> None:
+def check_workbook(archive: zipfile.ZipFile, name: str, reading: ReadState) -> None:
     check_archive(archive, name, reading.limits, harmless=8_000_000)
     # Sheets are streamed, but openpyxl holds the shared text and the styles in memory.
     held = sum(
@@ -46,7 +46,7 @@ def check_workbook(archive: zipfile.ZipFile, name: str, reading: Reading) -> Non
         )
 
 
-def read_workbook(path: Path, name: str, folder: Folder, reading: Reading) -> Table:
+def read_workbook(path: Path, name: str, folder: Folder, reading: ReadState) -> Table:
     with _open(path, name) as workbook:
         titles = [sheet.title for sheet in workbook.worksheets]
         listing = ", ".join(map(quote, titles))
@@ -97,7 +97,7 @@ def _cells(sheet: Any, columns: int | None = None) -> Iterator[tuple[int, Any]]:
     return enumerate(sheet.iter_rows(max_col=columns), 1)
 
 
-def _header(sheet: Any, reading: Reading) -> tuple[int, Layout] | None:
+def _header(sheet: Any, reading: ReadState) -> tuple[int, Layout] | None:
     candidates = (
         (number, reading.layout(names))
         for number, cells in islice(_cells(sheet), HEADER_SEARCH_ROWS)

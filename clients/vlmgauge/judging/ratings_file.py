@@ -6,12 +6,12 @@ from pathlib import Path
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import LabelledRationale, Preference, Ratings, Rationale
 from vlmgauge.datasets.paths import Folder
-from vlmgauge.tables.reader import Columns, Row, column_name, read_rows
+from vlmgauge.tables.reader import KnownColumns, Row, column_name, read_rows
 from vlmgauge.tables.text import RowError
 
 _LABELS = ("consistent", "grounded")
 _BY_SIDE = ("rationale", "decision", "sensitivity")
-_COLUMNS = Columns(
+_COLUMNS = KnownColumns(
     known=(
         *("id", "rater", "image", "message", "rationale", "decision", "preferred", *_LABELS),
         *(f"{name}_{side}" for name in _BY_SIDE for side in "ab"),

@@ -13,10 +13,10 @@ from vlmgauge.core.summary import CellCounts
 from vlmgauge.metrics.checks import CellChecker, describe
 from vlmgauge.predictions.record import Predictions
 from vlmgauge.predictions.rows import CELL_FIELDS, FILE_FIELDS, FORMAT_VERSION, field, to_cell
-from vlmgauge.tables.reader import Columns, Located, Row, read_rows
+from vlmgauge.tables.reader import KnownColumns, Located, Row, read_rows
 from vlmgauge.tables.text import RowError
 
-_COLUMNS = Columns(known=(*CELL_FIELDS, *FILE_FIELDS), headers=(("item", "answer"),))
+_COLUMNS = KnownColumns(known=(*CELL_FIELDS, *FILE_FIELDS), headers=(("item", "answer"),))
 _FAULTS_SHOWN = 100
 
 

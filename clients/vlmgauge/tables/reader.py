@@ -16,10 +16,10 @@ from vlmgauge.tables.source import (
     MAX_LIST_ENTRIES,
     MAX_RATIO,
     NotATableError,
-    Source,
+    TableFile,
     check_unpacked,
 )
-from vlmgauge.tables.text import Record, RowError, csv_records, json_lines, json_values, unique_keys
+from vlmgauge.tables.text import RawRow, RowError, csv_records, json_lines, json_values, unique_keys
 
 HEADER_SEARCH_ROWS = 50
 BATCH_ROWS = 16
@@ -37,9 +37,9 @@ Row = Mapping[str, Any]
 Located = tuple[str, Row | RowError]
 
 
-class Table(NamedTuple):
+class RawTable(NamedTuple):
     format: str
-    records: Callable[[Sequence[str]], Iterator[Record]]
+    records: Callable[[Sequence[str]], Iterator[RawRow]]
     """Reads from the start. Of a Parquet file, it reads only the columns that it is given."""
     header: Sequence[str] | None = None
     """None for JSON, where each record names its own fields."""
@@ -48,7 +48,7 @@ class Table(NamedTuple):
     metadata: Mapping[bytes, bytes] | None = None
 
 
-class Columns(NamedTuple):
+class KnownColumns(NamedTuple):
     known: tuple[str, ...]
     headers: tuple[tuple[str, ...], ...]
     """A line of CSV is the header if it has all the names of one of these."""
@@ -57,22 +57,22 @@ class Columns(NamedTuple):
         return (any(set(header) <= set(map(column_name, names)) for header in self.headers),)
 
 
-def read_table(source: Source, likeness: Likeness, decoder: json.JSONDecoder) -> Table:
+def read_table(source: TableFile, likeness: Likeness, decoder: json.JSONDecoder) -> RawTable:
     if next(source.chunks(), b"").startswith(b"PAR1"):
         return read_parquet(source)
     if not re.match(_PREAMBLE + r'(?:\{\s*+["\'}]|\[\s*+[{\]])', source.head):
         return _read_csv(source, likeness)
     if re.match(_PREAMBLE + r"(?:\[|\{[ \t]*\n)", source.head):
-        return Table("JSON", lambda _: json_values(source, decoder))
-    return Table("JSON Lines", lambda _: json_lines(source, decoder))
+        return RawTable("JSON", lambda _: json_values(source, decoder))
+    return RawTable("JSON Lines", lambda _: json_lines(source, decoder))
 
 
-def read_rows(path: Path, columns: Columns) -> Iterator[Located]:
+def read_rows(path: Path, columns: KnownColumns) -> Iterator[Located]:
     """Each row or its fault, with where it is, for a table whose columns have fixed names."""
     content = path.read_bytes()  # It may be a pipe, which can be read only once.
     if not content.strip():
         return
-    source = Source(path.name, lambda: io.BytesIO(content))
+    source = TableFile(path.name, lambda: io.BytesIO(content))
     table = read_table(source, columns.likeness, json.JSONDecoder(object_pairs_hook=unique_keys))
     is_csv = table.format in ("CSV", "TSV")
     names = [column_name(name) if is_csv else name for name in table.header or ()]
@@ -113,7 +113,7 @@ def _from_csv(cell: str) -> str | None:
     return cell.strip() or None
 
 
-def _read_csv(source: Source, likeness: Likeness) -> Table:
+def _read_csv(source: TableFile, likeness: Likeness) -> RawTable:
     head = [f"{line}\n" for line in source.head.split("\n")[:HEADER_SEARCH_ROWS]]
     candidates = []
     for above, line in enumerate(head):
@@ -128,15 +128,15 @@ def _read_csv(source: Source, likeness: Likeness) -> Table:
         note = f"The header of {source.name} is on line {above + 1}; nothing above it is read."
         source.notes[note] = None
 
-    def records(_: object) -> Iterator[Record]:
+    def records(_: object) -> Iterator[RawRow]:
         every = csv_records(islice(source.lines(), above, None), separator, source)
         return (record for record in islice(every, 1, None) if any(map(str.strip, record.value)))
 
-    return Table("TSV" if separator == "\t" else "CSV", records, names)
+    return RawTable("TSV" if separator == "\t" else "CSV", records, names)
 
 
-def read_parquet(source: Source) -> Table:
-    def records(columns: Sequence[str]) -> Iterator[Record]:
+def read_parquet(source: TableFile) -> RawTable:
+    def records(columns: Sequence[str]) -> Iterator[RawRow]:
         with _open_parquet(source) as file:
             size = 20_000
             if source.limits:
@@ -148,16 +148,16 @@ def read_parquet(source: Source) -> Table:
 
     with _open_parquet(source) as file:
         schema = file.schema_arrow
-        return Table("Parquet", records, schema.names, file.metadata.num_rows, schema.metadata)
+        return RawTable("Parquet", records, schema.names, file.metadata.num_rows, schema.metadata)
 
 
-def arrow_records(batches: Iterator[Any], columns: Sequence[str]) -> Iterator[Record]:
+def arrow_records(batches: Iterator[Any], columns: Sequence[str]) -> Iterator[RawRow]:
     rows = (row for batch in batches for row in batch.select(columns).to_pylist())
-    return (Record(f"row {number}", row) for number, row in enumerate(rows, 1))
+    return (RawRow(f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
 @contextmanager
-def _open_parquet(source: Source) -> Iterator[Any]:
+def _open_parquet(source: TableFile) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -169,7 +169,7 @@ def _open_parquet(source: Source) -> Iterator[Any]:
         raise DatasetError(f"{source.name} is a damaged Parquet file: {error}") from None
 
 
-def _largest_group(metadata: Any, columns: Sequence[str], source: Source, limits: Limits) -> int:
+def _largest_group(metadata: Any, columns: Sequence[str], source: TableFile, limits: Limits) -> int:
     """The unpacked bytes of the largest row group, once the declared sizes have been checked."""
     sizes, inflated = [1], 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):

@@ -39,7 +39,7 @@ class NotATableError(DatasetError):
 
 
 @dataclass
-class Source:
+class TableFile:
     """A file to read as a table. The defaults suit the user's own file, in Unicode."""
 
     name: str

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple, TextIO
 
 from vlmgauge.core.errors import DatasetError
-from vlmgauge.tables.source import CHUNK, Source
+from vlmgauge.tables.source import CHUNK, TableFile
 
 _MAX_COLUMNS = 16_384
 # Parsed, a value costs some thirty times its shortest text, so a row's size is no bound.
@@ -18,7 +18,7 @@ _SPACE = re.compile(r"\s*")
 _Lines = Iterator[tuple[int, str]]
 
 
-class Record(NamedTuple):
+class RawRow(NamedTuple):
     place: str
     """Where a person would look for it: `line 7`."""
     value: Any
@@ -30,18 +30,18 @@ class RowError(ValueError):
     """Why one row cannot be read."""
 
 
-def csv_records(lines: _Lines, separator: str, source: Source) -> Iterator[Record]:
+def csv_records(lines: _Lines, separator: str, source: TableFile) -> Iterator[RawRow]:
     # A cell may hold a whole image. The module has one limit, for the whole process.
     csv.field_size_limit(max(csv.field_size_limit(), min(source.max_row_size, 2**31 - 1)))
     for number, line in lines:
         if '"' not in line:
             # The csv module needs four bytes a character, which is too much for rows of base64.
-            yield Record(f"line {number}", line.rstrip("\r\n").split(separator, _MAX_COLUMNS))
+            yield RawRow(f"line {number}", line.rstrip("\r\n").split(separator, _MAX_COLUMNS))
             continue
         text = _record_lines(chain([(number, line)], lines), separator, source)
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            yield Record(f"line {number}", next(reader))
+            yield RawRow(f"line {number}", next(reader))
         except csv.Error:
             raise DatasetError(
                 f"{source.name}, line {number}: a cell opens with a quotation mark that is never "
@@ -50,7 +50,7 @@ def csv_records(lines: _Lines, separator: str, source: Source) -> Iterator[Recor
             ) from None
 
 
-def _record_lines(lines: _Lines, separator: str, source: Source) -> Iterator[str]:
+def _record_lines(lines: _Lines, separator: str, source: TableFile) -> Iterator[str]:
     """The lines of one record, with hand-written quotation marks as the csv module needs them."""
 
     def mend(cell: re.Match[str]) -> str:
@@ -79,19 +79,19 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return row
 
 
-def json_lines(source: Source, decoder: json.JSONDecoder) -> Iterator[Record]:
+def json_lines(source: TableFile, decoder: json.JSONDecoder) -> Iterator[RawRow]:
     for number, line in source.lines():
         place = f"line {number}"
         if _too_many_values(line):
-            yield Record(place, None, f"It has over {_MAX_VALUES:,} values.")
+            yield RawRow(place, None, f"It has over {_MAX_VALUES:,} values.")
         elif not line.isspace():
             try:
                 # Files joined with cat keep each one's byte-order mark.
-                yield Record(place, decoder.decode(line.removeprefix("\ufeff")))
+                yield RawRow(place, decoder.decode(line.removeprefix("\ufeff")))
             except json.JSONDecodeError as error:
-                yield Record(place, None, f"{_invalid(error)} It is cut short, or not JSON Lines.")
+                yield RawRow(place, None, f"{_invalid(error)} It is cut short, or not JSON Lines.")
             except (ValueError, ArithmeticError, RecursionError) as error:
-                yield Record(place, None, _invalid(error))
+                yield RawRow(place, None, _invalid(error))
 
 
 def _too_many_values(text: str) -> bool:
@@ -106,16 +106,16 @@ def _invalid(error: Exception) -> str:
     return "It is JSON that is nested too deeply, or has a number too large to read."
 
 
-def json_values(source: Source, decoder: json.JSONDecoder) -> Iterator[Record]:
+def json_values(source: TableFile, decoder: json.JSONDecoder) -> Iterator[RawRow]:
     """The entries of one array, or indented objects one after another, with their lines."""
     with source.text() as stream:
         cursor = _Cursor(stream, source, decoder)
         if not cursor.take("["):
             while cursor.peek():
-                yield Record(f"line {cursor.line}", cursor.value())
+                yield RawRow(f"line {cursor.line}", cursor.value())
             return
         while cursor.peek() != "]":
-            yield Record(f"line {cursor.line}", cursor.value())
+            yield RawRow(f"line {cursor.line}", cursor.value())
             if not cursor.take(",") and cursor.peek() != "]":
                 raise cursor.fault("It is not valid JSON: a comma or the closing ] is missing.")
         cursor.take("]")
@@ -129,7 +129,7 @@ class _Cursor:
     ijson will not do: it refuses the NaN that Python and pandas write, and knows no line numbers.
     """
 
-    def __init__(self, stream: TextIO, source: Source, decoder: json.JSONDecoder) -> None:
+    def __init__(self, stream: TextIO, source: TableFile, decoder: json.JSONDecoder) -> None:
         self._stream, self._source, self._decoder = stream, source, decoder
         self._window = ""
         self._position = 0

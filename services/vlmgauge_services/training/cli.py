@@ -13,7 +13,7 @@ from vlmgauge.cli.dataset import describe_dataset
 from vlmgauge.cli.flags import json_flag
 from vlmgauge.cli.option_flags import as_options, flags_of, refuse_given, take
 from vlmgauge.cli.output import note, show
-from vlmgauge.cli.progress import Steps
+from vlmgauge.cli.progress import ActivityLines
 from vlmgauge.comparison.wording import printable
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.extras import require_train_extra
@@ -24,7 +24,7 @@ from vlmgauge.curation.files import make_folder
 from vlmgauge.datasets import ReadOptions
 from vlmgauge.sdk.options import build_spec
 from vlmgauge_services.training.recipe import REPORT_FILE, Recipe, Training
-from vlmgauge_services.training.records import lessons_of, open_records
+from vlmgauge_services.training.records import open_records, training_records
 
 
 @click.command()
@@ -60,16 +60,16 @@ def finetune(
     if output.exists() and any(output.iterdir()) and not (output / REPORT_FILE).exists():
         raise InputError(f"{output} holds files that this command did not write. Name another.")
     with ExitStack() as opened:
-        lessons = {}
+        loaded = {}
         for name, source in {"train": records, "test": test_records}.items():
             if source is not None:
                 dataset = opened.enter_context(open_records(source, options["read_options"], spec))
                 note(describe_dataset(dataset))
-                lessons[name] = lessons_of(dataset, spec)
+                loaded[name] = training_records(dataset, spec)
         make_folder(output)
         from vlmgauge_services.training import trainer
 
-        training = trainer.finetune(spec, recipe, lessons, output, load_settings(), Steps())
+        training = trainer.finetune(spec, recipe, loaded, output, load_settings(), ActivityLines())
     view = Group(*(Text(printable(line)) for line in _lines(training, output)))
     show(view, training.model_dump(mode="json"), json_path)
 

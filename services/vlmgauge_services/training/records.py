@@ -15,7 +15,7 @@ from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
 _IDS_SHOWN = 5
 
 
-class Lesson(NamedTuple):
+class TrainingRecord(NamedTuple):
     dataset: Dataset
     item: Item
     exchanges: tuple[Exchange, ...]
@@ -36,7 +36,7 @@ def open_records(source: str, options: ReadOptions, spec: RunSpec) -> Dataset:
         raise DatasetError(str(error).replace("to read as 'hint'", "with the rationales")) from None
 
 
-def lessons_of(dataset: Dataset, spec: RunSpec) -> list[Lesson]:
+def training_records(dataset: Dataset, spec: RunSpec) -> list[TrainingRecord]:
     check_teachable(dataset.items)
     bare = [item.id for item in dataset.items if not item.hint]
     if bare and spec.modes != (DIRECT,):
@@ -46,7 +46,7 @@ def lessons_of(dataset: Dataset, spec: RunSpec) -> list[Lesson]:
         )
     # An item's four records, and two of the modes, hold the same bare decision.
     distinct = {
-        (item.images[0].sha256, exchanges): Lesson(dataset, item, exchanges)
+        (item.images[0].sha256, exchanges): TrainingRecord(dataset, item, exchanges)
         for item in dataset.items
         for mode in spec.modes
         for exchanges in conversations(

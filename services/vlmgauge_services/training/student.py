@@ -29,14 +29,14 @@ from vlmgauge_services.model.backends.transformers.processor_options import pars
 from vlmgauge_services.model.checkpoints.sources import fetch
 from vlmgauge_services.model.labels import Tokens
 from vlmgauge_services.model.servicer import ModelServicer
-from vlmgauge_services.training.records import Lesson
+from vlmgauge_services.training.records import TrainingRecord
 
 _STAND_IN = "Zq"
 _OPENERS = "([*`'\">"
 
 
 class Example(NamedTuple):
-    lesson: Lesson
+    record: TrainingRecord
     prompt: str
     """The very text after which evaluation reads the last reply."""
     reply: Tokens
@@ -58,23 +58,23 @@ class Encoder:
             raise ModelError("The checkpoint has no end token, so it cannot learn where to stop.")
         self._end = ends[0]
 
-    def examples(self, lesson: Lesson) -> list[Example]:
+    def examples(self, record: TrainingRecord) -> list[Example]:
         """One example, unless the chat template writes an earlier reply otherwise than it came."""
         examples: list[Example] = []
         last_tokens: Tokens = ()
-        for prompt, tokens, reply, start in self._replies(lesson):
+        for prompt, tokens, reply, start in self._replies(record):
             learnt = tuple(position >= start for position in range(len(tokens)))
             if examples and tokens[: len(last_tokens)] == last_tokens:
                 learnt = tuple(map(any, zip_longest(examples.pop().learnt, learnt)))
-            examples.append(Example(lesson, prompt, reply, learnt))
+            examples.append(Example(record, prompt, reply, learnt))
             last_tokens = tokens
         return [one._replace(learnt=one.learnt[one.learnt.index(True) :]) for one in examples]
 
-    def _replies(self, lesson: Lesson) -> Iterator[tuple[str, Tokens, Tokens, int]]:
+    def _replies(self, record: TrainingRecord) -> Iterator[tuple[str, Tokens, Tokens, int]]:
         """For each reply: its prompt, all tokens so far, its own, and where the model's begin."""
         chat = self._chat
         turns: list[Turn] = []
-        for exchange in lesson.exchanges:
+        for exchange in record.exchanges:
             turns.append(Turn("user", (exchange.prompt,) if turns else (0, exchange.prompt)))
             opening = prompt = chat.render(turns, "")
             spaced = self._spaced
@@ -120,17 +120,17 @@ class Student:
         stops = greedy_config(self.network, self.processor.tokenizer).eos_token_id
         self._encoder = Encoder(chat, stops or (), self.answer_prefix)
 
-    def examples(self, lessons: Sequence[Lesson]) -> list[Example]:
+    def examples(self, records: Sequence[TrainingRecord]) -> list[Example]:
         """Each image is tried now, so that no record can end the training part of the way in."""
-        examples = [example for lesson in lessons for example in self._encoder.examples(lesson)]
+        examples = [example for record in records for example in self._encoder.examples(record)]
         by_length = sorted(examples, key=lambda one: (len(one.prompt), len(one.reply)))
-        longest = {example.lesson.item.images[0].sha256: example for example in by_length}
+        longest = {example.record.item.images[0].sha256: example for example in by_length}
         context = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
         for example in longest.values():
             length = len(self._prepare(example).tokens)
             if context and length > context:
                 raise InputError(
-                    f"Record {example.lesson.item.id!r} takes {length:,} tokens, and the "
+                    f"Record {example.record.item.id!r} takes {length:,} tokens, and the "
                     f"checkpoint holds {context:,}. Try --max-side."
                 )
         return examples
@@ -156,13 +156,13 @@ class Student:
         ]
 
     def _prepare(self, example: Example) -> Prompt:
-        pixels = example.lesson.pixels(self._max_side)
+        pixels = example.record.pixels(self._max_side)
         try:
             return self.feed.prepare(example.prompt, [pixels]).followed_by(example.reply)
         # A processor has no exception of its own for an image that it cannot take.
         except Exception as error:
             raise InputError(
-                f"The checkpoint's processor refused record {example.lesson.item.id!r}: {error}"
+                f"The checkpoint's processor refused record {example.record.item.id!r}: {error}"
             ) from error
 
 

@@ -22,7 +22,7 @@ from vlmgauge.core.specs import RunSpec
 from vlmgauge.curation.files import write_bytes
 from vlmgauge.datasets import dataset_digest
 from vlmgauge_services.training.recipe import REPORT_FILE, Loss, Recipe, Training
-from vlmgauge_services.training.records import Lesson
+from vlmgauge_services.training.records import TrainingRecord
 from vlmgauge_services.training.student import Example, Student
 
 _ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
@@ -33,7 +33,7 @@ _MEASURED_EXAMPLES = 128
 def finetune(
     spec: RunSpec,
     recipe: Recipe,
-    lessons: Mapping[str, Sequence[Lesson]],
+    records: Mapping[str, Sequence[TrainingRecord]],
     output: Path,
     settings: Settings,
     progress: Callable[[str], object],
@@ -43,7 +43,7 @@ def finetune(
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     progress(f"Loading {spec.model}")
     student = Student(spec, settings)
-    examples = {name: student.examples(some) for name, some in lessons.items()}
+    examples = {name: student.examples(some) for name, some in records.items()}
     measured = {
         name: random.Random(spec.seed).sample(some, min(len(some), _MEASURED_EXAMPLES))
         for name, some in examples.items()
@@ -72,7 +72,7 @@ def finetune(
         dtype=base.dtype,
         answer_prefix=student.answer_prefix,
         recipe=recipe,
-        records_digest=dataset_digest(lessons["train"][0].dataset.items),
+        records_digest=dataset_digest(records["train"][0].dataset.items),
         examples=len(examples["train"]),
         loss={
             name: Loss(before=before[name], after=after[name], examples=len(some))

@@ -15,7 +15,7 @@ from vlmgauge_services.evaluator.store import Store
 
 class MonitoringRpcs:
     _store: Store
-    _lifecycle: RunManager
+    _manager: RunManager
     _series: SeriesIndex
 
     async def SetMonitor(self, request: api.SetMonitorRequest, context: Any) -> api.Monitor:
@@ -24,7 +24,7 @@ class MonitoringRpcs:
         # What an endpoint serves can change whatever revision it states, and that is the drift.
         no_cache = spec.no_cache or is_endpoint(spec.model)
         spec = spec.model_copy(update={"line": spec.line or monitor.name, "no_cache": no_cache})
-        await self._lifecycle.checked_plan(spec, monitor.policy)
+        await self._manager.checked_plan(spec, monitor.policy)
         monitor = monitor.model_copy(update={"spec": spec})
         return to_message(await asyncio.to_thread(self._store.monitors.set, monitor), api.Monitor)
 

@@ -40,26 +40,26 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store
-        self._runner = ActiveRuns(context)
+        self._active = ActiveRuns(context)
         self._series = SeriesIndex(self._store)
-        self._lifecycle = RunManager(context, self._runner, self._series)
+        self._manager = RunManager(context, self._active, self._series)
         # An embedded stack ends with its command, and would cut a monitor's run short.
-        scheduler = Scheduler(context, self._lifecycle, self._series)
+        scheduler = Scheduler(context, self._manager, self._series)
         self._monitoring = (
             [] if context.settings.embedded else [asyncio.create_task(scheduler.run())]
         )
-        self.site = Site(context, self._runner)
+        self.site = Site(context, self._active)
 
     def export_gauges(self, registry: CollectorRegistry) -> None:
         max_series = self._context.settings.max_series
         registry.register(QualityGauges(self._store, self._series, max_series))
-        registry.register(OperationGauges(self._store, lambda: self._runner.active_runs))
+        registry.register(OperationGauges(self._store, lambda: self._active.active_runs))
 
     async def close(self) -> None:
         for task in self._monitoring:
             task.cancel()
         await asyncio.gather(*self._monitoring, return_exceptions=True)
-        await self._runner.close()
+        await self._active.close()
         await self._context.close()
 
     async def UploadDataset(self, request_iterator: Any, context: Any) -> dataset_pb2.Dataset:
@@ -88,36 +88,36 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
 
     async def CreateRun(self, request: api.CreateRunRequest, context: Any) -> run_pb2.Run:
         spec = from_message(request.spec, RunSpec)
-        return _run(await self._lifecycle.create(spec, request.request_id, request.resume))
+        return _run(await self._manager.create(spec, request.request_id, request.resume))
 
     async def GetRun(self, request: api.GetRunRequest, context: Any) -> run_pb2.Run:
-        return _run(await self._runner.get(request.id))
+        return _run(await self._active.get(request.id))
 
     async def WatchRun(
         self, request: api.WatchRunRequest, context: Any
     ) -> AsyncIterator[api.WatchRunResponse]:
-        async for run in self._runner.watch(request.id):
+        async for run in self._active.watch(request.id):
             yield api.WatchRunResponse(run=_run(run), last=run.ended)
 
     async def ListRuns(self, request: api.ListRunsRequest, context: Any) -> api.ListRunsResponse:
         size = min(request.page_size or 50, 500)
         runs, token = await asyncio.to_thread(self._store.runs.page, size, request.page_token)
         return api.ListRunsResponse(
-            runs=[_run(self._runner.find(run.id) or run) for run in runs], next_page_token=token
+            runs=[_run(self._active.find(run.id) or run) for run in runs], next_page_token=token
         )
 
     async def CancelRun(self, request: api.CancelRunRequest, context: Any) -> run_pb2.Run:
         # Shielded, here and below, so that a caller who hangs up leaves no change half made.
-        return _run(await asyncio.shield(self._lifecycle.cancel(request.id)))
+        return _run(await asyncio.shield(self._manager.cancel(request.id)))
 
     async def ResumeRun(self, request: api.ResumeRunRequest, context: Any) -> run_pb2.Run:
-        return _run(await asyncio.shield(self._lifecycle.resume(request.id)))
+        return _run(await asyncio.shield(self._manager.resume(request.id)))
 
     async def PromoteRun(self, request: api.PromoteRunRequest, context: Any) -> run_pb2.Run:
-        return _run(await asyncio.shield(self._lifecycle.promote(request.id, request.name)))
+        return _run(await asyncio.shield(self._manager.promote(request.id, request.name)))
 
     async def DeleteRun(self, request: api.DeleteRunRequest, context: Any) -> api.DeleteRunResponse:
-        await self._lifecycle.delete(request.id)
+        await self._manager.delete(request.id)
         return api.DeleteRunResponse()
 
     async def ListCells(self, request: api.ListCellsRequest, context: Any) -> api.ListCellsResponse:

@@ -9,7 +9,7 @@ from vlmgauge.core.edits import EDITORS, EditorSpec, EditOutcome, EditPlan
 from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge.core.prompt_library import check_prompts, default_prompts, prompt_text
 from vlmgauge_services.evaluator.editors.editor import (
-    Case,
+    EditInput,
     Editor,
     NotCovered,
     SuppliedEdit,
@@ -89,7 +89,7 @@ class Counterfactuals:
         """A fault gives an outcome that says why. Changed weights and broken plug-ins raise."""
         # Or the controls of all images would fall in the same part of the picture.
         own_seed = int(digest_of([seed, await asyncio.to_thread(pixel_digest, image)])[:8], 16)
-        case = Case(image, message, rationale, decision, own_seed, supplied)
+        case = EditInput(image, message, rationale, decision, own_seed, supplied)
         made = Counterfactual(EditOutcome())
         try:
             with at_stage("plan"):
@@ -118,7 +118,7 @@ class Counterfactuals:
                 failed_stage=fault.stage, reason=str(fault), transient=fault.transient
             )
 
-    async def _plan(self, case: Case) -> tuple[EditPlan, float | None]:
+    async def _plan(self, case: EditInput) -> tuple[EditPlan, float | None]:
         elements = await asyncio.to_thread(cited_elements, case.rationale, case.message)
         if isinstance(self._editor, SuppliedEditor):
             elements = supplied_elements(case, elements)

@@ -39,7 +39,7 @@ class SuppliedEdit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Case:
+class EditInput:
     image: Pixels
     message: str
     rationale: str
@@ -93,11 +93,11 @@ class Editor(ABC):
         """Called first. Loads its models, and names all that can change its pixels."""
 
     @abstractmethod
-    async def edit(self, case: Case, plan: EditPlan) -> Edit:
+    async def edit(self, case: EditInput, plan: EditPlan) -> Edit:
         """Raises `NotCovered`."""
 
     @abstractmethod
-    async def control(self, case: Case, plan: EditPlan, edit: Edit) -> Change:
+    async def control(self, case: EditInput, plan: EditPlan, edit: Edit) -> Change:
         """Asked only once the edit is confirmed. Raises `NoControl` or `NotCovered`."""
 
 

@@ -16,9 +16,9 @@ from vlmgauge.wire.messages import pixels_from_message, pixels_to_message, to_me
 from vlmgauge_services.evaluator.editors import regions
 from vlmgauge_services.evaluator.editors.editor import (
     CALL_SECONDS,
-    Case,
     Change,
     Edit,
+    EditInput,
     Editor,
     Locator,
     NotCovered,
@@ -41,7 +41,7 @@ class InpaintingEditor(Editor):
         self._version = response.version
         return f"inpaint {self._version}, {self._locator.identity}"
 
-    async def edit(self, case: Case, plan: EditPlan) -> Edit:
+    async def edit(self, case: EditInput, plan: EditPlan) -> Edit:
         if plan.action == "modify" and (mood := mood_named(plan.element)):
             change = await self._apply(case.image, (regions.whole(case.image),), mood.reversal)
             name = Request.Operation.Name(mood.reversal)
@@ -57,13 +57,13 @@ class InpaintingEditor(Editor):
             raise NotCovered("edit", f"The element fills the image: {plan.element}")
         return Edit(await self._remove(case, region), f"{self._spec.kind}, found by {found_by}")
 
-    async def control(self, case: Case, plan: EditPlan, edit: Edit) -> Change:
+    async def control(self, case: EditInput, plan: EditPlan, edit: Edit) -> Change:
         region = await asyncio.to_thread(
             regions.place_control, case.image, edit.change.region, (), case.seed
         )
         return await self._remove(case, region)
 
-    async def _remove(self, case: Case, region: tuple[Box, ...]) -> Change:
+    async def _remove(self, case: EditInput, region: tuple[Box, ...]) -> Change:
         return await self._apply(case.image, region, Request.OPERATION_INPAINT)
 
     async def _apply(
@@ -86,17 +86,17 @@ class FunctionEditor(InpaintingEditor):
         self._function = EDITORS[self._spec.kind]
         return await super().load()
 
-    async def control(self, case: Case, plan: EditPlan, edit: Edit) -> Change:
+    async def control(self, case: EditInput, plan: EditPlan, edit: Edit) -> Change:
         control = await super().control(case, plan, edit)
         # The original image as a control would make any edit look decisive.
         if np.array_equal(control.pixels, case.image):
             raise NoControl("The editor left the control's place as it was")
         return control
 
-    async def _remove(self, case: Case, region: tuple[Box, ...]) -> Change:
+    async def _remove(self, case: EditInput, region: tuple[Box, ...]) -> Change:
         return Change(await in_plugin_thread(self._paint, case, region), region)
 
-    def _paint(self, case: Case, region: tuple[Box, ...]) -> Pixels:
+    def _paint(self, case: EditInput, region: tuple[Box, ...]) -> Pixels:
         mask, rng = region_mask(region, *case.image.shape[:2]), np.random.default_rng(case.seed)
         painted = call_on_image(EDITORS, self._spec.kind, self._function, case.image, mask, rng)
         return regions.pasted(case.image, painted, region)
@@ -126,7 +126,7 @@ class GenerativeEditor(Editor):
             f"options {digest_of(spec.options)[:8]}), {self._locator.identity}"
         )
 
-    async def edit(self, case: Case, plan: EditPlan) -> Edit:
+    async def edit(self, case: EditInput, plan: EditPlan) -> Edit:
         redrawn = await self._redraw(case.image, plan.instruction, case.seed)
         region = await asyncio.to_thread(regions.changed_region, case.image, redrawn)
         if not region:
@@ -140,7 +140,7 @@ class GenerativeEditor(Editor):
         pixels = await asyncio.to_thread(regions.pasted, case.image, redrawn, region)
         return Edit(Change(pixels, region), self._spec.kind)
 
-    async def control(self, case: Case, plan: EditPlan, edit: Edit) -> Change:
+    async def control(self, case: EditInput, plan: EditPlan, edit: Edit) -> Change:
         image, is_local = case.image, plan.action != "add" and not mood_named(plan.element)
         element = (await self._locator.find(image, plan.element)).region if is_local else ()
         region = await asyncio.to_thread(
@@ -177,7 +177,7 @@ UNNAMED = EditPlan(element="", action="modify")
 """The plan of an edit that names no element, which no judge can choose or confirm."""
 
 
-def supplied_elements(case: Case, cited: list[Element]) -> list[Element]:
+def supplied_elements(case: EditInput, cited: list[Element]) -> list[Element]:
     """Those of the supplied edits that the rationale cites. Empty if an unnamed one is to serve."""
     if not case.supplied:
         raise NotCovered("edit", "The dataset supplies no edit for this item")
@@ -202,16 +202,16 @@ class SuppliedEditor(Editor):
     async def load(self) -> str:
         return "dataset"
 
-    async def edit(self, case: Case, plan: EditPlan) -> Edit:
+    async def edit(self, case: EditInput, plan: EditPlan) -> Edit:
         return Edit(_change(case.image, _chosen(case, plan).edited, "edit"), "dataset")
 
-    async def control(self, case: Case, plan: EditPlan, edit: Edit) -> Change:
+    async def control(self, case: EditInput, plan: EditPlan, edit: Edit) -> Change:
         if (control := _chosen(case, plan).control) is None:
             raise NoControl("The dataset supplies no control")
         return _change(case.image, control, "control")
 
 
-def _chosen(case: Case, plan: EditPlan) -> SuppliedEdit:
+def _chosen(case: EditInput, plan: EditPlan) -> SuppliedEdit:
     return next(edit for edit in case.supplied if edit.element == plan.element)
 
 

@@ -9,7 +9,7 @@ from vlmgauge.core.edits import EditAction, EditPlan
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1.corruption_pb2 import EditRegionRequest as Request
-from vlmgauge_services.evaluator.editors.editor import Case, NotCovered
+from vlmgauge_services.evaluator.editors.editor import EditInput, NotCovered
 from vlmgauge_services.evaluator.judges import VlmJudge, quoted
 from vlmgauge_services.evaluator.judges.claims import visual_claims, without_message
 
@@ -155,7 +155,7 @@ class Planner:
         self._judge = judge
         self._prompts = prompts
 
-    async def plan(self, case: Case, elements: Sequence[Element]) -> tuple[EditPlan, float]:
+    async def plan(self, case: EditInput, elements: Sequence[Element]) -> tuple[EditPlan, float]:
         """The plan, and how sure the judge is that the original image shows its element."""
         if not elements:
             raise NotCovered("plan", "The rationale cites no visual element")
@@ -177,7 +177,7 @@ class Planner:
         (yes,) = await self._judge.ask(image, [question])
         return yes
 
-    async def _ranked(self, case: Case, elements: Sequence[Element]) -> list[Element]:
+    async def _ranked(self, case: EditInput, elements: Sequence[Element]) -> list[Element]:
         if len(elements) > _OPTIONS_AT_ONCE:
             # The best of each round meet the next elements, so that none goes unconsidered.
             best = list(elements[:_MOST_LOOKED_FOR])
@@ -194,7 +194,7 @@ class Planner:
         scores = {element: forwards[element] + backwards[element] for element in elements}
         return sorted(elements, key=lambda element: -scores[element])
 
-    async def _choose(self, case: Case, elements: Sequence[Element]) -> dict[Element, float]:
+    async def _choose(self, case: EditInput, elements: Sequence[Element]) -> dict[Element, float]:
         labels = list(ascii_uppercase[: len(elements)])
         options = (
             f"{label}. {'the lack of ' * (element.action == 'add')}{element.name}"

@@ -132,9 +132,9 @@ _HEADERS = {"content-security-policy": SERVED_POLICY, "cache-control": "no-store
 
 
 class Site:
-    def __init__(self, context: Context, runner: ActiveRuns) -> None:
+    def __init__(self, context: Context, active: ActiveRuns) -> None:
         self._context = context
-        self._runner = runner
+        self._active = active
         self._reports: TTLCache[object, bytes] = TTLCache(_REPORTS_KEPT, _REPORT_SECONDS)
         # A report holds all of a run's cells, so making one at a time bounds the memory.
         self._making = asyncio.Lock()
@@ -142,11 +142,11 @@ class Site:
     async def runs(self, request: Request) -> Response:
         after = request.query_params.get("after", "")
         stored, token = await asyncio.to_thread(self._context.store.runs.page, _RUNS_LISTED, after)
-        runs = [self._runner.find(run.id) or run for run in stored]
+        runs = [self._active.find(run.id) or run for run in stored]
         return await _page("runs.html", runs=runs, after=after, next_page=token)
 
     async def run(self, request: Request) -> Response:
-        run = await self._runner.get(request.path_params["id"])
+        run = await self._active.get(request.path_params["id"])
         if not run.ended:
             return await _page("progress.html", run=run)
         if "live" in request.query_params:
@@ -155,7 +155,7 @@ class Site:
         return HTMLResponse(await self._report(run, served=True), headers=_HEADERS)
 
     async def download(self, request: Request) -> Response:
-        run = await self._runner.get(request.path_params["id"])
+        run = await self._active.get(request.path_params["id"])
         saving = {"content-disposition": f'attachment; filename="{run.id}.html"'}
         return HTMLResponse(await self._report(run, served=False), headers=_HEADERS | saving)
 

@@ -27,19 +27,21 @@ _LONGEST_HEARTBEAT_SECONDS = 1.0
 
 class Attempt:
     def __init__(
-        self, context: Context, live: RunProgress, *, full_grid: bool, promote_as: str | None
+        self, context: Context, progress: RunProgress, *, full_grid: bool, promote_as: str | None
     ) -> None:
         self._context = context
-        self._live = live
+        self._progress = progress
         self._promote_as = promote_as
-        self.held = [live]
+        self.held = [progress]
         """The run and, for a gate against a checkpoint, the baseline's run."""
-        self._gating = live.spec.gate and GateAttempt(context, live, self.held.append, full_grid)
+        self._gating = progress.spec.gate and GateAttempt(
+            context, progress, self.held.append, full_grid
+        )
 
-    def view(self, live: RunProgress) -> Run:
-        run = live.run
+    def view(self, progress: RunProgress) -> Run:
+        run = progress.run
         activity = self._context.model.trouble or self._context.corruption.trouble
-        if self._gating and live is self._live:
+        if self._gating and progress is self._progress:
             activity = activity or self._gating.activity()
         return run if run.ended or not activity else run.model_copy(update={"activity": activity})
 
@@ -52,29 +54,29 @@ class Attempt:
         except ExceptionGroup as errors:
             await self._end_badly(errors)
         finally:
-            for live in self.held:
-                if not live.run.ended:
+            for progress in self.held:
+                if not progress.run.ended:
                     with suppress(LeaseLostError, StorageError):
-                        await asyncio.to_thread(self._context.store.runs.release, live.lease)
+                        await asyncio.to_thread(self._context.store.runs.release, progress.lease)
 
     async def _work(self) -> None:
-        context, live = self._context, self._live
-        items = await asyncio.to_thread(context.store.datasets.items, live.spec.dataset)
-        plan = await asyncio.to_thread(Plan, live.spec, items)
-        await live.recall_stored_cells()
+        context, progress = self._context, self._progress
+        items = await asyncio.to_thread(context.store.datasets.items, progress.spec.dataset)
+        plan = await asyncio.to_thread(Plan, progress.spec, items)
+        await progress.recall_stored_cells()
         comparison = None
         if self._gating:
             comparison = await self._gating.decide(plan)
         else:
-            sweep = await prepare(context, live, plan)
-            live.update(state="running", activity="Scoring")
+            sweep = await prepare(context, progress, plan)
+            progress.update(state="running", activity="Scoring")
             await sweep.compute(plan.visits())
-        live.update(activity="Working out the figures")
+        progress.update(activity="Working out the figures")
         # The gate ends last, so that whoever sees it end finds its baseline's run whole.
         for baseline in self.held[1:]:
             summary = await baseline.summarize()
             await baseline.finish(_end_state(summary, comparison), summary)
-        await self._finish(await live.summarize(), comparison)
+        await self._finish(await progress.summarize(), comparison)
 
     async def _finish(self, summary: Summary, comparison: Comparison | None) -> None:
         state, name = _end_state(summary, comparison), self._promote_as
@@ -85,14 +87,14 @@ class Attempt:
             refusal = f"Not promoted to {name!r}: the run did not pass on its full grid."
             summary = summary.model_copy(update={"warnings": (refusal, *summary.warnings)})
             name = None
-        await self._live.finish(state, summary, comparison=comparison, promote_as=name)
+        await self._progress.finish(state, summary, comparison=comparison, promote_as=name)
 
     async def _keep_leases(self) -> None:
         pause = min(self._context.settings.lease_seconds / 3, _LONGEST_HEARTBEAT_SECONDS)
         while True:
             await asyncio.sleep(pause)
-            for live in self.held:
-                await live.save()
+            for progress in self.held:
+                await progress.save()
 
     async def _end_badly(self, errors: ExceptionGroup[Exception]) -> None:
         cause = first_cause(errors)
@@ -100,11 +102,11 @@ class Attempt:
             logger.info("Run %s was cancelled or taken over elsewhere.", cause)
             return
         if not isinstance(cause, VlmgaugeError):
-            logger.error("Run %s met a bug.", self._live.run.id, exc_info=cause)
+            logger.error("Run %s met a bug.", self._progress.run.id, exc_info=cause)
             cause = ServiceError(f"The evaluator failed: {type(cause).__name__}: {cause}")
-        for live in reversed(self.held):
-            if not live.run.ended:
-                await live.fail(cause)
+        for progress in reversed(self.held):
+            if not progress.run.ended:
+                await progress.fail(cause)
 
 
 def _end_state(summary: Summary, comparison: Comparison | None) -> RunState:
@@ -123,13 +125,13 @@ class ActiveRuns:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store
-        self._executions: dict[Attempt, asyncio.Task[None]] = {}
+        self._attempts: dict[Attempt, asyncio.Task[None]] = {}
         self._starting = 0
         self._housekeeping = asyncio.create_task(self._keep_house())
 
     @property
     def active_runs(self) -> int:
-        return sum(not one.held[0].run.ended for one in list(self._executions))
+        return sum(not one.held[0].run.ended for one in list(self._attempts))
 
     @contextmanager
     def room(self) -> Iterator[None]:
@@ -146,20 +148,20 @@ class ActiveRuns:
             self._starting -= 1
 
     def start(self, stored: StoredRun, lease: Lease) -> Run:
-        live = RunProgress(self._store, lease, reopen(stored.run))
-        execution = Attempt(
-            self._context, live, full_grid=stored.full_grid, promote_as=stored.promote_as
+        progress = RunProgress(self._store, lease, reopen(stored.run))
+        attempt = Attempt(
+            self._context, progress, full_grid=stored.full_grid, promote_as=stored.promote_as
         )
-        with working_on(live.run.id):
-            task = self._executions[execution] = asyncio.create_task(execution.run())
-            logger.info("Run %s started: %s.", live.run.id, live.spec.model)
-        task.add_done_callback(lambda _: self._forget(execution))
-        return live.run
+        with working_on(progress.run.id):
+            task = self._attempts[attempt] = asyncio.create_task(attempt.run())
+            logger.info("Run %s started: %s.", progress.run.id, progress.spec.model)
+        task.add_done_callback(lambda _: self._forget(attempt))
+        return progress.run
 
     async def stop(self, run_id: str) -> None:
         """Stop work on a run, if it is being done here."""
         await self._cancel(
-            [task for one, task in self._executions.items() if one.held[0].run.id == run_id]
+            [task for one, task in self._attempts.items() if one.held[0].run.id == run_id]
         )
 
     async def get(self, reference: str) -> Run:
@@ -174,10 +176,10 @@ class ActiveRuns:
 
     def find(self, run_id: str) -> Run | None:
         """A run, if this process knows more of it than the store does."""
-        for execution in reversed(self._executions):
-            for live in execution.held:
-                if live.lease.run_id == run_id and not live.saved_end:
-                    return execution.view(live)
+        for attempt in reversed(self._attempts):
+            for progress in attempt.held:
+                if progress.lease.run_id == run_id and not progress.saved_end:
+                    return attempt.view(progress)
         return None
 
     async def watch(self, reference: str) -> AsyncIterator[Run]:
@@ -195,23 +197,23 @@ class ActiveRuns:
 
     async def save_ends(self) -> None:
         """Store the failures that could not be stored when they happened, as on a full disk."""
-        for execution, task in list(self._executions.items()):
+        for attempt, task in list(self._attempts.items()):
             if task.done():
-                for live in execution.held:
-                    if live.run.ended and not live.saved_end:
-                        await live.retry_saving_end()
-                self._forget(execution)
+                for progress in attempt.held:
+                    if progress.run.ended and not progress.saved_end:
+                        await progress.retry_saving_end()
+                self._forget(attempt)
 
     async def close(self) -> None:
         """Leaves unfinished runs free for the next process to take."""
-        await self._cancel([self._housekeeping, *self._executions.values()])
+        await self._cancel([self._housekeeping, *self._attempts.values()])
 
     def _has_room(self) -> bool:
         return self.active_runs + self._starting < self._context.settings.max_active_runs
 
-    def _forget(self, execution: Attempt) -> None:
-        if all(live.saved_end or not live.run.ended for live in execution.held):
-            self._executions.pop(execution, None)
+    def _forget(self, attempt: Attempt) -> None:
+        if all(progress.saved_end or not progress.run.ended for progress in attempt.held):
+            self._attempts.pop(attempt, None)
 
     async def _keep_house(self) -> None:
         while True:

@@ -48,22 +48,22 @@ class GateAttempt:
     def __init__(
         self,
         context: Context,
-        live: RunProgress,
+        progress: RunProgress,
         hold: Callable[[RunProgress], None],
         full_grid: bool,
     ) -> None:
-        assert live.spec.gate is not None
+        assert progress.spec.gate is not None
         self._context = context
         self._store = context.store
-        self._live = live
-        self._gate = live.spec.gate
+        self._progress = progress
+        self._gate = progress.spec.gate
         self._hold = hold
         self._early_stop = self._gate.early_stop and not full_grid
-        self._busy = live
+        self._busy = progress
 
     def activity(self) -> str | None:
         """What the gate is doing, while that is work on its baseline."""
-        if self._busy is self._live:
+        if self._busy is self._progress:
             return None
         run = self._busy.run
         cells = run.summary.cells
@@ -72,11 +72,13 @@ class GateAttempt:
 
     async def decide(self, plan: Plan) -> Comparison:
         baseline = await self._open_baseline(plan)
-        sides = [baseline, self._live] if isinstance(baseline, RunProgress) else [self._live]
+        sides = (
+            [baseline, self._progress] if isinstance(baseline, RunProgress) else [self._progress]
+        )
         sweeps = {side: await self._prepare(side, plan) for side in sides}
         baseline_run = baseline.run if isinstance(baseline, RunProgress) else baseline
-        if baseline_run.provenance and self._live.run.provenance:
-            check_comparable(baseline_run.provenance, self._live.run.provenance)
+        if baseline_run.provenance and self._progress.run.provenance:
+            check_comparable(baseline_run.provenance, self._progress.run.provenance)
         for side in sides:
             side.update(state="running", activity="Scoring")
 
@@ -85,7 +87,7 @@ class GateAttempt:
         if self._early_stop and baseline_run.provenance:
             return await self._sample(plan, sweeps, baseline_run.id)
         await self._compute(sweeps, plan.visits)
-        return await asyncio.to_thread(self._compare, baseline_run, self._live.run)
+        return await asyncio.to_thread(self._compare, baseline_run, self._progress.run)
 
     async def _compute(
         self, sweeps: dict[RunProgress, Sweep], visits: Callable[[], Iterable[Visit]]
@@ -99,7 +101,7 @@ class GateAttempt:
         try:
             return await prepare(self._context, side, plan)
         except ModelError as error:
-            if side is self._live:
+            if side is self._progress:
                 raise
             raise ModelError(
                 f"The baseline {self._gate.baseline!r} names no file, baseline or run, so it was "
@@ -108,7 +110,7 @@ class GateAttempt:
 
     async def _open_baseline(self, plan: Plan) -> Run | RunProgress:
         """The baseline as a whole run, or as one that this gate has to compute."""
-        runs, gate_run = self._store.runs, self._live.run
+        runs, gate_run = self._store.runs, self._progress.run
         if gate_run.baseline_run:
             stored = await asyncio.to_thread(runs.get, gate_run.baseline_run)
             if stored.run.state == "succeeded":
@@ -119,15 +121,19 @@ class GateAttempt:
             if lease and not stored.abandoned:
                 await asyncio.to_thread(self._store.cells.start_attempt, lease)
         else:
-            summary = Summary(cells=CellCounts(planned=plan.cell_count), task=self._live.spec.task)
-            run = new_run(state="preparing", spec=baseline_spec(self._live.spec), summary=summary)
+            summary = Summary(
+                cells=CellCounts(planned=plan.cell_count), task=self._progress.spec.task
+            )
+            run = new_run(
+                state="preparing", spec=baseline_spec(self._progress.spec), summary=summary
+            )
             lease = await asyncio.to_thread(runs.create, run, gate_run=gate_run.id)
         if lease is None:
             raise StateError(f"The baseline, run {run.id}, is not whole. Let it finish first.")
         baseline = RunProgress(self._store, lease, run)
         self._hold(baseline)
-        self._live.update(baseline_run=run.id)
-        await self._live.save()
+        self._progress.update(baseline_run=run.id)
+        await self._progress.save()
         await baseline.recall_stored_cells()
         return baseline
 
@@ -145,14 +151,14 @@ class GateAttempt:
             )
             for item in plan.items
         ]
-        provenance = self._live.run.provenance
+        provenance = self._progress.run.provenance
         assert provenance is not None
         sampler = await asyncio.to_thread(
             SequentialGate,
             grid,
             plan.conditions,
             self._gate.policy,
-            self._live.spec.seed,
+            self._progress.spec.seed,
             judges=provenance.judges,
         )
         # The batches are the same on every attempt, so a resumed gate replays its stored cells.
@@ -176,12 +182,12 @@ class GateAttempt:
             for blank in plan.blank_cells(item, rotation, condition)
         ]
         find = partial(self._store.cells.find, light=True)
-        sampler.observe(find(baseline_id, keys), find(self._live.lease.run_id, keys))
+        sampler.observe(find(baseline_id, keys), find(self._progress.lease.run_id, keys))
 
     def _compare(self, baseline: Run, candidate: Run) -> Comparison:
         return compare(
             predictions_of(self._store, baseline, light=True),
             predictions_of(self._store, candidate, light=True),
             self._gate.policy,
-            seed=self._live.spec.seed,
+            seed=self._progress.spec.seed,
         )

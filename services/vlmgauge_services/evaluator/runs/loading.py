@@ -27,9 +27,9 @@ from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 _BACKENDS = ("transformers", "vllm")
 
 
-async def prepare(context: Context, live: RunProgress, plan: Plan) -> Sweep:
-    spec, earlier = live.spec, live.run.provenance
-    model = await _load(context, live)
+async def prepare(context: Context, progress: RunProgress, plan: Plan) -> Sweep:
+    spec, earlier = progress.spec, progress.run.provenance
+    model = await _load(context, progress)
     crowded = next((item for item in plan.items if len(item.images) > 1), None)
     if crowded and not model.takes_several_images:
         raise ModelError(
@@ -42,7 +42,7 @@ async def prepare(context: Context, live: RunProgress, plan: Plan) -> Sweep:
     if earlier:
         reading = AnswerReading(earlier.answer_prefix, earlier.answer_labels)
     else:
-        live.update(activity="Finding how the checkpoint starts its answers")
+        progress.update(activity="Finding how the checkpoint starts its answers")
         reading = await find_reading(context, spec, model)
 
     resolved = ResolvedRun(spec, model, engine, *reading)
@@ -52,7 +52,7 @@ async def prepare(context: Context, live: RunProgress, plan: Plan) -> Sweep:
     )
     instruments = None
     if spec.checks_faithfulness:
-        live.update(activity="Loading the judges")
+        progress.update(activity="Loading the judges")
         instruments = await Instruments.open(context, spec)
         notices = (*provenance.notices, *instruments.panel.warnings_for(model.checkpoint.digest))
         provenance = provenance.model_copy(
@@ -60,14 +60,14 @@ async def prepare(context: Context, live: RunProgress, plan: Plan) -> Sweep:
         )
     if earlier and (changes := _changes(earlier, provenance)):
         raise StateError(
-            f"Run {live.run.id} cannot go on, because its later cells would not match its earlier "
-            f"ones: {'; '.join(changes)}. Start a new run."
+            f"Run {progress.run.id} cannot go on, because its later cells would not match its "
+            f"earlier ones: {'; '.join(changes)}. Start a new run."
         )
     # The summary is worked out at the end, by the metrics as they are now.
-    live.update(
+    progress.update(
         provenance=(earlier or provenance).model_copy(update={"metrics": provenance.metrics})
     )
-    await live.save()
+    await progress.save()
 
     async def examine(item: Item, blank: Cell, images: VisitImages, steps: Steps) -> Cell:
         respondent = CellRespondent(context.model, resolved, item, blank, images, steps)
@@ -79,15 +79,15 @@ async def prepare(context: Context, live: RunProgress, plan: Plan) -> Sweep:
             return cell
         return await FaithfulnessCheck(respondent, cell).checked(instruments)
 
-    return Sweep(context, live.lease.run_id, plan, resolved, examine, live.record)
+    return Sweep(context, progress.lease.run_id, plan, resolved, examine, progress.record)
 
 
-async def _load(context: Context, live: RunProgress) -> ModelInfo:
+async def _load(context: Context, progress: RunProgress) -> ModelInfo:
     def show(words: str) -> None:
-        live.update(activity=words)
+        progress.update(activity=words)
 
-    earlier = live.run.provenance
-    checkpoint = checkpoint_of(live.spec, earlier)
+    earlier = progress.run.provenance
+    checkpoint = checkpoint_of(progress.spec, earlier)
     model = await load_reporting(context.model, checkpoint, show)
     # Named only when it must be: a named back end gets a copy of the weights of its own.
     if earlier and earlier.backend != model.backend and earlier.backend in _BACKENDS:

@@ -25,26 +25,26 @@ _PASSING_FAULTS = ("BusyError", "StorageError", "UnavailableError")
 
 
 class RunManager:
-    def __init__(self, context: Context, runner: ActiveRuns, series: SeriesIndex) -> None:
+    def __init__(self, context: Context, active: ActiveRuns, series: SeriesIndex) -> None:
         self._context = context
         self._store = context.store
-        self._runner = runner
+        self._active = active
         self._series = series
 
     async def create(self, spec: RunSpec, request_id: str, resume: bool) -> Run:
-        await self._runner.save_ends()
+        await self._active.save_ends()
         key = request_id and _creation_key(request_id)
         if key and (earlier := await asyncio.to_thread(self._store.runs.find_request, key)):
             return await self._repeat(earlier, spec, resume)
         # Planning reads the whole dataset, so a full evaluator refuses before it.
-        with self._runner.room():
+        with self._active.room():
             plan = await self.checked_plan(spec, spec.gate.policy if spec.gate else None)
             run = await asyncio.to_thread(self._new_run, spec, plan)
         if resume and (continued := await self._continue_like(run, key)):
             return continued
-        with self._runner.room():
+        with self._active.room():
             if lease := await asyncio.to_thread(self._store.runs.create, run, request_id=key):
-                return self._runner.start(StoredRun(run), lease)
+                return self._active.start(StoredRun(run), lease)
         # The same request arrived twice at once, and the other one won.
         return await self.create(spec, request_id, resume=False)
 
@@ -57,14 +57,14 @@ class RunManager:
         if stored.gate_run and not stored.run.ended:
             raise StateError(f"Run {run_id} is the baseline of {stored.gate_run}. Cancel that one.")
         await asyncio.to_thread(self._end_as_cancelled, stored.run.id)
-        await self._runner.stop(stored.run.id)
-        return await self._runner.get(stored.run.id)
+        await self._active.stop(stored.run.id)
+        return await self._active.get(stored.run.id)
 
     async def resume(self, run_id: str) -> Run:
         stored = await self._read(run_id)
         run = stored.run
         if run.state == "succeeded" or not run.ended:
-            return await self._runner.get(run.id)
+            return await self._active.get(run.id)
         if run.spec is None:
             raise StateError(f"Run {run.id} was imported, so it cannot be continued here.")
         full_grid = stored.full_grid or run.state == "stopped_early"
@@ -112,7 +112,7 @@ class RunManager:
         return plan
 
     async def _read(self, run_id: str) -> StoredRun:
-        await self._runner.save_ends()
+        await self._active.save_ends()
         return await asyncio.to_thread(self._store.runs.get, run_id)
 
     async def _repeat(self, stored: StoredRun, spec: RunSpec, resume: bool) -> Run:
@@ -128,7 +128,7 @@ class RunManager:
                     "since. Use a new request_id."
                 )
         continued = resume and _was_cut_off(stored) and await self._go_on(stored)
-        return continued or await self._runner.get(run.id)
+        return continued or await self._active.get(run.id)
 
     def _new_run(self, spec: RunSpec, plan: Plan) -> Run:
         # A name is looked up now, so that a promotion in mid-run does not move the baseline.
@@ -191,12 +191,12 @@ class RunManager:
         if stored.run.state == "stopped_early":
             await self._check_can_complete(stored.run)
         take = self._store.runs.take
-        with self._runner.room():
+        with self._active.room():
             lease = await asyncio.to_thread(take, stored, request_id, gate_run=None, **notes)
             if lease is None:
                 return None
             await asyncio.to_thread(self._store.cells.start_attempt, lease)
-            return self._runner.start(replace(stored, **notes), lease)
+            return self._active.start(replace(stored, **notes), lease)
 
     def _end_as_cancelled(self, run_id: str) -> None:
         for run in self._store.runs.cancel(run_id):

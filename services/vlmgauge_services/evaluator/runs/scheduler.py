@@ -28,10 +28,10 @@ _OWN_BASELINE = (
 
 
 class Scheduler:
-    def __init__(self, context: Context, lifecycle: RunManager, index: SeriesIndex) -> None:
+    def __init__(self, context: Context, manager: RunManager, index: SeriesIndex) -> None:
         self._settings = context.settings
         self._store = context.store
-        self._lifecycle = lifecycle
+        self._manager = manager
         self._index = index
         self._refused: TTLCache[str, bool] = TTLCache(10_000, _WEBHOOK_RETRY_SECONDS)
 
@@ -67,8 +67,8 @@ class Scheduler:
         turn = f"monitor {monitor.name} {stored.due_at!r}"
         values: dict[str, object] = {"next_run_at": time.time() + monitor.interval_seconds}
         try:
-            run = await self._lifecycle.find_created(turn)
-            run = run or await self._lifecycle.create(monitor.spec, turn, resume=False)
+            run = await self._manager.find_created(turn)
+            run = run or await self._manager.create(monitor.spec, turn, resume=False)
             values |= {"last_run": run.id, "settled": False}
         except BusyError:
             return

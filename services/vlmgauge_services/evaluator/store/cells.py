@@ -50,12 +50,15 @@ class CellStore:
     def start_attempt(self, lease: Lease) -> None:
         """For a run that is asked to go on: faults are tried again, and the rest is reused."""
         mine = _cells.c.run_id == lease.run_id
-        # PostgreSQL cannot look into JSON that holds a NUL, so the text is searched. Inside a
-        # string the quotes would be escaped.
-        provisional = sa.cast(_cells.c.cell, sa.Text).contains(f'"{_PROVISIONAL}":')
+        # Read here, since PostgreSQL cannot look into JSON that holds a NUL.
+        with self._database.reading() as connection:
+            rows = connection.execute(_select(lease.run_id, light=True))
+            provisional = [row.key for row in rows if row.cell.get(_PROVISIONAL)]
         with self._database.writing() as connection:
             lease.update_run(connection)
-            connection.execute(sa.delete(_cells).where(mine, _cells.c.failed | provisional))
+            connection.execute(sa.delete(_cells).where(mine, _cells.c.failed))
+            for keys in in_chunks(provisional):
+                connection.execute(sa.delete(_cells).where(mine, _cells.c.key.in_(keys)))
             connection.execute(sa.update(_cells).where(mine, ~_cells.c.cached).values(cached=True))
 
     def find(self, run_id: str, keys: Sequence[CellKey], *, light: bool = False) -> list[Cell]:
