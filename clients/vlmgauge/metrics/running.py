@@ -74,19 +74,22 @@ class RunningMetrics:
         if cell.error is not None:
             return
         reading = formulas.read(cell)
-        if cell.option_mass is not None:
-            self._count(item, {"option_mass": min(cell.option_mass, 1.0)})
+        values = {} if cell.option_mass is None else {"option_mass": min(cell.option_mass, 1.0)}
         if cell.corruption is None:
             view.clean = reading
-            self._count(item, {"clean_accuracy": reading.right})
+            values["clean_accuracy"] = reading.right
             if (accuracy := task_named(cell.task).accuracy) != Task.accuracy:
                 self._names[_OWN_ACCURACY] = accuracy
-                self._count(item, {_OWN_ACCURACY: reading.right})
+                values[_OWN_ACCURACY] = reading.right
             if cell.margin is not None:
-                self._count(item, _faithfulness(cell))
+                values |= _faithfulness(cell)
         else:
-            view.waiting.append(reading)
-            self._count(item, {"corrupted_accuracy": reading.right})
+            values["corrupted_accuracy"] = reading.right
+            if view.clean is None:
+                view.waiting.append(reading)
+            else:
+                values |= _paired_values(view.clean, reading)
+        self._count(item, values)
         while view.clean is not None and view.waiting:
             self._count(item, _paired_values(view.clean, view.waiting.pop()))
 

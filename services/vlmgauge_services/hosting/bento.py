@@ -1,5 +1,6 @@
 """Makes a BentoML service that hosts a servicer over gRPC and HTTP, on one event loop."""
 
+import gc
 import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -151,6 +152,9 @@ class HostedService:
             serve_grpc(rpcs, settings.host, port, limit, os.environ.get(SOCKET_VARIABLE))
         )
         drain.precede_sigterm()
+        # What is imported by now stays for good. A sweep makes many short-lived objects, and each
+        # full collection would walk all of that again.
+        gc.freeze()
         if not is_loopback(settings.host):
             if not rpcs.tokens.required:
                 logger.warning("There are no tokens: anyone who can reach this service may use it.")

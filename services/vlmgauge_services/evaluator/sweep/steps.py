@@ -7,7 +7,7 @@ images. It holds no pixels until one of its steps misses the cache, so only then
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from vlmgauge.core.digests import digest_of
 from vlmgauge.core.records import Record
@@ -15,6 +15,7 @@ from vlmgauge_services.evaluator.store.cache import ResultCache
 
 K = TypeVar("K")
 V = TypeVar("V")
+_Start: TypeAlias = Callable[[], Coroutine[Any, Any, V]]
 
 
 class Shared(Generic[V]):
@@ -24,11 +25,17 @@ class Shared(Generic[V]):
         self._task: asyncio.Task[V] | None = None
         self._waiting = 0
 
-    async def get(self, start: Callable[[], Coroutine[Any, Any, V]]) -> V:
-        task = self._task = self._task or asyncio.create_task(start())
+    async def get(self, start: _Start[V]) -> V:
+        if self._task is None:
+            self._task, done = asyncio.create_task(start()), asyncio.Event()
+            self._task.add_done_callback(lambda _: done.set())
+            self._done = done
+        task = self._task
         self._waiting += 1
         try:
-            return await asyncio.shield(task)
+            # An event, since a waiter that was cancelled while it awaited the task would cancel it.
+            await self._done.wait()
+            return task.result()
         finally:
             self._waiting -= 1
             if not self._waiting:
@@ -47,19 +54,23 @@ class Batcher(Generic[K, V]):
     """
 
     def __init__(self) -> None:
-        self._open: tuple[list[K], Shared[Sequence[V]]] | None = None
+        self._open: tuple[list[K], Shared[Sequence[V]], _Start[Sequence[V]]] | None = None
 
     async def join(self, item: K, send: Callable[[list[K]], Awaitable[Sequence[V]]]) -> V:
         """`send` is called once for the whole batch, and gives a result for each item in order."""
-        batch, results = self._open = self._open or ([], Shared())
+        if self._open is None:
+            batch: list[K] = []
+            self._open = batch, Shared(), partial(self._flush, batch, send)
+        batch, results, flush = self._open
         place = len(batch)
         batch.append(item)
-
-        async def flush() -> Sequence[V]:
-            self._open = None
-            return await send(batch)
-
         return (await results.get(flush))[place]
+
+    async def _flush(
+        self, batch: list[K], send: Callable[[list[K]], Awaitable[Sequence[V]]]
+    ) -> Sequence[V]:
+        self._open = None
+        return await send(batch)
 
 
 R = TypeVar("R", bound=Record)
