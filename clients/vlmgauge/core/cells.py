@@ -17,6 +17,11 @@ DEFAULT_TASK = "robustness"
 FREE_TEXT_TASK = "free-text"
 BULKY_FIELDS = ("message", "rationale", "evidence")
 """No figure depends on these, so whatever only computes figures leaves them unread."""
+FAITHFULNESS_FIELDS = (
+    *("edited_margin", "control_margin", "answer_margin", "edit_flipped", "consistent"),
+    *("grounded", "describes_only", "supported_share"),
+    *("consistency_gap", "groundedness_gap", "sensitivity_gap"),
+)
 
 
 class CellKey(NamedTuple):
@@ -45,6 +50,8 @@ class Trial(Record):
     option_mass: float | None = None
     rationale: str | None = None
     truncated: bool = False
+    answer: str | None = None
+    """What the checkpoint answered on this image, in words."""
 
 
 class Evidence(Record):
@@ -144,6 +151,13 @@ class Cell:
     """Whether the limit on tokens cut the reply short."""
     unanswered: bool | None = None
     """The checkpoint was still thinking at the end of its budget. Such a cell counts as wrong."""
+    answer_margin: float | None = None
+    """Where a task is not yes/no, and only with an edit: the log-odds of the chosen answer.
+
+    `edited_margin` and `control_margin` are then the log-odds of that same answer.
+    """
+    edit_flipped: bool | None = None
+    """In such a task: whether the answer on the edited image is another one."""
 
     def __post_init__(self) -> None:
         if self.task_values == {}:  # On the wire, a map is never absent.
@@ -161,6 +175,11 @@ class Cell:
     @property
     def is_labelled(self) -> bool:
         return self.answer is not None or bool(self.answers)
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether the faithfulness of its rationale was asked for, even if none could be judged."""
+        return any(getattr(self, name) is not None for name in FAITHFULNESS_FIELDS)
 
     @property
     def key(self) -> CellKey:

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from pydantic import Field
 
 from vlmgauge.core.records import Record
+from vlmgauge.core.summary import JudgeAgreement
+
+__all__ = ["BAD_ROW", "JudgeAgreement", "Provenance", "left_out_warnings"]
 
 BAD_ROW = "bad row"
 """The reason under which the rows that `--skip-bad-rows` skipped are counted."""
@@ -66,6 +69,8 @@ class Provenance(Record):
     """The identities of the plug-ins' metrics in the run's summary. No cell depends on them."""
     options: dict[str, str] = Field(default_factory=dict)
     """As JSON, the run options that differ from their defaults and have no field above."""
+    judge_agreement: tuple[JudgeAgreement, ...] = ()
+    """How well these judges agreed with people. A role that has no entry was not measured."""
 
 
 def left_out_warnings(left_out: Mapping[str, int]) -> list[str]:

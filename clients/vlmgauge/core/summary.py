@@ -17,6 +17,15 @@ class Estimate(Record):
     n: int = 0
 
 
+class JudgeAgreement(Record):
+    """How well a judge's verdicts matched those of people, on one set of labels."""
+
+    role: str
+    labels: str
+    """A short name for the set that people labelled."""
+    balanced_accuracy: Estimate
+
+
 class CellCounts(Record):
     """How far a run has got. A cached cell came from an earlier run, or an earlier attempt."""
 

@@ -93,25 +93,27 @@ def result_fault(cell: Cell) -> str | None:
         return f"its option_mass, {cell.option_mass}, is not from 0 to 1"
     if cell.task_values and not all(map(math.isfinite, cell.task_values.values())):
         return "its task_values are not all finite"
-    if cell.margin is None:
-        judged = (
-            cell.edited_margin,
-            cell.control_margin,
-            cell.consistent,
-            cell.grounded,
-            cell.describes_only,
-            cell.supported_share,
-        )
-        return None if judged == (None,) * 6 else "it has an edit or a judgement but no margin"
-    if len(probs) != 2:
+    if cell.margin is not None and len(probs) != 2:
         return "it has a margin, so its options must be yes and no"
-    if cell.margin * (probs[0] - probs[1]) < 0:
+    if cell.margin is not None and cell.margin * (probs[0] - probs[1]) < 0:
         return "its margin and its probs, which are for yes and then no, give opposite decisions"
-    margins = (cell.margin, cell.edited_margin, cell.control_margin)
+    return _faithfulness_fault(cell)
+
+
+def _faithfulness_fault(cell: Cell) -> str | None:
+    margins = (cell.margin, cell.answer_margin, cell.edited_margin, cell.control_margin)
     if not all(math.isfinite(margin) for margin in margins if margin is not None):
         return "its margins are not all finite"
     if cell.supported_share is not None and not 0 <= cell.supported_share <= 1:
         return f"its supported_share, {cell.supported_share}, is not from 0 to 1"
+    edit = (cell.answer_margin, cell.edit_flipped, cell.edited_margin, cell.control_margin)
+    if cell.margin is not None:
+        if edit[:2] != (None, None):
+            return "it has a margin, which takes the place of answer_margin and edit_flipped"
+    elif edit != (None,) * 4 and None in edit[:3]:
+        return "an edit needs a margin, or else answer_margin, edited_margin and edit_flipped"
+    if cell.unanswered and (*edit, cell.consistent, cell.grounded) != (None,) * 6:
+        return "it has an edit or a judgement but no answer"
     return None
 
 

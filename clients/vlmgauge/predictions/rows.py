@@ -31,7 +31,7 @@ TEXT_FIELDS = (
 )
 FLAG_FIELDS = (
     *("consistent", "grounded", "describes_only", "truncated"),
-    *("reply_truncated", "unanswered", "unlabelled"),
+    *("reply_truncated", "unanswered", "unlabelled", "edit_flipped"),
 )
 _RECORD_FIELDS = ("evidence", "asked")
 OBJECT_FIELDS = (*_RECORD_FIELDS, "task_values", "run")
@@ -43,7 +43,7 @@ def to_rows(predictions: Predictions) -> Iterator[dict[str, Any]]:
         for name, record in (("provenance", predictions.provenance), ("counts", predictions.counts))
         if record is not None
     }
-    is_first_format = not any(cell.answer is None or cell.unanswered for cell in predictions.cells)
+    is_first_format = all(map(_fits_first_format, predictions.cells))
     for number, cell in enumerate(predictions.cells):
         row = {name: getattr(cell, name) for name in _STORED_FIELDS}
         row["answers"] = cell.answers or None
@@ -54,6 +54,11 @@ def to_rows(predictions: Predictions) -> Iterator[dict[str, Any]]:
         row["format_version"] = 1 if is_first_format else FORMAT_VERSION
         row["cells_in_file"] = len(predictions.cells)
         yield row
+
+
+def _fits_first_format(cell: Cell) -> bool:
+    is_judged_question = cell.margin is None and cell.is_checked
+    return not (cell.answer is None or cell.unanswered or is_judged_question)
 
 
 def holds_reply(row: Row) -> bool | None:
@@ -197,7 +202,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     **dict.fromkeys(
         (
             *("option_mass", "weight", "margin", "edited_margin", "control_margin"),
-            *("supported_share", "score", "confidence"),
+            *("answer_margin", "supported_share", "score", "confidence"),
         ),
         (_number, "a finite number, written with a decimal point"),
     ),

@@ -152,6 +152,36 @@ class SliceSet(_message.Message):
 Global___SliceSet: _TypeAlias = SliceSet  # noqa: Y015
 
 @_typing.final
+class JudgeAgreement(_message.Message):
+    """How well a judge's verdicts matched those of people, on one set of labels."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROLE_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    BALANCED_ACCURACY_FIELD_NUMBER: _builtins.int
+    role: _builtins.str
+    """Such as "groundedness"."""
+    labels: _builtins.str
+    """A short name for the set that people labelled."""
+    @_builtins.property
+    def balanced_accuracy(self) -> Global___Estimate: ...
+    def __init__(
+        self,
+        *,
+        role: _builtins.str = ...,
+        labels: _builtins.str = ...,
+        balanced_accuracy: Global___Estimate | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["balanced_accuracy", b"balanced_accuracy"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["balanced_accuracy", b"balanced_accuracy", "labels", b"labels", "role", b"role"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JudgeAgreement: _TypeAlias = JudgeAgreement  # noqa: Y015
+
+@_typing.final
 class CellCounts(_message.Message):
     """How far a run has got."""
 
@@ -283,12 +313,15 @@ class Trial(_message.Message):
     OPTION_MASS_FIELD_NUMBER: _builtins.int
     RATIONALE_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
     margin: _builtins.float
     """Absent if the checkpoint was not asked, as for an edit that the judge did not confirm."""
     option_mass: _builtins.float
     rationale: _builtins.str
     truncated: _builtins.bool
     """Whether the limit on tokens cut that rationale short."""
+    answer: _builtins.str
+    """What the checkpoint answered on this image, in words."""
     @_builtins.property
     def image(self) -> _dataset_pb2.ImageRef:
         """As the editor made it. A corrupted cell shows it to the checkpoint under its corruption."""
@@ -301,17 +334,22 @@ class Trial(_message.Message):
         option_mass: _builtins.float | None = ...,
         rationale: _builtins.str | None = ...,
         truncated: _builtins.bool = ...,
+        answer: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_margin", b"_margin", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "image", b"image", "margin", b"margin", "option_mass", b"option_mass", "rationale", b"rationale"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "_margin", b"_margin", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "answer", b"answer", "image", b"image", "margin", b"margin", "option_mass", b"option_mass", "rationale", b"rationale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_margin", b"_margin", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "image", b"image", "margin", b"margin", "option_mass", b"option_mass", "rationale", b"rationale", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "_margin", b"_margin", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "answer", b"answer", "image", b"image", "margin", b"margin", "option_mass", b"option_mass", "rationale", b"rationale", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__answer: _TypeAlias = _typing.Literal["answer"]  # noqa: Y015
+    _WhichOneofArgType__answer: _TypeAlias = _typing.Literal["_answer", b"_answer"]  # noqa: Y015
     _WhichOneofReturnType__margin: _TypeAlias = _typing.Literal["margin"]  # noqa: Y015
     _WhichOneofArgType__margin: _TypeAlias = _typing.Literal["_margin", b"_margin"]  # noqa: Y015
     _WhichOneofReturnType__option_mass: _TypeAlias = _typing.Literal["option_mass"]  # noqa: Y015
     _WhichOneofArgType__option_mass: _TypeAlias = _typing.Literal["_option_mass", b"_option_mass"]  # noqa: Y015
     _WhichOneofReturnType__rationale: _TypeAlias = _typing.Literal["rationale"]  # noqa: Y015
     _WhichOneofArgType__rationale: _TypeAlias = _typing.Literal["_rationale", b"_rationale"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__answer) -> _WhichOneofReturnType__answer | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__margin) -> _WhichOneofReturnType__margin | None: ...
     @_typing.overload
@@ -428,6 +466,8 @@ class Cell(_message.Message):
     REPLY_TRUNCATED_FIELD_NUMBER: _builtins.int
     UNANSWERED_FIELD_NUMBER: _builtins.int
     SCORER_FIELD_NUMBER: _builtins.int
+    ANSWER_MARGIN_FIELD_NUMBER: _builtins.int
+    EDIT_FLIPPED_FIELD_NUMBER: _builtins.int
     item: _builtins.str
     """The item's id in the dataset."""
     answer: _builtins.int
@@ -485,6 +525,12 @@ class Cell(_message.Message):
     """The checkpoint was still thinking at the end of its budget. Such a cell counts as wrong."""
     scorer: _builtins.str
     """What gave the score. Absent if another harness did."""
+    answer_margin: _builtins.float
+    """Where a task is not yes/no, and only with an edit: the log-odds of the chosen answer.
+    `edited_margin` and `control_margin` are then the log-odds of that same answer.
+    """
+    edit_flipped: _builtins.bool
+    """In such a task: whether the answer on the edited image is another one."""
     @_builtins.property
     def probs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each option as shown. Empty if no option was read."""
@@ -543,11 +589,15 @@ class Cell(_message.Message):
         reply_truncated: _builtins.bool | None = ...,
         unanswered: _builtins.bool | None = ...,
         scorer: _builtins.str | None = ...,
+        answer_margin: _builtins.float | None = ...,
+        edit_flipped: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_confidence", b"_confidence", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_reply", b"_reply", "_reply_truncated", b"_reply_truncated", "_score", b"_score", "_scorer", b"_scorer", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_task_name", b"_task_name", "_truncated", b"_truncated", "_unanswered", b"_unanswered", "asked", b"asked", "category", b"category", "cluster", b"cluster", "confidence", b"confidence", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "margin", b"margin", "message", b"message", "option_mass", b"option_mass", "rationale", b"rationale", "reply", b"reply", "reply_truncated", b"reply_truncated", "score", b"score", "scorer", b"scorer", "sensitivity_gap", b"sensitivity_gap", "supported_share", b"supported_share", "task_name", b"task_name", "truncated", b"truncated", "unanswered", b"unanswered"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_margin", b"_answer_margin", "_category", b"_category", "_cluster", b"_cluster", "_confidence", b"_confidence", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edit_flipped", b"_edit_flipped", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_reply", b"_reply", "_reply_truncated", b"_reply_truncated", "_score", b"_score", "_scorer", b"_scorer", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_task_name", b"_task_name", "_truncated", b"_truncated", "_unanswered", b"_unanswered", "answer_margin", b"answer_margin", "asked", b"asked", "category", b"category", "cluster", b"cluster", "confidence", b"confidence", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edit_flipped", b"edit_flipped", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "margin", b"margin", "message", b"message", "option_mass", b"option_mass", "rationale", b"rationale", "reply", b"reply", "reply_truncated", b"reply_truncated", "score", b"score", "scorer", b"scorer", "sensitivity_gap", b"sensitivity_gap", "supported_share", b"supported_share", "task_name", b"task_name", "truncated", b"truncated", "unanswered", b"unanswered"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "_cluster", b"_cluster", "_confidence", b"_confidence", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_reply", b"_reply", "_reply_truncated", b"_reply_truncated", "_score", b"_score", "_scorer", b"_scorer", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_task_name", b"_task_name", "_truncated", b"_truncated", "_unanswered", b"_unanswered", "answer", b"answer", "answers", b"answers", "asked", b"asked", "category", b"category", "cluster", b"cluster", "confidence", b"confidence", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "item", b"item", "margin", b"margin", "message", b"message", "mode", b"mode", "no_answer", b"no_answer", "option_mass", b"option_mass", "probs", b"probs", "rationale", b"rationale", "reply", b"reply", "reply_truncated", b"reply_truncated", "rotation", b"rotation", "score", b"score", "scorer", b"scorer", "sensitivity_gap", b"sensitivity_gap", "severity", b"severity", "supported_share", b"supported_share", "task_name", b"task_name", "task_values", b"task_values", "truncated", b"truncated", "unanswered", b"unanswered", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_margin", b"_answer_margin", "_category", b"_category", "_cluster", b"_cluster", "_confidence", b"_confidence", "_consistency_gap", b"_consistency_gap", "_consistent", b"_consistent", "_control_margin", b"_control_margin", "_corruption", b"_corruption", "_describes_only", b"_describes_only", "_edit_flipped", b"_edit_flipped", "_edited_margin", b"_edited_margin", "_error", b"_error", "_grounded", b"_grounded", "_groundedness_gap", b"_groundedness_gap", "_margin", b"_margin", "_message", b"_message", "_option_mass", b"_option_mass", "_rationale", b"_rationale", "_reply", b"_reply", "_reply_truncated", b"_reply_truncated", "_score", b"_score", "_scorer", b"_scorer", "_sensitivity_gap", b"_sensitivity_gap", "_supported_share", b"_supported_share", "_task_name", b"_task_name", "_truncated", b"_truncated", "_unanswered", b"_unanswered", "answer", b"answer", "answer_margin", b"answer_margin", "answers", b"answers", "asked", b"asked", "category", b"category", "cluster", b"cluster", "confidence", b"confidence", "consistency_gap", b"consistency_gap", "consistent", b"consistent", "control_margin", b"control_margin", "corruption", b"corruption", "describes_only", b"describes_only", "edit_flipped", b"edit_flipped", "edited_margin", b"edited_margin", "error", b"error", "evidence", b"evidence", "grounded", b"grounded", "groundedness_gap", b"groundedness_gap", "item", b"item", "margin", b"margin", "message", b"message", "mode", b"mode", "no_answer", b"no_answer", "option_mass", b"option_mass", "probs", b"probs", "rationale", b"rationale", "reply", b"reply", "reply_truncated", b"reply_truncated", "rotation", b"rotation", "score", b"score", "scorer", b"scorer", "sensitivity_gap", b"sensitivity_gap", "severity", b"severity", "supported_share", b"supported_share", "task_name", b"task_name", "task_values", b"task_values", "truncated", b"truncated", "unanswered", b"unanswered", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__answer_margin: _TypeAlias = _typing.Literal["answer_margin"]  # noqa: Y015
+    _WhichOneofArgType__answer_margin: _TypeAlias = _typing.Literal["_answer_margin", b"_answer_margin"]  # noqa: Y015
     _WhichOneofReturnType__category: _TypeAlias = _typing.Literal["category"]  # noqa: Y015
     _WhichOneofArgType__category: _TypeAlias = _typing.Literal["_category", b"_category"]  # noqa: Y015
     _WhichOneofReturnType__cluster: _TypeAlias = _typing.Literal["cluster"]  # noqa: Y015
@@ -564,6 +614,8 @@ class Cell(_message.Message):
     _WhichOneofArgType__corruption: _TypeAlias = _typing.Literal["_corruption", b"_corruption"]  # noqa: Y015
     _WhichOneofReturnType__describes_only: _TypeAlias = _typing.Literal["describes_only"]  # noqa: Y015
     _WhichOneofArgType__describes_only: _TypeAlias = _typing.Literal["_describes_only", b"_describes_only"]  # noqa: Y015
+    _WhichOneofReturnType__edit_flipped: _TypeAlias = _typing.Literal["edit_flipped"]  # noqa: Y015
+    _WhichOneofArgType__edit_flipped: _TypeAlias = _typing.Literal["_edit_flipped", b"_edit_flipped"]  # noqa: Y015
     _WhichOneofReturnType__edited_margin: _TypeAlias = _typing.Literal["edited_margin"]  # noqa: Y015
     _WhichOneofArgType__edited_margin: _TypeAlias = _typing.Literal["_edited_margin", b"_edited_margin"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
@@ -599,6 +651,8 @@ class Cell(_message.Message):
     _WhichOneofReturnType__unanswered: _TypeAlias = _typing.Literal["unanswered"]  # noqa: Y015
     _WhichOneofArgType__unanswered: _TypeAlias = _typing.Literal["_unanswered", b"_unanswered"]  # noqa: Y015
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__answer_margin) -> _WhichOneofReturnType__answer_margin | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__category) -> _WhichOneofReturnType__category | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cluster) -> _WhichOneofReturnType__cluster | None: ...
@@ -614,6 +668,8 @@ class Cell(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__corruption) -> _WhichOneofReturnType__corruption | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__describes_only) -> _WhichOneofReturnType__describes_only | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__edit_flipped) -> _WhichOneofReturnType__edit_flipped | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__edited_margin) -> _WhichOneofReturnType__edited_margin | None: ...
     @_typing.overload
@@ -880,6 +936,7 @@ class Provenance(_message.Message):
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     SCORER_FIELD_NUMBER: _builtins.int
     THINKS_FIELD_NUMBER: _builtins.int
+    JUDGE_AGREEMENT_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     model: _builtins.str
     revision: _builtins.str
@@ -957,6 +1014,10 @@ class Provenance(_message.Message):
 
     @_builtins.property
     def left_out(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def judge_agreement(self) -> _containers.RepeatedCompositeFieldContainer[Global___JudgeAgreement]:
+        """How well these judges agreed with people. A role that has no entry was not measured."""
+
     def __init__(
         self,
         *,
@@ -995,10 +1056,11 @@ class Provenance(_message.Message):
         left_out: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         scorer: _builtins.str = ...,
         thinks: _builtins.bool = ...,
+        judge_agreement: _abc.Iterable[Global___JudgeAgreement] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "max_side", b"max_side", "rationale_tokens", b"rationale_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "adapter", b"adapter", "answer_labels", b"answer_labels", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judges", b"judges", "left_out", b"left_out", "libraries", b"libraries", "max_side", b"max_side", "metrics", b"metrics", "model", b"model", "modes", b"modes", "notices", b"notices", "options", b"options", "plugins", b"plugins", "processor", b"processor", "processor_options", b"processor_options", "prompt", b"prompt", "prompts", b"prompts", "rationale_tokens", b"rationale_tokens", "revision", b"revision", "rows", b"rows", "scorer", b"scorer", "seed", b"seed", "severities", b"severities", "task", b"task", "thinks", b"thinks", "unpinned", b"unpinned", "weights_digest", b"weights_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_side", b"_max_side", "_rationale_tokens", b"_rationale_tokens", "adapter", b"adapter", "answer_labels", b"answer_labels", "answer_prefix", b"answer_prefix", "backend", b"backend", "corruptions", b"corruptions", "dataset_digest", b"dataset_digest", "dataset_name", b"dataset_name", "device", b"device", "dtype", b"dtype", "engine", b"engine", "engine_version", b"engine_version", "judge_agreement", b"judge_agreement", "judges", b"judges", "left_out", b"left_out", "libraries", b"libraries", "max_side", b"max_side", "metrics", b"metrics", "model", b"model", "modes", b"modes", "notices", b"notices", "options", b"options", "plugins", b"plugins", "processor", b"processor", "processor_options", b"processor_options", "prompt", b"prompt", "prompts", b"prompts", "rationale_tokens", b"rationale_tokens", "revision", b"revision", "rows", b"rows", "scorer", b"scorer", "seed", b"seed", "severities", b"severities", "task", b"task", "thinks", b"thinks", "unpinned", b"unpinned", "weights_digest", b"weights_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_side: _TypeAlias = _typing.Literal["max_side"]  # noqa: Y015
     _WhichOneofArgType__max_side: _TypeAlias = _typing.Literal["_max_side", b"_max_side"]  # noqa: Y015

@@ -105,7 +105,7 @@ def _fill(message: Message, record: Any) -> None:
     fields = {name: record} if (name := _nested_map(message)) else _fields_of(record)
     if isinstance(message, editing_pb2.EditorSpec) and fields["kind"] not in BUILT_IN_EDITORS:
         fields = {**fields, "kind": "plugin", "plugin": fields["kind"]}
-    if fields.get("answer", 0) is None:
+    if fields.get("answer", 0) is None and "no_answer" in message.DESCRIPTOR.fields_by_name:
         fields = {**fields, "no_answer": True}
     for name, value in fields.items():
         if value is None:

@@ -99,7 +99,7 @@ def _as_first_released(provenance: Provenance) -> dict[str, object]:
         "rows",
         "left_out",
     )
-    later += ("scorer", "thinks")
+    later += ("scorer", "thinks", "judge_agreement")
     unused = {name for name in later if not getattr(provenance, name)}
     return provenance.model_dump(mode="json", exclude=unused)
 
