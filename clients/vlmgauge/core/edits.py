@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from vlmgauge.core.options import Option
 from vlmgauge.core.records import ModelName, Record, is_endpoint, validate
@@ -123,6 +123,41 @@ def region_mask(region: Iterable[Box], height: int, width: int) -> NDArray[np.bo
     return mask
 
 
+_MOST_MASK_PIXELS = 2**28
+"""A few bytes in a file could otherwise ask for an array of any size."""
+
+
+class Mask(Record):
+    """Some of an image's pixels, as run lengths."""
+
+    width: PositiveInt
+    height: PositiveInt
+    runs: tuple[NonNegativeInt, ...] = Field(repr=False)
+    """Row after row, how many pixels lie outside the mask, then inside it, and so on in turn."""
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        pixels, size = self.width * self.height, f"{self.width}×{self.height}"
+        if pixels > _MOST_MASK_PIXELS:
+            raise ValueError(f"A mask of {size} has more than {_MOST_MASK_PIXELS} pixels.")
+        if sum(self.runs) != pixels:
+            raise ValueError(f"The runs of a mask of {size} add up to {sum(self.runs)} pixels.")
+        return self
+
+    @classmethod
+    def of(cls, inside: NDArray[np.bool_]) -> Self:
+        """The mask of the pixels at which an H×W array is true."""
+        height, width = inside.shape
+        changes = np.flatnonzero(np.diff(inside.astype(np.bool_).ravel(), prepend=False))
+        runs = np.diff(changes, prepend=0, append=inside.size)
+        return cls(width=width, height=height, runs=runs.tolist())
+
+    def array(self) -> NDArray[np.bool_]:
+        """An H×W array that is true inside the mask."""
+        is_inside = np.arange(len(self.runs)) % 2 == 1
+        return np.repeat(is_inside, self.runs).reshape(self.height, self.width)
+
+
 class EditPlan(Record):
     """The visual element that a rationale leans on most, and one edit against it."""
 
@@ -151,6 +186,10 @@ class EditOutcome(Record):
     """The judge's probability that the original image shows the element."""
     seen_after: float | None = None
     """The same for the edited image."""
+    mask: Mask | None = None
+    """The pixels that the edit could change, all within `region`. None for a whole image's mood."""
+    control_mask: Mask | None = None
+    """The same for the control."""
 
     @property
     def covered(self) -> bool:

@@ -152,6 +152,38 @@ class Box(_message.Message):
 Global___Box: _TypeAlias = Box  # noqa: Y015
 
 @_typing.final
+class Mask(_message.Message):
+    """Some of an image's pixels, as run lengths."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    width: _builtins.int
+    height: _builtins.int
+    @_builtins.property
+    def runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Row after row, how many pixels lie outside the mask, then inside it, and so on in turn. They
+        add up to width × height.
+        """
+
+    def __init__(
+        self,
+        *,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        runs: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["height", b"height", "runs", b"runs", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mask: _TypeAlias = Mask  # noqa: Y015
+
+@_typing.final
 class EditPlan(_message.Message):
     """The visual element that a rationale leans on most, and one edit against it."""
 
@@ -241,6 +273,8 @@ class EditOutcome(_message.Message):
     NO_CONTROL_REASON_FIELD_NUMBER: _builtins.int
     SEEN_BEFORE_FIELD_NUMBER: _builtins.int
     SEEN_AFTER_FIELD_NUMBER: _builtins.int
+    MASK_FIELD_NUMBER: _builtins.int
+    CONTROL_MASK_FIELD_NUMBER: _builtins.int
     failed_stage: Global___EditOutcome.Stage.ValueType
     """Unspecified if the item is covered."""
     reason: _builtins.str
@@ -267,6 +301,14 @@ class EditOutcome(_message.Message):
     def control_region(self) -> _containers.RepeatedCompositeFieldContainer[Global___Box]:
         """The same for the control edit."""
 
+    @_builtins.property
+    def mask(self) -> Global___Mask:
+        """The pixels that the edit could change, all within `region`. Absent for a whole image's mood."""
+
+    @_builtins.property
+    def control_mask(self) -> Global___Mask:
+        """The same for the control edit."""
+
     def __init__(
         self,
         *,
@@ -280,10 +322,12 @@ class EditOutcome(_message.Message):
         no_control_reason: _builtins.str = ...,
         seen_before: _builtins.float | None = ...,
         seen_after: _builtins.float | None = ...,
+        mask: Global___Mask | None = ...,
+        control_mask: Global___Mask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after", "_seen_before", b"_seen_before", "plan", b"plan", "seen_after", b"seen_after", "seen_before", b"seen_before"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after", "_seen_before", b"_seen_before", "control_mask", b"control_mask", "mask", b"mask", "plan", b"plan", "seen_after", b"seen_after", "seen_before", b"seen_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after", "_seen_before", b"_seen_before", "control_region", b"control_region", "failed_stage", b"failed_stage", "method", b"method", "no_control_reason", b"no_control_reason", "plan", b"plan", "reason", b"reason", "region", b"region", "seen_after", b"seen_after", "seen_before", b"seen_before", "transient", b"transient"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after", "_seen_before", b"_seen_before", "control_mask", b"control_mask", "control_region", b"control_region", "failed_stage", b"failed_stage", "mask", b"mask", "method", b"method", "no_control_reason", b"no_control_reason", "plan", b"plan", "reason", b"reason", "region", b"region", "seen_after", b"seen_after", "seen_before", b"seen_before", "transient", b"transient"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seen_after: _TypeAlias = _typing.Literal["seen_after"]  # noqa: Y015
     _WhichOneofArgType__seen_after: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after"]  # noqa: Y015
