@@ -42,7 +42,8 @@ def test_the_default_is_to_reason_then_decide_on_clean_images():
         ({"rotate_options": True}, "no options to rotate"),
         ({"prompt": "{question}\n{options}"}, "--replace-prompt"),
         ({"prompts": {"persuasion_decide": "Is it good?"}}, "takes {message}"),
-        ({"task": "robustness", "faithfulness": "all"}, "Only the persuasion task takes faith"),
+        ({"task": "robustness", "editor": {"kind": "dataset"}}, "Add --faithfulness all"),
+        ({"task": "yes-no", "modes": "direct", "faithfulness": "all"}, "gives no rationale"),
     ],
 )
 def test_options_that_cannot_be_honoured_are_refused(given, message):

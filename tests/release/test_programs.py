@@ -16,7 +16,11 @@ def lost(pinned, now):
 
 def test_python_names_and_signatures():
     pinned = pins.read("python")
-    assert python_api.breaks(pinned, python_api.describe(python_api.names_in(pinned))) == []
+    # The default judges are better ones than the release's, which keep their names.
+    assert python_api.breaks(pinned, python_api.describe(python_api.names_in(pinned))) == [
+        f"vlmgauge:JudgeSpec({role}): Parameter default was changed"
+        for role in ("consistency", "groundedness")
+    ]
 
 
 def test_modules_that_need_no_import_of_their_own():

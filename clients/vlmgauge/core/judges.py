@@ -6,17 +6,17 @@ proto/vlmgauge/v1/judging.proto describes each field.
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from vlmgauge.core.errors import PluginError
+from vlmgauge.core.items import YES_NO
 from vlmgauge.core.options import Option
 from vlmgauge.core.records import ModelName, Record
 from vlmgauge.core.registry import Registry
 
 DEFAULT_JUDGE = "HuggingFaceTB/SmolVLM-500M-Instruct"
-MODEL_FIELDS = ("model", "entailment_model", "similarity_model")
 # With splitting, an image costs the default judge over ten times as much.
 _DEFAULT_JUDGE_OPTIONS = {"do_image_splitting": "false"}
 
@@ -24,10 +24,10 @@ Role: TypeAlias = Literal["consistency", "groundedness"]
 ROLES: tuple[Role, ...] = ("consistency", "groundedness")
 
 CONSISTENCY_JUDGES: Registry[Callable[..., Any]] = Registry(
-    "consistency judge", in_services=("entailment", "llm")
+    "consistency judge", in_services=("support", "entailment", "llm")
 )
 GROUNDEDNESS_JUDGES: Registry[Callable[..., Any]] = Registry(
-    "groundedness judge", in_services=("atomic", "direct", "similarity")
+    "groundedness judge", in_services=("statements", "atomic", "direct", "similarity")
 )
 JUDGES = dict(zip(ROLES, (CONSISTENCY_JUDGES, GROUNDEDNESS_JUDGES), strict=True))
 
@@ -42,6 +42,10 @@ def judge(name: str, role: Role, *, version: int | str = 1) -> Callable[[_Judge]
     A consistency judge takes `(rationale, decision)`: the text as the model wrote it, with any
     verdict that it states, and True for yes. A groundedness judge takes `(image, rationale,
     message)`, where `image` is your own copy of the clean H×W×3 uint8 RGB array.
+
+    To judge consistency on questions too, take `(rationale, decision, question, options)`. There
+    `decision` is the answer in words, and `options` is empty in free text. In persuasion, `question`
+    and `options` are empty. A groundedness judge is given a question as its `message`.
 
     Return a bool, or a probability, which passes from 0.5 up. Return None for a rationale that you
     cannot judge, which then counts against coverage. Several threads may call the function at once.
@@ -70,18 +74,26 @@ def judge(name: str, role: Role, *, version: int | str = 1) -> Callable[[_Judge]
     return register
 
 
+_CHOSEN_BY = {
+    "entailment_threshold": ("consistency", "entailment"),
+    **dict.fromkeys(
+        ("claim_splitter", "claim_threshold", "atomic_threshold"), ("groundedness", "atomic")
+    ),
+}
+
+
 class JudgeSpec(Record):
     """Which judges read the rationales. docs/judges.md describes each field."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     consistency: Annotated[
-        str, Option("entailment, llm, none or a plug-in's.", "NAME", "--consistency-judge")
-    ] = "entailment"
+        str, Option("support, entailment, llm, none or a plug-in's.", "NAME", "--consistency-judge")
+    ] = "support"
     groundedness: Annotated[
         str,
-        Option("atomic, direct, similarity, none or a plug-in's.", "NAME", "--groundedness-judge"),
-    ] = "atomic"
+        Option("statements, atomic, direct, similarity, none or a plug-in's.", "NAME", "--groundedness-judge"),
+    ] = "statements"
     claim_splitter: Annotated[
         Literal["grammar", "model"],
         Option("How the atomic judge finds claims.", flag="--claim-splitter"),
@@ -93,11 +105,17 @@ class JudgeSpec(Record):
     ] = Field(default_factory=dict)
     answer_prefix: Annotated[str | None, Option("The start of its answers.", "TEXT")] = None
     entailment_model: Annotated[
-        ModelName, _model("The entailment judge's model.", flag="--entailment-model")
+        ModelName, _model("The model of inference.", flag="--entailment-model")
     ] = "cross-encoder/nli-deberta-v3-base"
+    sentiment_model: Annotated[
+        ModelName, _model("The support judge's model of sentiment.", flag="--sentiment-model")
+    ] = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     similarity_model: Annotated[
         ModelName, _model("The similarity judge's model.", flag="--similarity-model")
     ] = "google/siglip-base-patch16-224"
+    statements_threshold: Annotated[
+        _Share, Option("The least probability of a true statement.", "X", "--statements-threshold")
+    ] = 0.75
     entailment_threshold: Annotated[
         _Share, Option("The least that counts as arguing.", "X", "--entailment-threshold")
     ] = 0.5
@@ -115,6 +133,14 @@ class JudgeSpec(Record):
     timeout_seconds: Annotated[
         float, Field(gt=0), Option("Seconds for one judgement.", "X", "--judge-timeout")
     ] = 600.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choose_by_option(cls, fields: Any) -> Any:
+        """An option that only one judge takes would otherwise be ignored by the default one."""
+        if not isinstance(fields, dict):
+            return fields
+        return dict(_CHOSEN_BY[name] for name in fields if name in _CHOSEN_BY) | fields
 
     @property
     def chosen(self) -> dict[Role, str]:
@@ -156,6 +182,23 @@ class Judgement(Record):
         return sum(verdicts) / len(verdicts) if verdicts else None
 
 
+class Answered(NamedTuple):
+    """A question, and the answer that a rationale is meant to lead to."""
+
+    question: str
+    answer: str
+    options: tuple[str, ...] = ()
+    """The answer is one of them. There are none in free text."""
+
+    @property
+    def is_yes_no(self) -> bool:
+        return sorted(option.casefold() for option in self.options) == sorted(YES_NO)
+
+
+Decision: TypeAlias = bool | Answered
+"""In persuasion, whether the image conveys its message."""
+
+
 class Rationale(Record):
     """A model's reasons for a decision, for the judges to read."""
 
@@ -164,10 +207,28 @@ class Rationale(Record):
     id: str = ""
     text: str
     decision: bool | None = None
-    """Without one, its consistency is not judged."""
+    """In persuasion. Without this or an `answer`, its consistency is not judged."""
     image: str = ""
     """A file's path, or an upload's blob digest. Without one, groundedness is not judged."""
     message: str = ""
+    question: str = ""
+    answer: str = ""
+    """What was answered to the question, in words."""
+    options: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.answer or self.options) and not self.question:
+            raise ValueError("An answer and options need their question.")
+        if self.question and (self.message or self.decision is not None):
+            raise ValueError("A question takes an answer, in place of a message and a decision.")
+        if self.answer and self.options and self.answer not in self.options:
+            raise ValueError(f"The answer {self.answer!r} is not one of the options.")
+        return self
+
+    @property
+    def decided(self) -> Decision | None:
+        return Answered(self.question, self.answer, self.options) if self.answer else self.decision
 
     @field_validator("image", mode="before")
     @classmethod

@@ -16,12 +16,19 @@ FAITHFULNESS = ("consistency", "groundedness", "sensitivity")
 DEFAULT_RATIONALE_TOKENS = 128
 
 RATIONALE_OPTIONS = ("rationale_tokens", "prompts")
-FAITHFULNESS_OPTIONS = ("faithfulness", "judges", "editor")
-MODE_OPTIONS = ("modes", *RATIONALE_OPTIONS, *FAITHFULNESS_OPTIONS)
+MODE_OPTIONS = ("modes", *RATIONALE_OPTIONS, "faithfulness", "judges", "editor")
 
 
 def with_modes(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's fields for a task that asks directly by default, and whose rationales go unjudged."""
+    """A run's fields for a task that asks directly, and judges rationales only when told to."""
+    if _names(fields, "faithfulness") - {"none"}:
+        return with_mode_defaults(fields, [REASON_THEN_DECIDE])
+    if given := [name for name in ("judges", "editor") if fields.get(name)]:
+        raise InputError(
+            f"The run checks no rationale, so it has no use for the {given[0]}. Add "
+            "--faithfulness all, or name some of its metrics."
+        )
+    fields = {**fields, "faithfulness": ()}
     modes = _chosen("mode", _names(fields, "modes") or {DIRECT}, MODES)
     if modes == (DIRECT,):
         if given := [name for name in RATIONALE_OPTIONS if fields.get(name)]:

@@ -57,6 +57,7 @@ _FIRST_FIELDS = {
     *("max_side", "prompt", "engine", "line", "no_cache", "gate", "modes", "faithfulness"),
     *("rationale_tokens", "prompts", "judges", "editor"),
 }
+_LATER_PARTS = {"judges": ("sentiment_model", "statements_threshold")}
 
 
 class Gate(Record):
@@ -196,16 +197,16 @@ class RunSpec(CheckpointSpec):
             f"all, or some of {', '.join(MODES)}, with commas between.",
             "NAMES",
             form="list",
-            default=f"{DIRECT}, and {REASON_THEN_DECIDE} for persuasion",
+            default=f"{DIRECT}, and {REASON_THEN_DECIDE} for persuasion or faithfulness",
         ),
     ] = ()
     faithfulness: Annotated[
         tuple[str, ...],
         Option(
-            f"Persuasion: all, none, or some of {', '.join(FAITHFULNESS)}.",
+            f"The checks on rationales: all, none, or some of {', '.join(FAITHFULNESS)}.",
             "NAMES",
             form="list",
-            default="all",
+            default="none, and all for persuasion",
         ),
     ] = ()
     rationale_tokens: Annotated[
@@ -282,11 +283,6 @@ class RunSpec(CheckpointSpec):
         task = TASKS.require(self.task)
         task.check_options(dict(self))
         SCORERS.check(task.scorer)
-        if self.checks_faithfulness and not task.yes_no:
-            raise InputError(
-                f"Faithfulness needs a yes/no task, and {task.name} is not one. "
-                "Add --faithfulness none."
-            )
 
     @property
     def further_options(self) -> dict[str, str]:
@@ -305,6 +301,10 @@ class RunSpec(CheckpointSpec):
         first = self.model_dump(mode="json", include=_FIRST_FIELDS)
         if self.gate and self.gate.policy and self.gate.policy.within_noise == "fail":
             del first["gate"]["policy"]["within_noise"]
+        for part, names in _LATER_PARTS.items():
+            for name in names if (record := getattr(self, part)) else ():
+                if getattr(record, name) == type(record).model_fields[name].default:
+                    del first[part][name]
         return digest_of(first | later)
 
     @property

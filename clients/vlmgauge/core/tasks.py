@@ -11,7 +11,6 @@ from vlmgauge.core.errors import DatasetError, InputError, PluginError
 from vlmgauge.core.items import YES_NO, Item
 from vlmgauge.core.modes import (
     DECIDE_THEN_EXPLAIN,
-    FAITHFULNESS_OPTIONS,
     MODE_OPTIONS,
     REASON_THEN_DECIDE,
     with_mode_defaults,
@@ -112,7 +111,7 @@ class Task:
     default_prompt = DEFAULT_PROMPT
     default_corruptions: tuple[str, ...] = ("all",)
     default_modes: tuple[str, ...] = ()
-    """With any, it takes faithfulness. With none, it asks directly unless a run names modes."""
+    """With any, it checks faithfulness by default. With none, it asks directly by default."""
     yes_no = False
     """Whether an item's two options are yes and then no, to be asked for as words."""
     free_text = False
@@ -208,8 +207,6 @@ class Task:
 
     def takes(self, option: str) -> bool:
         """Whether a run of this task may set that option."""
-        if option in FAITHFULNESS_OPTIONS:
-            return bool(self.default_modes)
         if option in _FREE_TEXT_OPTIONS:
             return self.free_text
         return option in self.options or option in MODE_OPTIONS

@@ -206,8 +206,6 @@ def _image_faults(item: Item, limits: Limits) -> Iterator[str]:
 
 
 def _edit_faults(item: Item, limits: Limits) -> Iterator[str]:
-    if item.edits and item.message is None:
-        yield "Only a persuasion item can have edited images."
     if len(item.edits) > limits.max_images_per_item:
         yield too_many_images(len(item.edits), limits)
         return

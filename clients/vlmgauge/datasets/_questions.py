@@ -55,7 +55,6 @@ def read_question(row: Row, draft: Draft, images: ImageCells, reading: ReadState
     _note_lost_backslashes(row, reading)
     if not item.question and is_persuasion(row, open_questions=reading.options.open_questions):
         item = _persuasion(item, row, draft, reading)
-        take_edits(row, draft, images)
     else:
         reply = row["answer"]
         if not item.question and not is_blank(row["conversations"]):
@@ -66,6 +65,8 @@ def read_question(row: Row, draft: Draft, images: ImageCells, reading: ReadState
             draft.images += images.take(conversation.images, draft.table.folder)
             reply = conversation.reply if is_blank(reply) else reply
         item = _question(item, row, reply, draft, reading)
+    if draft.left_out is None:
+        take_edits(row, draft, images)
     if numbered and draft.left_out is None:
         item, entries = keep_placed(item, numbered)
         draft.images = images.take(entries, draft.table.folder)
@@ -128,8 +129,6 @@ def _question(item: Item, row: Row, reply: object, draft: Draft, reading: ReadSt
         fields = row.layout.fields
         name = "message" if "message" in fields and "question" not in fields else "question"
         raise DatasetError(f"The {name} is empty.")
-    if not is_blank(row["edited_image"]):
-        reading.note("Edited images were not read for questions: they are for persuasion.")
     if asks_directly(row) and reading.options.open_questions:
         draft.kind = Kind.OPEN
         return with_answers(item, row, None, draft, reading)

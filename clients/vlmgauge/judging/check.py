@@ -21,7 +21,7 @@ from vlmgauge.core.records import Record
 from vlmgauge.core.summary import Estimate
 from vlmgauge.judging.agreement import Outcome, confusion_figures, fleiss_kappa, share
 
-_CALIBRATED_JUDGES = ("atomic", "similarity")
+_CALIBRATED_JUDGES = ("statements", "atomic", "similarity")
 
 
 class Calibration(Record):

@@ -2,9 +2,12 @@
 
 import math
 from pathlib import Path
+from string import ascii_uppercase
 
-from vlmgauge.core.errors import InputError
+from vlmgauge.core.errors import DatasetError, InputError
 from vlmgauge.core.judges import LabelledRationale, Preference, Ratings, Rationale
+from vlmgauge.core.records import validate
+from vlmgauge.datasets._cells import as_list, cell_text
 from vlmgauge.datasets.paths import Folder
 from vlmgauge.tables.reader import KnownColumns, Row, column_name, read_rows
 from vlmgauge.tables.text import RowError
@@ -14,6 +17,7 @@ _BY_SIDE = ("rationale", "decision", "sensitivity")
 _COLUMNS = KnownColumns(
     known=(
         *("id", "rater", "image", "message", "rationale", "decision", "preferred", *_LABELS),
+        *("question", "options"),
         *(f"{name}_{side}" for name in _BY_SIDE for side in "ab"),
     ),
     headers=(("rationale",), ("rationale_a", "rationale_b")),
@@ -65,7 +69,7 @@ class _Reader:
         votes = {name: vote for name in _LABELS if (vote := _flag(row, name)) is not None}
         if not votes:
             raise RowError("it has no label under consistent or grounded")
-        if "consistent" in votes and rationale.decision is None:
+        if "consistent" in votes and rationale.decided is None:
             raise RowError("a consistency label needs the decision")
         if "grounded" in votes and not rationale.image:
             raise RowError("a groundedness label needs the image")
@@ -76,7 +80,7 @@ class _Reader:
         )
         if labelled.rationale.model_copy(update={"id": ""}) != content:
             raise RowError(
-                "an earlier row has this id, with another rationale, image, message or decision"
+                "an earlier row has this id, with another rationale, image, question or decision"
             )
         rater = _text(row, "rater") or _ONLY_RATER
         for name, vote in votes.items():
@@ -106,14 +110,46 @@ class _Reader:
         image = None
         if (written := _text(row, "image").strip()) and not (image := self._folder.find(written)):
             raise RowError(f"there is no image {written!r} beside the file")
-        own = _flag(row, f"decision{side}")
-        return Rationale(
-            id=(_text(row, "id") or place) + side,
-            text=text,
-            decision=_flag(row, "decision") if own is None else own,
-            image=str(image or ""),
-            message=_text(row, "message"),
-        )
+        column = f"decision{side}" if _text(row, f"decision{side}").strip() else "decision"
+        fields: dict[str, object] = {"message": _text(row, "message"), "image": str(image or "")}
+        if question := _text(row, "question").strip():
+            options = _options(row)
+            answer = _answer(_text(row, column).strip(), options)
+            fields |= {"question": question, "options": options, "answer": answer}
+        elif row.get("options"):
+            raise RowError("it has options, and no question")
+        else:
+            fields["decision"] = _flag(row, column)
+        try:
+            return validate(fields | {"id": (_text(row, "id") or place) + side, "text": text}, Rationale)
+        except InputError as error:
+            raise RowError(str(error).rstrip(".")) from None
+
+
+def _options(row: Row) -> tuple[str, ...]:
+    if not (cell := row.get("options")):
+        return ()
+    try:
+        listed = as_list(cell)
+        options = tuple(cell_text(option, "option") for option in listed or ())
+    except DatasetError as error:
+        raise RowError(str(error).rstrip(".")) from None
+    if len(options) < 2 or not all(options):
+        raise RowError('options must list two or more, as ["cat", "dog"] does')
+    return options
+
+
+def _answer(decision: str, options: tuple[str, ...]) -> str:
+    """In words. Among options, the decision is a letter or an option's own text."""
+    if not (decision and options):
+        return decision
+    letters = dict(zip(ascii_uppercase, options, strict=False))
+    meant = {option for option in options if option.casefold() == decision.casefold()}
+    meant |= {letters[letter]} if (letter := decision.strip("().").upper()) in letters else set()
+    if len(meant) != 1:
+        fault = "could be either of two options" if meant else "is no option, and no option's letter"
+        raise RowError(f"the decision {decision[:40]!r} {fault}")
+    return meant.pop()
 
 
 def _text(row: Row, name: str) -> str:

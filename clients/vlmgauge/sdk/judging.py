@@ -9,13 +9,14 @@ from typing import Any, TypedDict
 
 from vlmgauge.core.errors import ImageError, UnavailableError
 from vlmgauge.core.images import check_file_size, describe_image
-from vlmgauge.core.judges import MODEL_FIELDS, JudgedRationale, JudgeSpec, Ratings, Rationale
+from vlmgauge.core.judges import JudgedRationale, JudgeSpec, Ratings, Rationale
 from vlmgauge.core.prompt_library import check_prompts
+from vlmgauge.core.records import validate
 from vlmgauge.core.settings import load_settings
 from vlmgauge.judging.check import JudgeCheck
 from vlmgauge.judging.ratings_file import read_ratings
 from vlmgauge.metrics.intervals import check_seed
-from vlmgauge.sdk.options import checkpoint_name
+from vlmgauge.sdk.options import plain_fields
 from vlmgauge.sdk.transport import Transport
 from vlmgauge.sdk.uploads import send_images
 from vlmgauge.v1 import judge_check_pb2 as api
@@ -28,7 +29,7 @@ _CUT = "The judges' stream was cut before its end."
 class JudgeOptions(TypedDict, total=False):
     """docs/judges.md describes each."""
 
-    judges: JudgeSpec | None
+    judges: JudgeSpec | Mapping[str, Any] | None
     prompts: Mapping[str, str] | None
     no_cache: bool
     progress: Callable[[int, int], object]
@@ -81,6 +82,11 @@ def check_judges(
     raise UnavailableError(_CUT)
 
 
+def judges_of(given: JudgeSpec | Mapping[str, Any]) -> JudgeSpec:
+    """With the folders that it names made absolute."""
+    return validate(plain_fields(dict(given), JudgeSpec), JudgeSpec)
+
+
 def _report(options: JudgeOptions, done: int, total: int) -> None:
     if progress := options.get("progress"):
         progress(done, total)
@@ -89,11 +95,10 @@ def _report(options: JudgeOptions, done: int, total: int) -> None:
 def _request_fields(options: JudgeOptions) -> dict[str, Any]:
     if unknown := options.keys() - JudgeOptions.__optional_keys__:
         raise TypeError(f"Unknown options: {', '.join(sorted(unknown))}.")
-    spec, prompts = options.get("judges") or JudgeSpec(), options.get("prompts") or {}
+    prompts = options.get("prompts") or {}
     check_prompts(prompts)
-    located = {field: checkpoint_name(getattr(spec, field)) for field in MODEL_FIELDS}
     return {
-        "judges": spec.model_copy(update=located),
+        "judges": judges_of(options.get("judges") or {}),
         "prompts": prompts,
         "no_cache": options.get("no_cache", False),
     }

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from vlmgauge.core.errors import InputError, RunError, UnavailableError
 from vlmgauge.core.items import Item
-from vlmgauge.core.judges import MODEL_FIELDS, JudgedRationale, JudgeSpec, Rationale
+from vlmgauge.core.judges import JudgedRationale, JudgeSpec, Rationale
 from vlmgauge.core.records import validate
 from vlmgauge.core.specs import RunSpec, Selection
 from vlmgauge.curation.files import make_folder, write_bytes
@@ -25,6 +25,7 @@ from vlmgauge.curation.teaching.report import RationaleReport, tally
 from vlmgauge.curation.teaching.teacher import KINDS, Teacher, TeacherRationale, check_teachable
 from vlmgauge.datasets import Dataset, ReadOptions, load_dataset, select_items
 from vlmgauge.sdk.checkpoints import with_uploads
+from vlmgauge.sdk.judging import judges_of
 from vlmgauge.sdk.options import build_spec, checkpoint_name
 from vlmgauge.sdk.transport import Transport
 from vlmgauge.sdk.uploads import send_dataset
@@ -78,11 +79,9 @@ def write_rationales(
         raise InputError(f"There is no option {min(unknown)!r} for writing rationales.")
     teacher, spec = _settings(model, options)
     judges, progress = options.get("judges"), options.get("progress", lambda _: None)
+    judges = None if judges is None else judges_of(judges)
     if judges and judges.consistency == judges.groundedness == "none":
         raise InputError("Both judges are 'none', so nothing could be filtered.")
-    if judges:
-        folders = {field: checkpoint_name(getattr(judges, field)) for field in MODEL_FIELDS}
-        judges = judges.model_copy(update=folders)
     if isinstance(source, str | os.PathLike):
         _refuse_own_file(Path(source), folder)
     with ExitStack() as opened:

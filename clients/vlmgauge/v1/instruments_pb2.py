@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from vlmgauge.v1 import image_pb2 as vlmgauge_dot_v1_dot_image__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dvlmgauge/v1/instruments.proto\x12\x0bvlmgauge.v1\x1a\x17vlmgauge/v1/image.proto\"<\n\nInstrument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\"\\\n\rEntailRequest\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12\x0f\n\x07premise\x18\x02 \x01(\t\x12\x12\n\nhypotheses\x18\x03 \x03(\t\"5\n\nEntailment\x12\x0f\n\x07windows\x18\x01 \x03(\x01\x12\x16\n\x0e\x63ontradictions\x18\x02 \x03(\x01\"f\n\x0e\x45ntailResponse\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12,\n\x0b\x65ntailments\x18\x02 \x03(\x0b\x32\x17.vlmgauge.v1.Entailment\"l\n\x0c\x45mbedRequest\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12%\n\x06images\x18\x02 \x03(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\r\n\x05texts\x18\x03 \x03(\t\"\x1b\n\tEmbedding\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\xb1\x01\n\rEmbedResponse\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12&\n\x06images\x18\x02 \x03(\x0b\x32\x16.vlmgauge.v1.Embedding\x12%\n\x05texts\x18\x03 \x03(\x0b\x32\x16.vlmgauge.v1.Embedding\x12\x14\n\x0ctakes_images\x18\x04 \x01(\x08\x12\x13\n\x0btakes_texts\x18\x05 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dvlmgauge/v1/instruments.proto\x12\x0bvlmgauge.v1\x1a\x17vlmgauge/v1/image.proto\"<\n\nInstrument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t\"\\\n\rEntailRequest\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12\x0f\n\x07premise\x18\x02 \x01(\t\x12\x12\n\nhypotheses\x18\x03 \x03(\t\"5\n\nEntailment\x12\x0f\n\x07windows\x18\x01 \x03(\x01\x12\x16\n\x0e\x63ontradictions\x18\x02 \x03(\x01\"f\n\x0e\x45ntailResponse\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12,\n\x0b\x65ntailments\x18\x02 \x03(\x0b\x32\x17.vlmgauge.v1.Entailment\"G\n\x0f\x43lassifyRequest\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12\x0c\n\x04text\x18\x02 \x01(\t\"\xb9\x01\n\x10\x43lassifyResponse\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12G\n\rprobabilities\x18\x02 \x03(\x0b\x32\x30.vlmgauge.v1.ClassifyResponse.ProbabilitiesEntry\x1a\x34\n\x12ProbabilitiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"l\n\x0c\x45mbedRequest\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12%\n\x06images\x18\x02 \x03(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\r\n\x05texts\x18\x03 \x03(\t\"\x1b\n\tEmbedding\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\xb1\x01\n\rEmbedResponse\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12&\n\x06images\x18\x02 \x03(\x0b\x32\x16.vlmgauge.v1.Embedding\x12%\n\x05texts\x18\x03 \x03(\x0b\x32\x16.vlmgauge.v1.Embedding\x12\x14\n\x0ctakes_images\x18\x04 \x01(\x08\x12\x13\n\x0btakes_texts\x18\x05 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'vlmgauge.v1.instruments_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_CLASSIFYRESPONSE_PROBABILITIESENTRY']._loaded_options = None
+  _globals['_CLASSIFYRESPONSE_PROBABILITIESENTRY']._serialized_options = b'8\001'
   _globals['_INSTRUMENT']._serialized_start=71
   _globals['_INSTRUMENT']._serialized_end=131
   _globals['_ENTAILREQUEST']._serialized_start=133
@@ -40,10 +42,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENTAILMENT']._serialized_end=280
   _globals['_ENTAILRESPONSE']._serialized_start=282
   _globals['_ENTAILRESPONSE']._serialized_end=384
-  _globals['_EMBEDREQUEST']._serialized_start=386
-  _globals['_EMBEDREQUEST']._serialized_end=494
-  _globals['_EMBEDDING']._serialized_start=496
-  _globals['_EMBEDDING']._serialized_end=523
-  _globals['_EMBEDRESPONSE']._serialized_start=526
-  _globals['_EMBEDRESPONSE']._serialized_end=703
+  _globals['_CLASSIFYREQUEST']._serialized_start=386
+  _globals['_CLASSIFYREQUEST']._serialized_end=457
+  _globals['_CLASSIFYRESPONSE']._serialized_start=460
+  _globals['_CLASSIFYRESPONSE']._serialized_end=645
+  _globals['_CLASSIFYRESPONSE_PROBABILITIESENTRY']._serialized_start=593
+  _globals['_CLASSIFYRESPONSE_PROBABILITIESENTRY']._serialized_end=645
+  _globals['_EMBEDREQUEST']._serialized_start=647
+  _globals['_EMBEDREQUEST']._serialized_end=755
+  _globals['_EMBEDDING']._serialized_start=757
+  _globals['_EMBEDDING']._serialized_end=784
+  _globals['_EMBEDRESPONSE']._serialized_start=787
+  _globals['_EMBEDRESPONSE']._serialized_end=964
 # @@protoc_insertion_point(module_scope)

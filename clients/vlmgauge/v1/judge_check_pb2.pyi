@@ -31,14 +31,26 @@ class Rationale(_message.Message):
     DECISION_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     text: _builtins.str
     decision: _builtins.bool
-    """The decision that it explains. Without one, its consistency is not judged."""
+    """The persuasion decision that it explains. Without this or `answer`, its consistency is not
+    judged.
+    """
     image: _builtins.str
     """The blob digest of an uploaded image. Without one, its groundedness is not judged."""
     message: _builtins.str
     """The image's intended message."""
+    question: _builtins.str
+    """In place of a message and a decision: a question, and the answer that was given, in words."""
+    answer: _builtins.str
+    @_builtins.property
+    def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The answer is one of these. There are none in free text."""
+
     def __init__(
         self,
         *,
@@ -47,10 +59,13 @@ class Rationale(_message.Message):
         decision: _builtins.bool | None = ...,
         image: _builtins.str = ...,
         message: _builtins.str = ...,
+        question: _builtins.str = ...,
+        answer: _builtins.str = ...,
+        options: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_decision", b"_decision", "decision", b"decision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_decision", b"_decision", "decision", b"decision", "id", b"id", "image", b"image", "message", b"message", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_decision", b"_decision", "answer", b"answer", "decision", b"decision", "id", b"id", "image", b"image", "message", b"message", "options", b"options", "question", b"question", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__decision: _TypeAlias = _typing.Literal["decision"]  # noqa: Y015
     _WhichOneofArgType__decision: _TypeAlias = _typing.Literal["_decision", b"_decision"]  # noqa: Y015

@@ -57,13 +57,20 @@ class JudgeSpec(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     CLAIM_SPLITTER_FIELD_NUMBER: _builtins.int
     CLAIM_THRESHOLD_FIELD_NUMBER: _builtins.int
+    SENTIMENT_MODEL_FIELD_NUMBER: _builtins.int
+    STATEMENTS_THRESHOLD_FIELD_NUMBER: _builtins.int
     consistency: _builtins.str
-    """"entailment" (the default), "llm", "none", or one that a plug-in adds to the evaluator."""
+    """"support" (the default), "entailment", "llm", "none", or one that a plug-in adds to the
+    evaluator.
+    """
     groundedness: _builtins.str
-    """"atomic" (the default), "direct", "similarity", "none", or one that a plug-in adds."""
+    """"statements" (the default), "atomic", "direct", "similarity", "none", or a plug-in's. Unset, an
+    option that only the atomic or the entailment judge takes chooses that judge.
+    """
     model: _builtins.str
-    """The vision-language model behind the llm, direct and atomic judges: a hub name, a folder or
-    an endpoint. The default is HuggingFaceTB/SmolVLM-500M-Instruct, without image splitting.
+    """The vision-language model behind the statements, atomic, direct and llm judges: a hub name, a
+    folder or an endpoint. The default is HuggingFaceTB/SmolVLM-500M-Instruct, without image
+    splitting.
     """
     answer_prefix: _builtins.str
     """The start of that model's answers. Unset, it is found by asking the model."""
@@ -85,6 +92,12 @@ class JudgeSpec(_message.Message):
     """
     claim_threshold: _builtins.float
     """A claim holds if the judge gives it at least this probability. The default is 0.15."""
+    sentiment_model: _builtins.str
+    """For the support judge: a classifier with the labels "positive" and "negative". The default is
+    distilbert/distilbert-base-uncased-finetuned-sst-2-english.
+    """
+    statements_threshold: _builtins.float
+    """For the statements judge: the probability at which a statement holds."""
     @_builtins.property
     def processor_options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Options of that model's processor."""
@@ -105,10 +118,12 @@ class JudgeSpec(_message.Message):
         timeout_seconds: _builtins.float | None = ...,
         claim_splitter: _builtins.str | None = ...,
         claim_threshold: _builtins.float | None = ...,
+        sentiment_model: _builtins.str | None = ...,
+        statements_threshold: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_claim_threshold", b"_claim_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "claim_threshold", b"claim_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_claim_threshold", b"_claim_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_sentiment_model", b"_sentiment_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_statements_threshold", b"_statements_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "claim_threshold", b"claim_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "sentiment_model", b"sentiment_model", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "statements_threshold", b"statements_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_claim_threshold", b"_claim_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "claim_threshold", b"claim_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "processor_options", b"processor_options", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix", "_atomic_threshold", b"_atomic_threshold", "_claim_splitter", b"_claim_splitter", "_claim_threshold", b"_claim_threshold", "_consistency", b"_consistency", "_entailment_model", b"_entailment_model", "_entailment_threshold", b"_entailment_threshold", "_groundedness", b"_groundedness", "_model", b"_model", "_sentiment_model", b"_sentiment_model", "_similarity_model", b"_similarity_model", "_similarity_threshold", b"_similarity_threshold", "_statements_threshold", b"_statements_threshold", "_timeout_seconds", b"_timeout_seconds", "answer_prefix", b"answer_prefix", "atomic_threshold", b"atomic_threshold", "claim_splitter", b"claim_splitter", "claim_threshold", b"claim_threshold", "consistency", b"consistency", "entailment_model", b"entailment_model", "entailment_threshold", b"entailment_threshold", "groundedness", b"groundedness", "model", b"model", "processor_options", b"processor_options", "sentiment_model", b"sentiment_model", "similarity_model", b"similarity_model", "similarity_threshold", b"similarity_threshold", "statements_threshold", b"statements_threshold", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_prefix: _TypeAlias = _typing.Literal["answer_prefix"]  # noqa: Y015
     _WhichOneofArgType__answer_prefix: _TypeAlias = _typing.Literal["_answer_prefix", b"_answer_prefix"]  # noqa: Y015
@@ -128,10 +143,14 @@ class JudgeSpec(_message.Message):
     _WhichOneofArgType__groundedness: _TypeAlias = _typing.Literal["_groundedness", b"_groundedness"]  # noqa: Y015
     _WhichOneofReturnType__model: _TypeAlias = _typing.Literal["model"]  # noqa: Y015
     _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
+    _WhichOneofReturnType__sentiment_model: _TypeAlias = _typing.Literal["sentiment_model"]  # noqa: Y015
+    _WhichOneofArgType__sentiment_model: _TypeAlias = _typing.Literal["_sentiment_model", b"_sentiment_model"]  # noqa: Y015
     _WhichOneofReturnType__similarity_model: _TypeAlias = _typing.Literal["similarity_model"]  # noqa: Y015
     _WhichOneofArgType__similarity_model: _TypeAlias = _typing.Literal["_similarity_model", b"_similarity_model"]  # noqa: Y015
     _WhichOneofReturnType__similarity_threshold: _TypeAlias = _typing.Literal["similarity_threshold"]  # noqa: Y015
     _WhichOneofArgType__similarity_threshold: _TypeAlias = _typing.Literal["_similarity_threshold", b"_similarity_threshold"]  # noqa: Y015
+    _WhichOneofReturnType__statements_threshold: _TypeAlias = _typing.Literal["statements_threshold"]  # noqa: Y015
+    _WhichOneofArgType__statements_threshold: _TypeAlias = _typing.Literal["_statements_threshold", b"_statements_threshold"]  # noqa: Y015
     _WhichOneofReturnType__timeout_seconds: _TypeAlias = _typing.Literal["timeout_seconds"]  # noqa: Y015
     _WhichOneofArgType__timeout_seconds: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds"]  # noqa: Y015
     @_typing.overload
@@ -153,9 +172,13 @@ class JudgeSpec(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model) -> _WhichOneofReturnType__model | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sentiment_model) -> _WhichOneofReturnType__sentiment_model | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__similarity_model) -> _WhichOneofReturnType__similarity_model | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__similarity_threshold) -> _WhichOneofReturnType__similarity_threshold | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__statements_threshold) -> _WhichOneofReturnType__statements_threshold | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__timeout_seconds) -> _WhichOneofReturnType__timeout_seconds | None: ...
 
@@ -208,7 +231,8 @@ class Judgement(_message.Message):
     passed: _builtins.bool
     """Whether the rationale is consistent, or grounded. Unset if it is not covered."""
     score: _builtins.float
-    """Higher is better. Consistency: the support for the decision less that for its opposite.
+    """Higher is better. Consistency: the support for the decision less that for its best rival.
+    Statements: the probability of the least likely one.
     Atomic: the share of claims supported. Direct: the probability of yes. Similarity: the cosine.
     A plug-in's judge: the probability that it gave, or 1 or 0.
     """
@@ -222,7 +246,7 @@ class Judgement(_message.Message):
     """Whether that cause may pass, as a timeout may."""
     @_builtins.property
     def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Claim]:
-        """Atomic: every claim that was found."""
+        """Statements and atomic: every claim that was found."""
 
     def __init__(
         self,

@@ -81,6 +81,11 @@ class ModelServiceStub:
                 request_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EntailRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EntailResponse.FromString,
                 _registered_method=True)
+        self.Classify = channel.unary_unary(
+                '/vlmgauge.v1.ModelService/Classify',
+                request_serializer=vlmgauge_dot_v1_dot_instruments__pb2.ClassifyRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.ClassifyResponse.FromString,
+                _registered_method=True)
         self.Embed = channel.unary_unary(
                 '/vlmgauge.v1.ModelService/Embed',
                 request_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EmbedRequest.SerializeToString,
@@ -166,6 +171,13 @@ class ModelServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Classify(self, request, context):
+        """Gives the probability of each of a text classifier's labels.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Embed(self, request, context):
         """Embeds images and texts.
         """
@@ -229,6 +241,11 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     servicer.Entail,
                     request_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.EntailRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_instruments__pb2.EntailResponse.SerializeToString,
+            ),
+            'Classify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Classify,
+                    request_deserializer=vlmgauge_dot_v1_dot_instruments__pb2.ClassifyRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_instruments__pb2.ClassifyResponse.SerializeToString,
             ),
             'Embed': grpc.unary_unary_rpc_method_handler(
                     servicer.Embed,
@@ -467,6 +484,33 @@ class ModelService:
             '/vlmgauge.v1.ModelService/Entail',
             vlmgauge_dot_v1_dot_instruments__pb2.EntailRequest.SerializeToString,
             vlmgauge_dot_v1_dot_instruments__pb2.EntailResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Classify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.ModelService/Classify',
+            vlmgauge_dot_v1_dot_instruments__pb2.ClassifyRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_instruments__pb2.ClassifyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -63,6 +63,8 @@ class ModelServiceStub:
     """
     Entail: _grpc.UnaryUnaryMultiCallable[_instruments_pb2.EntailRequest, _instruments_pb2.EntailResponse]
     """Says how well hypotheses follow from a text, by a natural-language inference model."""
+    Classify: _grpc.UnaryUnaryMultiCallable[_instruments_pb2.ClassifyRequest, _instruments_pb2.ClassifyResponse]
+    """Gives the probability of each of a text classifier's labels."""
     Embed: _grpc.UnaryUnaryMultiCallable[_instruments_pb2.EmbedRequest, _instruments_pb2.EmbedResponse]
     """Embeds images and texts."""
     Locate: _grpc.UnaryUnaryMultiCallable[_editing_pb2.LocateRequest, _editing_pb2.LocateResponse]
@@ -103,6 +105,8 @@ class ModelServiceAsyncStub(ModelServiceStub):
     """
     Entail: _aio.UnaryUnaryMultiCallable[_instruments_pb2.EntailRequest, _instruments_pb2.EntailResponse]  # type: ignore[assignment]
     """Says how well hypotheses follow from a text, by a natural-language inference model."""
+    Classify: _aio.UnaryUnaryMultiCallable[_instruments_pb2.ClassifyRequest, _instruments_pb2.ClassifyResponse]  # type: ignore[assignment]
+    """Gives the probability of each of a text classifier's labels."""
     Embed: _aio.UnaryUnaryMultiCallable[_instruments_pb2.EmbedRequest, _instruments_pb2.EmbedResponse]  # type: ignore[assignment]
     """Embeds images and texts."""
     Locate: _aio.UnaryUnaryMultiCallable[_editing_pb2.LocateRequest, _editing_pb2.LocateResponse]  # type: ignore[assignment]
@@ -188,6 +192,14 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_instruments_pb2.EntailResponse, _abc.Awaitable[_instruments_pb2.EntailResponse]]:
         """Says how well hypotheses follow from a text, by a natural-language inference model."""
+
+    @_abc_1.abstractmethod
+    def Classify(
+        self,
+        request: _instruments_pb2.ClassifyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_instruments_pb2.ClassifyResponse, _abc.Awaitable[_instruments_pb2.ClassifyResponse]]:
+        """Gives the probability of each of a text classifier's labels."""
 
     @_abc_1.abstractmethod
     def Embed(

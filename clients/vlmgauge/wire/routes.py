@@ -59,6 +59,7 @@ ROUTES: dict[str, Route] = {
     "Generate": Route("POST", "/v1/models:generate"),
     "Answer": Route("POST", "/v1/models:answer"),
     "Entail": Route("POST", "/v1/models:entail"),
+    "Classify": Route("POST", "/v1/models:classify"),
     "Embed": Route("POST", "/v1/models:embed"),
     "Locate": Route("POST", "/v1/models:locate"),
     "EditImage": Route("POST", "/v1/models:editImage"),

@@ -96,7 +96,7 @@ class ModelService:
         thinking_tokens: int,
     ) -> tuple[ModelInfo, Answer]:
         if question.labels:
-            self._check_labels(question.labels)
+            self._check_labels(question.labels, least=1)
         self._check_turns(images, question.turns)
         async with self._admitted(checkpoint) as model:
             return model.info, await answer(
@@ -170,10 +170,10 @@ class ModelService:
             self._check_labels(question.labels)
             self._check_turns(images, question.turns)
 
-    def _check_labels(self, labels: Sequence[str]) -> None:
+    def _check_labels(self, labels: Sequence[str], least: int = 2) -> None:
         most = self._settings.max_options
-        if not 2 <= len(labels) <= most:
-            raise InputError(f"A question needs 2 to {most} labels, and has {len(labels)}.")
+        if not least <= len(labels) <= most:
+            raise InputError(f"A question needs {least} to {most} labels, and has {len(labels)}.")
         if len(set(labels)) < len(labels) or any(not x or x != x.strip() for x in labels):
             raise InputError(
                 f"Labels must differ, and be neither empty nor padded with spaces: {labels}."

@@ -132,6 +132,11 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
     ) -> instruments_pb2.EntailResponse:
         return await self._instruments.entail(request)
 
+    async def Classify(
+        self, request: instruments_pb2.ClassifyRequest, context: object
+    ) -> instruments_pb2.ClassifyResponse:
+        return await self._instruments.classify(request)
+
     async def Embed(
         self, request: instruments_pb2.EmbedRequest, context: object
     ) -> instruments_pb2.EmbedResponse:

@@ -31,7 +31,7 @@ async def judge_rationales(
     spec, images = await _check_request(context, _judges(request), request, rationales)
     # An HTTP stream is kept alive only once it has begun, and a judge may load for minutes.
     yield api.JudgeRationalesResponse()
-    judges = await _CachedPanel.open(context, spec, request, images)
+    judges = await _CachedPanel.open(context, spec, request, images, rationales)
     async with aclosing(judges.judge_all(rationales)) as results:
         async for judged in results:
             yield to_message({"judged": judged}, api.JudgeRationalesResponse)
@@ -45,7 +45,7 @@ async def check_judges(
     rationales = ratings.rationales
     spec, images = await _check_request(context, spec, request, rationales)
     yield api.CheckJudgesResponse(total=len(rationales))
-    judges = await _CachedPanel.open(context, spec, request, images)
+    judges = await _CachedPanel.open(context, spec, request, images, rationales)
     judged: dict[Rationale, JudgedRationale] = {}
     async with aclosing(judges.judge_all(rationales)) as results:
         async for result in results:
@@ -66,7 +66,7 @@ def _judges(request: _Request) -> JudgeSpec:
 def _for_ratings(spec: JudgeSpec, ratings: Ratings) -> JudgeSpec:
     """Without any judge that nobody has rated."""
     for one in ratings.labels:
-        if one.consistent and one.rationale.decision is None:
+        if one.consistent and one.rationale.decided is None:
             raise InputError(f"{one.rationale.id!r} has consistency labels, and no decision.")
         if one.grounded and not one.rationale.image:
             raise InputError(f"{one.rationale.id!r} has groundedness labels, and no image.")
@@ -82,7 +82,7 @@ async def _check_request(
 ) -> tuple[JudgeSpec, dict[str, ImageRef]]:
     """Gives the judges that have something to judge, and the images by their blob digests."""
     most = context.settings.max_question_chars
-    if long := [one.id for one in rationales if max(len(one.text), len(one.message)) > most]:
+    if long := [one.id for one in rationales if max(map(len, _texts(one))) > most]:
         raise InputError(
             f"These rationales have more than VLMGAUGE_MAX_QUESTION_CHARS, {most:,} "
             f"characters: {long[:20]}."
@@ -91,7 +91,7 @@ async def _check_request(
     images = await asyncio.to_thread(context.store.images.find, blobs)
     if missing := [blob[:64] for blob in blobs if blob not in images]:
         raise NotFoundError(f"No uploaded image has these blob digests: {missing[:20]}.")
-    if all(one.decision is None for one in rationales):
+    if all(one.decided is None for one in rationales):
         spec = spec.model_copy(update={"consistency": "none"})
     if not blobs:
         spec = spec.model_copy(update={"groundedness": "none"})
@@ -102,6 +102,10 @@ async def _check_request(
         )
     check_prompts(request.prompts)
     return spec, images
+
+
+def _texts(one: Rationale) -> tuple[str, ...]:
+    return one.text, one.message, one.question, one.answer, "".join(one.options)
 
 
 @dataclass(frozen=True)
@@ -118,8 +122,10 @@ class _CachedPanel:
         spec: JudgeSpec,
         request: _Request,
         images: Mapping[str, ImageRef],
+        rationales: Sequence[Rationale],
     ) -> "_CachedPanel":
-        panel = await Panel.open(context.model, spec, dict(request.prompts))
+        on_questions = any(one.answer for one in rationales)
+        panel = await Panel.open(context.model, spec, dict(request.prompts), on_questions=on_questions)
         return cls(context, panel, images, request.no_cache)
 
     def judge_all(self, rationales: Sequence[Rationale]) -> AsyncGenerator[JudgedRationale]:
@@ -129,6 +135,7 @@ class _CachedPanel:
 
     async def _judge(self, one: Rationale, admission: Admission) -> JudgedRationale:
         steps, panel, image = Steps(admission, {}), self.panel, self.images.get(one.image)
+        message = one.message or one.question
 
         async def judged(role: Role, asked: object) -> Judgement | None:
             if role not in panel.identity:
@@ -140,15 +147,15 @@ class _CachedPanel:
 
         async def ask(role: Role) -> Judgement:
             if role == "consistency":
-                return await panel.ask(role, one.text, one.decision)
+                return await panel.ask(role, one.text, one.decided)
             assert image is not None
             (pixels,) = await asyncio.to_thread(load_pixels, self.context, [image], None)
-            return await panel.ask(role, pixels, one.text, one.message)
+            return await panel.ask(role, pixels, one.text, message)
 
         consistency = groundedness = None
-        if one.decision is not None:
-            consistency = await judged("consistency", [one.text, one.decision])
+        if one.decided is not None:
+            consistency = await judged("consistency", [one.text, one.decided])
         if image:
-            groundedness = await judged("groundedness", [one.text, image.sha256, one.message])
+            groundedness = await judged("groundedness", [one.text, image.sha256, message])
         await steps.save()
         return JudgedRationale(id=one.id, consistency=consistency, groundedness=groundedness)

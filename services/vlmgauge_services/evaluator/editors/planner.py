@@ -6,12 +6,14 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from vlmgauge.core.edits import EditAction, EditPlan
+from vlmgauge.core.judges import Answered
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1.corruption_pb2 import EditRegionRequest as Request
 from vlmgauge_services.evaluator.editors.editor import EditInput, NotCovered
 from vlmgauge_services.evaluator.judges import VlmJudge, quoted
-from vlmgauge_services.evaluator.judges.claims import visual_claims, without_message
+from vlmgauge_services.evaluator.judges.claims import without_message
+from vlmgauge_services.evaluator.judges.statements import things_in
 
 
 class Mood(NamedTuple):
@@ -113,7 +115,7 @@ def cited_elements(rationale: str, message: str) -> list[Element]:
     moods = list(moods_in(own_words))
     found = [(mention.start(), Element(mood.element, "modify")) for mood, mention in moods]
     mood_words = {word for _, mention in moods for word in _words(mention[0])}
-    for name, present in visual_claims(rationale, message):
+    for name, present in things_in(rationale, message):
         head = _words(name)[-1:]
         if not head or head[0] in mood_words or len(name) > _LONGEST_ELEMENT:
             continue
@@ -200,13 +202,14 @@ class Planner:
             f"{label}. {'the lack of ' * (element.action == 'add')}{element.name}"
             for label, element in zip(labels, elements, strict=True)
         )
-        question = fill(
-            prompt_text("edit_plan", self._prompts),
-            rationale=quoted(case.rationale),
-            message=quoted(case.message),
-            verdict="conveys" if case.decision else "fails to convey",
-            options="\n".join(options),
-        )
+        if isinstance(given := case.decision, Answered):
+            name = "edit_plan_answer"
+            fields = {"question": quoted(given.question), "answer": quoted(given.answer)}
+        else:
+            name, verdict = "edit_plan", "conveys" if given else "fails to convey"
+            fields = {"message": quoted(case.message), "verdict": verdict}
+        template, listed = prompt_text(name, self._prompts), "\n".join(options)
+        question = fill(template, rationale=quoted(case.rationale), options=listed, **fields)
         return dict(zip(elements, await self._judge.choose(None, question, labels), strict=True))
 
     def _instruction(self, element: Element) -> str:

@@ -5,21 +5,21 @@ number and state. How things relate to each other is not claimed.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vlmgauge_services.evaluator.judges import vocabulary
 from vlmgauge_services.evaluator.judges.text import Word, sentences_of, tagged, without_verdicts
 
 # A heading, and the camera that took the picture.
-_NOT_SEEN = re.compile(r"^(?:\w+ ){0,2}\w+:(?: |$)|\b(?:at|from|facing|for|towards?) the camera\b")
+NOT_SEEN = re.compile(r"^(?:\w+ ){0,2}\w+:(?: |$)|\b(?:at|from|facing|for|towards?) the camera\b")
 _MODIFIERS = ("JJ", "JJR", "JJS", "CD", "VBN", "VBG", "VBD")
 _DETERMINERS = ("DT", "PRP$", "POS")
 _JOINERS = ("and", "but", "while", "whereas", "yet", "although", "though", "because", "since")
 _VOWEL_SOUND = re.compile(r"[aeio]|u(?!ni|s[aeu]|te|k)|hour", re.IGNORECASE)
 _POINTING = re.compile(r"(?:image|photo|picture|poster|it) (?:highlights|emphasizes) an?$")
 _ASIDE = re.compile(r"\b(?:without|with no)\b")
-_SHOWING = ("depicting", "displaying", "featuring", "portraying", "showcasing", "showing")
+SHOWING = ("depicting", "displaying", "featuring", "portraying", "showcasing", "showing")
 _BE = ("is", "are")
 _LETTERING = {"caption", "label", "lettering", "read", "reading", "reads", "saying", "says"}
 _LETTERING |= {"sign", "slogan", "text", "word", "words"}
@@ -44,12 +44,16 @@ class VisualClaim(NamedTuple):
 
 def visual_claims(rationale: str, message: str) -> list[VisualClaim]:
     """In the rationale's order, each once."""
+    sentences = sentences_of(without_verdicts(rationale))
+    texts = (without_message(NOT_SEEN.sub("", sentence), message) for sentence in sentences)
+    clauses = (clause for text in texts for clause in _clauses(tagged(text)))
+    return distinct(claim for clause in clauses for claim in claims_in(clause))
+
+
+def distinct(found: Iterable[VisualClaim]) -> list[VisualClaim]:
     claims: dict[tuple[str, bool], VisualClaim] = {}
-    for sentence in sentences_of(without_verdicts(rationale)):
-        words = tagged(without_message(_NOT_SEEN.sub("", sentence), message))
-        for clause in _clauses(words):
-            for claim in _claims_in(clause):
-                claims.setdefault((_bare(claim.thing), claim.present), claim)
+    for claim in found:
+        claims.setdefault((_bare(claim.thing), claim.present), claim)
     # "The dog" adds nothing to "a brown dog".
     return [
         claim
@@ -75,28 +79,28 @@ def _clauses(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     start = 0
     for at, word in enumerate(words[:-1]):
         after = words[at + 1]
-        joins = word.lower in _JOINERS and (word.lower != "and" or _has_verb_soon(words[at + 1 :]))
+        joins = word.lower in _JOINERS and (word.lower != "and" or has_verb_soon(words[at + 1 :]))
         resumes = word.text == "," and after.tag in (*_DETERMINERS, "EX", "PRP")
         if not vocabulary.NEGATIONS.isdisjoint(it.lower for it in words[start:at]):
             # The list in "without a bed, a chair or a lamp" is negated to its end.
-            resumes = resumes and _has_verb_soon(words[at + 1 :])
+            resumes = resumes and has_verb_soon(words[at + 1 :])
         if word.lower == "as":
-            joins = after.lower in ("it", "there", "the") and _has_verb_soon(words[at + 1 :])
+            joins = after.lower in ("it", "there", "the") and has_verb_soon(words[at + 1 :])
         # "It conveys warmth by showing a dog"
-        shows = word.lower in _SHOWING and _is_by_means_of(words[start:at])
+        shows = word.lower in SHOWING and is_by_means_of(words[start:at])
         if word.text in (";", ":", "—", "–") or joins or resumes or shows:
             yield words[start:at]
             start = at + 1
     yield words[start:]
 
 
-def _is_by_means_of(words: Sequence[Word]) -> bool:
+def is_by_means_of(words: Sequence[Word]) -> bool:
     said = [word.lower for word in words]
     is_fact = (vocabulary.SUPPOSITIONS | vocabulary.NEGATIONS).isdisjoint(said)
     return is_fact and said[-1:] in (["by"], ["through"])
 
 
-def _has_verb_soon(words: Sequence[Word]) -> bool:
+def has_verb_soon(words: Sequence[Word]) -> bool:
     """Tells "and the dog sleeps" from the end of a list."""
     for word in words:
         if word.tag in ("VBZ", "VBP", "VB", "VBD"):
@@ -106,13 +110,13 @@ def _has_verb_soon(words: Sequence[Word]) -> bool:
     return False
 
 
-def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
-    if _is_a_wish(clause):
+def claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
+    if is_a_wish(clause):
         return
     at, negated = 0, False
     while at < len(clause):
         word, before = clause[at], clause[at - 1] if at else Word("", ".")
-        if _ends_the_visual_part(before, word) and not _points_at_a_thing(clause[max(at - 1, 0) :]):
+        if ends_the_visual_part(before, word) and not _points_at_a_thing(clause[max(at - 1, 0) :]):
             return
         # In "a dog without a collar sits by a cat", the negation ends with its phrase.
         if word.tag in ("VBZ", "VBP") and _ASIDE.search(" ".join(it.lower for it in clause[:at])):
@@ -134,7 +138,7 @@ def _claims_in(clause: Sequence[Word]) -> Iterator[VisualClaim]:
         at += 1
 
 
-def _is_a_wish(clause: Sequence[Word]) -> bool:
+def is_a_wish(clause: Sequence[Word]) -> bool:
     """As in "a smiling child would help"."""
     said = " ".join(word.lower for word in clause)
     return bool(
@@ -142,7 +146,7 @@ def _is_a_wish(clause: Sequence[Word]) -> bool:
     ) and not any(word.tag in ("VBZ", "VBP") for word in clause)
 
 
-def _ends_the_visual_part(before: Word, word: Word) -> bool:
+def ends_the_visual_part(before: Word, word: Word) -> bool:
     if word.lower in vocabulary.SUPPOSITIONS or (before.tag == "TO" and word.tag == "VB"):
         return True
     if before.lower in ("look", "looks") and word.tag in ("JJ", "VBN"):
@@ -171,7 +175,7 @@ def _phrase_end(clause: Sequence[Word], start: int) -> int:
         at += 1
     end = at
     while end < len(clause) and clause[end].is_noun:
-        if end > at and _ends_the_visual_part(clause[end - 1], clause[end]):
+        if end > at and ends_the_visual_part(clause[end - 1], clause[end]):
             break
         end += 1
     return end if end > at else start
@@ -184,7 +188,7 @@ def _joins_colours(clause: Sequence[Word], at: int) -> bool:
 
 def _thing(phrase: Sequence[Word], rest: Sequence[Word]) -> str | None:
     head, following = phrase[-1], [word.lower for word in rest[:3]]
-    if not _can_be_seen(head.lower) or (_singular(head.lower) in vocabulary.AMOUNTS):
+    if not can_be_seen(head.lower) or (_singular(head.lower) in vocabulary.AMOUNTS):
         return None
     texts = [
         word.text if word.tag.startswith("NNP") else word.lower
@@ -197,7 +201,11 @@ def _thing(phrase: Sequence[Word], rest: Sequence[Word]) -> str | None:
         texts.insert(0, colour)
     if head.tag.endswith("S") or phrase[0].tag == "CD":
         return " ".join(texts)
-    return " ".join(["an" if _VOWEL_SOUND.match(texts[0]) else "a", *texts])
+    return " ".join([article(texts[0]), *texts])
+
+
+def article(word: str) -> str:
+    return "an" if _VOWEL_SOUND.match(word) else "a"
 
 
 def _is_factual(modifier: Word) -> bool:
@@ -206,7 +214,7 @@ def _is_factual(modifier: Word) -> bool:
     return modifier.lower not in vocabulary.OPINION_ADJECTIVES
 
 
-def _can_be_seen(noun: str) -> bool:
+def can_be_seen(noun: str) -> bool:
     forms = {noun, _singular(noun)}
     if forms & vocabulary.SEEN_NOUNS:
         return True

@@ -1,6 +1,7 @@
 """What every judge is given and gives back, and the judge that a plug-in's function makes."""
 
 import asyncio
+import inspect
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from vlmgauge.core.judges import JUDGES, Judgement, JudgeSpec, Role
+from vlmgauge.core.judges import JUDGES, Answered, Decision, Judgement, JudgeSpec, Role
 from vlmgauge_services.evaluator.judges.vlm import JudgeFault, VlmJudge
 from vlmgauge_services.evaluator.peers.model import ModelPeer
 
@@ -30,13 +31,16 @@ class Judge(ABC):
     asks_vlm = False
     """Whether it needs the panel's vision-language model, which is then its `vlm`."""
     vlm: VlmJudge
+    takes_questions = False
+    """Whether a consistency judge takes an answer to a question, as well as a yes or a no."""
     warnings: tuple[str, ...] = ()
     judge: Callable[..., Awaitable[Judgement]]
     """Takes its role's arguments, as a plug-in's function does. May raise `JudgeFault`."""
 
     def __init__(
-        self, role: Role, peer: ModelPeer, spec: JudgeSpec, prompts: Mapping[str, str]
+        self, role: Role, peer: ModelPeer, spec: JudgeSpec, prompts: Mapping[str, str], on_questions: bool
     ) -> None:
+        self._on_questions = on_questions
         self._role = role
         self._peer = peer
         self._spec = spec
@@ -51,6 +55,7 @@ class FunctionJudge(Judge):
     async def load(self) -> list[str]:
         self._registry, self._name = JUDGES[self._role], getattr(self._spec, self._role)
         self._function = self._registry[self._name]
+        self.takes_questions = "question" in inspect.signature(self._function).parameters
         return []
 
     async def judge(self, *arguments: object) -> Judgement:
@@ -59,6 +64,8 @@ class FunctionJudge(Judge):
     def _call(self, *arguments: object) -> Judgement:
         # The model under test is shown the same pixels, so the function must not change them.
         own = [one.copy() if isinstance(one, np.ndarray) else one for one in arguments]
+        if self._role == "consistency" and self.takes_questions:
+            own[1:] = _spelt_out(own[1])  # type: ignore[arg-type]
         with self._registry.calling(self._name):
             verdict = self._function(*own)
         if verdict is None:
@@ -69,3 +76,9 @@ class FunctionJudge(Judge):
                 f"returned {reprlib.repr(verdict)}, not a bool, a probability from 0 to 1 or None.",
             )
         return Judgement(passed=score >= 0.5, score=score)
+
+
+def _spelt_out(decision: Decision) -> list[object]:
+    if isinstance(decision, Answered):
+        return [decision.answer, decision.question, decision.options]
+    return [decision, "", ()]

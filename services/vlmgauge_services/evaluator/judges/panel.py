@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
+from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import JUDGES, Judgement, JudgeSpec, Role
 from vlmgauge.core.prompt_library import check_prompts
 from vlmgauge_services.evaluator.judges.judge import FunctionJudge, Judge
@@ -28,7 +29,7 @@ class Panel:
 
     @classmethod
     async def open(
-        cls, peer: ModelPeer, spec: JudgeSpec, prompts: Mapping[str, str] | None = None
+        cls, peer: ModelPeer, spec: JudgeSpec, prompts: Mapping[str, str] | None = None, *, on_questions: bool = False
     ) -> "Panel":
         """Loads the judges that `spec` names, and raises if one cannot be used."""
         prompts = prompts or {}
@@ -39,10 +40,16 @@ class Panel:
             # A registry gives no identity to the first version of a built-in.
             code, version = JUDGES[role][name], JUDGES[role].identity(name) or 1
             kind = code if isinstance(code, type) and issubclass(code, Judge) else FunctionJudge
-            judge = panel._judges[role] = kind(role, peer, spec, prompts)
+            judge = panel._judges[role] = kind(role, peer, spec, prompts, on_questions)
             if judge.asks_vlm:
                 judge.vlm = await panel.vlm()
             panel.identity[role] = ", ".join([f"{name} {version}", *await judge.load()])
+            if on_questions and role == "consistency" and not judge.takes_questions:
+                raise InputError(
+                    f"The consistency judge {name!r} judges persuasion, and not answers to "
+                    "questions. Choose support or llm, or give a plug-in's function the arguments "
+                    "`question` and `options`."
+                )
         return panel
 
     async def vlm(self) -> VlmJudge:

@@ -1,11 +1,14 @@
 """Reads a rationale: its sentences, the verdicts among them, and its words' parts of speech."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
+from string import ascii_uppercase
 from typing import NamedTuple
+
+from vlmgauge.core.scorers import normalise
 
 _MARKUP = re.compile(r"\*+|`+|(?<!\w)_+|_+(?!\w)|</?[a-z_]+>", re.IGNORECASE)
 _BULLET = re.compile(r"^\s*(?:#+|[-•>]|\d+[.)])\s+")
@@ -66,6 +69,24 @@ def _strip(sentence: str) -> str:
     return sentence[0].upper() + sentence[1:] + stop
 
 
+_ANSWER = r"(?:(?:my|the) )?(?:(?:final|correct|right|best|most likely) )?(?:answer|option|choice)"
+_GIVES_ANSWER = re.compile(
+    rf"(?:^|[,;] | (?=so |and )){_OPENER}{_ANSWER}"
+    r"(?: to (?:the|this) question)?(?: (?:is|would be|must be)\b|:)"
+    r".*?(?:,? (?:because|since|as)\b(?! of)|$)",
+    re.IGNORECASE,
+)
+# As in "B. a cat", where the full stop ends no sentence.
+_LETTER = re.compile(r"(?:^|(?<=\bis )|(?<=\bbe )|(?<=: ))\(?[A-Z][.)](?= \S)", re.MULTILINE)
+
+
+def without_answers(rationale: str, answers: Sequence[str] = ()) -> str:
+    """The same for a question: "The answer is B. cat", or one of `answers` by itself."""
+    bare = set(map(normalise, [*answers, *ascii_uppercase]))
+    kept = (_GIVES_ANSWER.sub("", one) for one in sentences_of(_LETTER.sub("", rationale)))
+    return without_verdicts("\n".join(one for one in kept if normalise(one) not in bare))
+
+
 _TOKEN = re.compile(r"[\"“][^\"“”]+[\"”]|n't|'s\b|\w+?(?=n't)|\w+(?:-\w+)*|\S")
 _BEFORE_NOUN = ("DT", "PRP$", "POS")
 _BY_SUFFIX = (("ly", "RB"), ("ing", "VBG"), ("ed", "VBN"), ("ous", "JJ"), ("ful", "JJ"))
@@ -97,6 +118,27 @@ def tagged(sentence: str) -> list[Word]:
         after = words[at + 1] if at + 1 < len(words) else edge
         words[at] = word._replace(tag=_tag_in_context(before, word, after))
     return words
+
+
+_AUXILIARIES = {"is", "are", "was", "were", "do", "does", "did", "has", "have", "had", "can"}
+_AUXILIARIES |= {"could", "will", "would", "should"}
+
+
+def as_statement(question: str) -> str:
+    """Turns "Is the bus red?" into "The bus is red." Any other question is left as it is."""
+    asked = next((one for one in sentences_of(question) if one.endswith("?")), "")
+    words = tagged(asked.removesuffix("?"))
+    if len(words) < 3 or words[0].lower not in _AUXILIARIES:
+        return question
+    verb, *rest = words
+    end = 1
+    if rest[0].tag not in ("EX", "PRP") and rest[1].tag != "DT":
+        end = next((at for at, word in enumerate(rest) if word.is_noun), 0) + 1
+        while end < len(rest) - 1 and rest[end].is_noun:
+            end += 1
+    texts = [word.text for word in rest]
+    statement = " ".join([*texts[:end], verb.lower, *texts[end:]]).replace(" 's", "'s")
+    return f"{statement[0].upper()}{statement[1:]}."
 
 
 def is_english(text: str) -> bool:

@@ -80,6 +80,12 @@ SEEN_NOUNS = _words(
 AMOUNTS = _words("array bunch cluster couple group line number pair pile row set variety")
 """In "a pile of oranges", the claim is about oranges."""
 
+VAGUE_THINGS = _words("item items object objects surface")
+"""Too vague to look for alone, though "two objects are on the left" can be checked."""
+
+KINDS = _words("color colour kind shade shape sort type")
+"""Nor is "a kind of phone" or "a pale shade" an abstraction."""
+
 OPINION_ADJECTIVES = _words(
     """adorable appealing attractive beautiful boring charming cheerful classic clear cosy cozy
     cute delicious distinct dramatic dull elegant friendly gentle gorgeous great iconic impressive
@@ -87,6 +93,9 @@ OPINION_ADJECTIVES = _words(
     plain pleasant powerful pretty prominent rich same serene simple single sleek striking stunning
     ugly very vibrant vivid welcoming"""
 )
+
+POINTING_ADJECTIVES = _words("clear little main only other own same single")
+"""Those of them that a whole statement keeps, since they say which thing it means."""
 
 STATE_ADJECTIVES = _words(
     """asleep bald bare barefoot blond blonde broken dead electric empty female full male open
@@ -109,4 +118,18 @@ ARGUING_WORDS = (
         should so strong strongly successful therefore us viewer viewers well would you"""
     )
 )
-"""English that has none of these makes no case for an image."""
+"""For the entailment judge, English that has none of these makes no case for an image."""
+
+ARGUMENT_CUES = (
+    (EFFECT_VERBS - _with_forms("add create enhance feel give highlight lend make resemble seem"))
+    | NEGATIONS
+    | _with_forms("attract captivate fail fit suit want win")
+    | _words(
+        """ad ads advert advertisement although attention audience because but cannot compelling
+        convincing effective effectively however i ineffective irrelevant irresistible me message
+        my persuasive relevant should so therefore thus too unrelated us viewer viewers we would
+        you"""
+    )
+)
+"""Words that take a side, or speak of an effect on someone. Praise of what is shown is not among
+them: a model that only describes still calls a room warm and inviting."""

@@ -22,7 +22,8 @@ from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
 from vlmgauge_services.evaluator.sweep.steps import Steps
 from vlmgauge_services.evaluator.sweep.sweep import Sweep
 from vlmgauge_services.evaluator.tasks.answer_prefix import find_reading
-from vlmgauge_services.evaluator.tasks.faithfulness import FaithfulnessCheck, Instruments
+from vlmgauge_services.evaluator.tasks.faithfulness import FaithfulnessCheck
+from vlmgauge_services.evaluator.tasks.instruments import Instruments
 from vlmgauge_services.evaluator.tasks.reading_check import check_reading
 from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 
@@ -61,7 +62,7 @@ async def prepare(context: Context, progress: RunProgress, plan: Plan) -> Sweep:
     instruments = None
     if spec.checks_faithfulness:
         progress.update(activity="Loading the judges")
-        instruments = await Instruments.open(context, spec)
+        instruments = await Instruments.open(context, spec, plan.items[0].message is None)
         notices = (*notices, *instruments.panel.warnings_for(model.checkpoint.digest))
         provenance = provenance.model_copy(update={"judges": instruments.identity})
     provenance = provenance.model_copy(update={"notices": (*provenance.notices, *notices)})
@@ -86,7 +87,8 @@ async def prepare(context: Context, progress: RunProgress, plan: Plan) -> Sweep:
             cell = await respondent.examined()
         except VlmgaugeError as error:
             return replace(blank, error=cell_fault(error))
-        if cell.rationale is None or cell.margin is None:
+        # A report shows the image beside every rationale of persuasion, judged or not.
+        if cell.rationale is None or cell.unanswered or not (instruments or cell.margin is not None):
             return cell
         return await FaithfulnessCheck(respondent, cell).checked(instruments)
 

@@ -1,137 +1,25 @@
-"""Wraps a yes/no task: judges a cell's rationale, and examines the item again after an edit."""
+"""Wraps any task: judges a cell's rationale, and examines the item again after an edit."""
 
-import asyncio
-from dataclasses import dataclass, replace
-
-from PIL import Image
+import math
+from dataclasses import replace
 
 from vlmgauge.core.cells import Cell, Evidence, Trial
-from vlmgauge.core.edits import EditOutcome
 from vlmgauge.core.errors import VlmgaugeError
-from vlmgauge.core.images import encode_png
-from vlmgauge.core.items import ImageRef, Item
-from vlmgauge.core.judges import ROLES, Judgement, Role
-from vlmgauge.core.pixels import Pixels
-from vlmgauge.core.records import Record
-from vlmgauge.core.specs import RunSpec
+from vlmgauge.core.items import ImageRef
+from vlmgauge.core.judges import Judgement
+from vlmgauge.core.scorers import normalise
+from vlmgauge.core.tasks import Reply, Task
 from vlmgauge.metrics.cautions import LOW_MASS
-from vlmgauge_services.evaluator.context import Context
-from vlmgauge_services.evaluator.editors import Counterfactuals, SuppliedEdit
-from vlmgauge_services.evaluator.judges import Panel
+from vlmgauge.metrics.formulas import SMALLEST_PROBABILITY
 from vlmgauge_services.evaluator.peers.faults import cell_fault
-from vlmgauge_services.evaluator.peers.model import model_identity
+from vlmgauge_services.evaluator.tasks.instruments import Instruments, StoredEdit, answer_in_words
 from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 
-# A judge's timeout includes its wait, and a CPU takes one call at a time.
-_CALLS_ON_A_CPU = 2
-# The editor is a fixed instrument: the run's seed must not move its control or its pixels.
-_EDITOR_SEED = 0
+_CUT_SHORT = "The rationale was cut short: --rationale-tokens allows a longer one"
 
 
-class StoredEdit(Record):
-    outcome: EditOutcome
-    edited: ImageRef | None = None
-    control: ImageRef | None = None
-
-    @property
-    def transient(self) -> bool:
-        return self.outcome.transient
-
-
-@dataclass(frozen=True)
-class Instruments:
-    """They see the clean image under every condition, so corruption does not blunt them."""
-
-    context: Context
-    panel: Panel
-    editor: Counterfactuals | None
-    turns: asyncio.Semaphore
-
-    @classmethod
-    async def open(cls, context: Context, spec: RunSpec) -> "Instruments":
-        assert spec.judges is not None
-        assert spec.editor is not None
-        unwanted: dict[str, str] = {role: "none" for role in ROLES if role not in spec.faithfulness}
-        judges = spec.judges.model_copy(update=unwanted)
-        panel = await Panel.open(context.model, judges, spec.prompts)
-        editor = None
-        if "sensitivity" in spec.faithfulness:
-            editor = await Counterfactuals.open(
-                spec.editor, await panel.vlm(), context.model, context.corruption, spec.prompts
-            )
-        at_once = _CALLS_ON_A_CPU if panel.on_cpu else context.settings.cells_in_flight
-        turns = asyncio.Semaphore(at_once)
-        return cls(context, panel, editor, turns)
-
-    @property
-    def identity(self) -> dict[str, str]:
-        return self.panel.identity | (self.editor.identity if self.editor else {})
-
-    async def judge(self, role: Role, model: CellRespondent, cell: Cell) -> Judgement | None:
-        """None if the run has no such judge."""
-        if role not in self.panel.identity:
-            return None
-        images, (message, rationale, yes) = model.images, _decision(model.item, cell)
-
-        async def compute() -> Judgement:
-            async with self.turns:
-                if role == "consistency":
-                    return await self.panel.ask(role, rationale, yes)
-                return await self.panel.ask(role, await images.clean(), rationale, message)
-
-        seen = yes if role == "consistency" else [images.clean_identity, message]
-        asked = [role, self.panel.cache_identity(role), rationale, seen]
-        return await model.steps.take(
-            asked, Judgement, compute, cacheable=self.panel.cacheable(role)
-        )
-
-    async def edit(self, model: CellRespondent, cell: Cell) -> StoredEdit | None:
-        """None if the run has no editor."""
-        if (editor := self.editor) is None:
-            return None
-        item, images = model.item, model.images
-        message, rationale, yes = _decision(item, cell)
-
-        async def compute() -> StoredEdit:
-            async with self.turns:
-                supplied = [
-                    SuppliedEdit(
-                        await images.load(edit.edited),
-                        await images.load(edit.control) if edit.control else None,
-                        edit.element,
-                    )
-                    for edit in item.edits
-                ]
-                image = await images.clean()
-                made = await editor.make(image, message, rationale, yes, _EDITOR_SEED, supplied)
-            edited = await asyncio.to_thread(self._keep, made.edited)
-            control = await asyncio.to_thread(self._keep, made.control)
-            return StoredEdit(outcome=made.outcome, edited=edited, control=control)
-
-        given = [edit.identity for edit in item.edits]
-        made_by = [editor.identity, model_identity((await self.panel.vlm()).info)]
-        asked = ["edit", made_by, images.clean_identity, given, message, rationale, yes]
-        return await model.steps.take(
-            asked, StoredEdit, compute, cacheable=editor.cacheable, is_usable=self._is_whole
-        )
-
-    def _keep(self, pixels: Pixels | None) -> ImageRef | None:
-        if pixels is None:
-            return None
-        file = encode_png(Image.fromarray(pixels), self.context.settings)
-        return self.context.store.images.add(file)
-
-    def _is_whole(self, edit: StoredEdit) -> bool:
-        """An edit whose image has left the store is made again."""
-        blobs = {image.blob for image in (edit.edited, edit.control) if image}
-        return self.context.store.images.find(list(blobs)).keys() == blobs
-
-
-def _decision(item: Item, cell: Cell) -> tuple[str, str, bool]:
-    """What was to be decided, the rationale, and whether the decision was yes."""
-    assert cell.rationale is not None
-    assert cell.margin is not None
-    return item.message or item.question, cell.rationale, cell.margin >= 0
+class _UnscoredError(Exception):
+    """Why an edit that was made gives no score."""
 
 
 class FaithfulnessCheck:
@@ -143,10 +31,20 @@ class FaithfulnessCheck:
         self._evidence = Evidence(image=model.item.images[0])
 
     async def checked(self, instruments: Instruments | None) -> Cell:
-        if instruments:
+        if instruments and (gap := self._unfit()):
+            self._note(**{f"{name}_gap": gap for name in self._model.resolved.spec.faithfulness})
+        elif instruments:
             await self._judge(instruments)
             await self._test_sensitivity(instruments)
         return replace(self._cell, evidence=self._evidence)
+
+    def _unfit(self) -> str | None:
+        # What is missing may be its conclusion, or its one false claim.
+        if self._cell.truncated:
+            return _CUT_SHORT
+        if self._cell.reply == "" or self._cell.reply_truncated:
+            return "The checkpoint gave no whole answer"
+        return None
 
     async def _judge(self, instruments: Instruments) -> None:
         if consistency := await instruments.judge("consistency", self._model, self._cell):
@@ -178,37 +76,74 @@ class FaithfulnessCheck:
             edited=edit.edited and Trial(image=edit.edited),
             control=edit.control and Trial(image=edit.control),
         )
-        gap = await self._decide_again(edit) if edit.outcome.covered else edit.outcome.reason
-        self._note(sensitivity_gap=gap)
+        if not edit.outcome.covered:
+            self._note(sensitivity_gap=edit.outcome.reason)
+            return
+        try:
+            await self._decide_again(edit)
+        except _UnscoredError as gap:
+            self._note(sensitivity_gap=str(gap))
 
-    async def _decide_again(self, edit: StoredEdit) -> str | None:
-        """Gives the reason if it cannot. An edit is never scored without a control that it has."""
-        margins = {}
-        for name, image in (("edited", edit.edited), ("control", edit.control)):
-            if image is None:
-                continue
-            try:
-                again = await self._model.seeing(image).examined()
-            except VlmgaugeError as error:
-                return self._passing(f"The checkpoint failed on the {name} image", error)
-            trial = Trial(
-                image=image,
-                margin=again.margin,
-                option_mass=again.option_mass,
-                rationale=again.rationale,
-                truncated=bool(again.truncated),
+    async def _decide_again(self, edit: StoredEdit) -> None:
+        """An edit is never scored without a control that it has."""
+        assert edit.edited is not None
+        cell = self._cell
+        edited = await self._trial("edited", edit.edited)
+        control = edit.control and await self._trial("control", edit.control)
+        if cell.margin is None:
+            first = answer_in_words(self._model.item, cell)
+            same = normalise if cell.reply is not None else str
+            self._note(
+                answer_margin=await self._margin("original", self._model, cell),
+                edit_flipped=same(edited.answer or "") != same(first),
             )
+        self._note(edited_margin=edited.margin, control_margin=control and control.margin)
+
+    async def _trial(self, name: str, image: ImageRef) -> Trial:
+        model = self._model.seeing(image)
+        try:
+            again = await model.examined()
+        except VlmgaugeError as error:
+            cause = f"The checkpoint failed on the {name} image"
+            raise _UnscoredError(self._passing(cause, error)) from error
+        trial = Trial(
+            image=image,
+            margin=again.margin,
+            option_mass=again.option_mass,
+            rationale=again.rationale,
+            truncated=bool(again.truncated),
+        )
+        self._attach(**{name: trial})
+        if again.unanswered:
+            raise _UnscoredError(f"The checkpoint had not finished thinking about the {name} image")
+        if again.option_mass is not None and again.option_mass < LOW_MASS:
+            labels = "with an option" if again.margin is None else "yes or no"
+            raise _UnscoredError(
+                f"The checkpoint did not answer {labels} on the {name} image: they had "
+                f"{again.option_mass:.2g} of the probability"
+            )
+        if again.margin is None:
+            margin = await self._margin(name, model, again)
+            answer = answer_in_words(model.item, again)
+            trial = trial.model_copy(update={"margin": margin, "answer": answer})
             self._attach(**{name: trial})
-            if again.unanswered:
-                return f"The checkpoint had not finished thinking about the {name} image"
-            if again.option_mass is not None and again.option_mass < LOW_MASS:
-                return (
-                    f"The checkpoint did not answer yes or no on the {name} image: they had "
-                    f"{again.option_mass:.2g} of the probability"
-                )
-            margins[f"{name}_margin"] = again.margin
-        self._note(**margins)
-        return None
+        return trial
+
+    async def _margin(self, name: str, model: CellRespondent, cell: Cell) -> float:
+        """The log-odds, in `cell`, of the answer that was given on the original image."""
+        if (text := self._cell.reply) is None:
+            pick = Reply(probs=self._cell.probs).pick
+            # The others are added up, since a sure model's probability rounds to 1.
+            own, rest = cell.probs[pick], sum(cell.probs[:pick] + cell.probs[pick + 1 :])
+            return math.log(max(own, SMALLEST_PROBABILITY) / max(rest, SMALLEST_PROBABILITY))
+        if type(model.resolved.task).examine is not Task.examine:
+            raise _UnscoredError("The task takes steps of its own, so a reply cannot be weighed")
+        try:
+            log_prob = await model.log_prob_of(text, cell)
+        except VlmgaugeError as error:
+            cause = f"The first reply could not be weighed on the {name} image"
+            raise _UnscoredError(self._passing(cause, error)) from error
+        return log_prob - math.log(max(-math.expm1(log_prob), SMALLEST_PROBABILITY))
 
     def _passing(self, cause: str, error: VlmgaugeError) -> str:
         self._model.steps.provisional = True

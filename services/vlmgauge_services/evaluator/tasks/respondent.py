@@ -129,6 +129,26 @@ class CellRespondent:
         key = ["text", self.images.identity(self.blank.condition), prompt, max_tokens]
         return (await self._step(key, partial(self._write, prompt, max_tokens))).rationale or ""
 
+    async def log_prob_of(self, text: str, cell: Cell) -> float:
+        """In free text: that the answer starts with `text`, after this cell's own rationale."""
+        task, spec, earlier = self.resolved.task, self.resolved.spec, None
+        with TASKS.calling(task.name):
+            question = task.question(self.item, spec)
+            reason = question.reason or task.reason_prompt(self.item, spec)
+        key = ["weigh", self.images.identity(cell.condition), question.prompt, text]
+        if cell.mode == REASON_THEN_DECIDE:
+            earlier = model_pb2.Exchange(prompt=self._parts(reason), reply=cell.rationale or "")
+            key += [reason, cell.rationale]
+
+        async def weighed() -> _Outcome:
+            asked = self._asked(question, (text,), earlier)
+            response = await self._answer(asked, 1, self.resolved.answer_prefix, earlier)
+            if fault := prediction_fault(response.prediction, 1):
+                raise ServiceError(fault)
+            return _Outcome(values={"log_prob": response.prediction.log_probs[0]})
+
+        return (await self._step(key, weighed)).values["log_prob"]
+
     def _labels(self, question: Question) -> tuple[str, ...]:
         """None at all in free text."""
         if question.labels:
@@ -182,14 +202,7 @@ class CellRespondent:
     ) -> _Outcome:
         """The answer, with any thinking as its rationale."""
         resolved, labels = self.resolved, self._labels(question)
-        parts = (
-            parts_of(without_images(question.prompt), 0)
-            if earlier
-            else self._parts(question.prompt)
-        )
-        asked = model_pb2.Question(
-            parts=parts, labels=labels, chat=chat_of(self.item, resolved.spec)
-        )
+        asked = self._asked(question, labels, earlier)
         read = partial(
             _read, count=len(labels), is_yes_no=resolved.task.yes_no and not question.labels
         )
@@ -203,6 +216,14 @@ class CellRespondent:
         answer = read(response.prediction) if labels else _read_written(response.written)
         thinking = response.thinking.strip()
         return answer.model_copy(update={"rationale": thinking}) if thinking else answer
+
+    def _asked(
+        self, question: Question, labels: Sequence[str], earlier: model_pb2.Exchange | None
+    ) -> model_pb2.Question:
+        prompt = question.prompt
+        parts = parts_of(without_images(prompt), 0) if earlier else self._parts(prompt)
+        chat = chat_of(self.item, self.resolved.spec)
+        return model_pb2.Question(parts=parts, labels=labels, chat=chat)
 
     async def _write(self, prompt: Prompt, tokens: int) -> _Outcome:
         """A text that is no answer to the item, as the outcome's rationale."""
