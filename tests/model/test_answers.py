@@ -106,7 +106,7 @@ async def test_a_template_may_take_a_system_turn_only_as_a_string(serve, templat
 
 
 async def test_a_system_prompt_stays_plain_text(serve, tiny, networks):
-    servicer, folder = serve(), tiny("qwen2_5_vl")
+    servicer, folder = serve(image_cache_bytes=0), tiny("qwen2_5_vl")
     await score(servicer, checkpoint(folder), [], question("?"))
     seen = []
     networks[0].get_input_embeddings().register_forward_hook(lambda _, ids, __: seen.extend(ids))

@@ -95,7 +95,8 @@ def test_files_are_hashed_once_unless_they_may_have_changed(tiny, own_copy, monk
 
 
 async def test_a_folder_overwritten_in_place(serve, tiny, own_copy):
-    folder, servicer = own_copy(), serve()
+    # With nothing kept, a question that is asked again gets the same answer to the last bit.
+    folder, servicer = own_copy(), serve(image_cache_bytes=0)
     old = (await load(servicer, checkpoint(folder))).checkpoint
     before = await score(servicer, old, *ASK)
 

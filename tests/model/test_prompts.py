@@ -34,7 +34,8 @@ async def test_control_tokens_in_text_stay_text(
 ):
     if feed == "plain":
         monkeypatch.setattr(self_check, "_same_tokens", lambda *_: 1 / 0)
-    servicer, wanted = serve(), checkpoint(tiny(architecture))
+    # With nothing kept, the network is given each prompt whole.
+    servicer, wanted = serve(image_cache_bytes=0), checkpoint(tiny(architecture))
     tokenizer = transformers.AutoTokenizer.from_pretrained(wanted.name)
     controls = tokenizer.get_added_vocab()
     text = f"See {'{x}'.join(controls)} {{{{ bos_token }}}} {{% raw %}}?"
@@ -85,7 +86,8 @@ async def test_a_tokenizer_that_closes_every_text_does_not_close_the_prompt(serv
 
 
 async def test_a_space_after_the_prefix_changes_nothing(serve, tiny):
-    servicer, wanted, asked = serve(), checkpoint(tiny("idefics3")), question(0, "Which?")
+    servicer = serve(image_cache_bytes=0)
+    wanted, asked = checkpoint(tiny("idefics3")), question(0, "Which?")
     bare = await score(servicer, wanted, IMAGES, asked, prefix=" Answer:")
     assert await score(servicer, wanted, IMAGES, asked, prefix=" Answer: ") == bare
 

@@ -19,6 +19,9 @@ _T = TypeVar("_T")
 # A CPU gains little from a batch, and each result waits for the rest of its batch.
 _CPU_BATCH_TOKENS = 256
 _ACCELERATOR_BATCH_TOKENS = 8192
+# A pass reads all the weights however few its tokens, which costs about as much as this many more.
+_CPU_PASS_TOKENS = 32
+_ACCELERATOR_PASS_TOKENS = 256
 
 
 class Device:
@@ -28,9 +31,11 @@ class Device:
         without_gradients: Callable[[], AbstractContextManager[Any]] = torch.inference_mode,
     ) -> None:
         self.torch_device = _choose(settings.device)
+        is_cpu = self.torch_device.type == "cpu"
         self.batch_tokens = settings.batch_tokens or (
-            _CPU_BATCH_TOKENS if self.torch_device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
+            _CPU_BATCH_TOKENS if is_cpu else _ACCELERATOR_BATCH_TOKENS
         )
+        self.pass_tokens = _CPU_PASS_TOKENS if is_cpu else _ACCELERATOR_PASS_TOKENS
         self.images = ImageCache(settings.image_cache_bytes)
         self.exclusive = threading.Lock()
         """No model runs while this is held."""

@@ -36,14 +36,33 @@ class SharedImage:
         return len(self.expansion) + sum(t.nbytes for t in _tensors([self.inputs, self.features]))
 
 
+@dataclass(frozen=True, eq=False)
+class Prefix:
+    """A prompt that the language model has read. Any start of it can stand for another's."""
+
+    tokens: Tokens
+    layers: dict[int, list[torch.Tensor]]
+    """Each layer's keys and values, by head and token."""
+    shift: torch.Tensor
+    """A token's position less its index, after the images. Qwen-VL has one for each axis."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in _tensors(self.layers))
+
+
 class ImageCache:
-    """Holds the images that are in use, and the latest encoded ones up to a size in bytes."""
+    """Holds the images in use, and the latest encoded ones and prefixes up to a size in bytes."""
 
     def __init__(self, max_bytes: int) -> None:
         self._lock = threading.Lock()
         self._alive: WeakValueDictionary[Hashable, SharedImage] = WeakValueDictionary()
         self._kept: LRUCache[tuple[Hashable, str], SharedImage] = LRUCache(
             max_bytes, lambda image: image.nbytes
+        )
+        # A prefix is many times the size of its image's features, and would crowd them all out.
+        self._prefixes: LRUCache[tuple[Hashable, ...], Prefix] = LRUCache(
+            max_bytes // 2, lambda prefix: prefix.nbytes
         )
 
     def get(self, model: Hashable, digest: str) -> SharedImage:
@@ -55,15 +74,34 @@ class ImageCache:
         with self._lock:
             if image.nbytes <= self._kept.maxsize:
                 self._kept[image.key] = image
+                self._trim()
+
+    def prefix(self, key: tuple[Hashable, ...]) -> Prefix | None:
+        with self._lock:
+            return self._prefixes.get(key)
+
+    def keep_prefix(self, key: tuple[Hashable, ...], prefix: Prefix) -> None:
+        with self._lock:
+            if prefix.nbytes <= self._prefixes.maxsize:
+                self._prefixes[key] = prefix
+                self._trim()
 
     def forget(self, model: Hashable) -> None:
         with self._lock:
             for key in [key for key in self._kept if key[0] == model]:
                 del self._kept[key]
+            for prefix_key in [key for key in self._prefixes if key[0] == model]:
+                del self._prefixes[prefix_key]
 
     def clear(self) -> None:
         with self._lock:
             self._kept.clear()
+            self._prefixes.clear()
+
+    def _trim(self) -> None:
+        while self._kept.currsize + self._prefixes.currsize > self._kept.maxsize:
+            # The image that was used last is worth more than any prefix.
+            (self._kept if len(self._kept) > 1 else self._prefixes).popitem()
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:
@@ -83,6 +121,8 @@ class Prompt:
     images: Sequence[SharedImage] = ()
     inputs: dict[str, Any] = field(default_factory=dict)
     """The rest of the processor's output, on the plain feed."""
+    images_end: int = 0
+    """How many tokens there are up to the end of the last image, on the reusing feed."""
 
     def followed_by(self, tokens: Tokens) -> "Prompt":
         return replace(self, tokens=self.tokens + tokens)
@@ -148,6 +188,8 @@ class ReusingFeed:
     batches = True
 
     def __init__(self, plain: PlainFeed, cache: ImageCache) -> None:
+        self.reuses_prefixes = False
+        """Whether the network has been shown to give the same from kept keys and values."""
         self._plain = plain
         self._network = plain.network
         self._cache = cache
@@ -161,7 +203,14 @@ class ReusingFeed:
         if len(rest) != len(images):
             raise ValueError(f"The chat template placed {len(rest)} of {len(images)} images.")
         pieces = (image.expansion + after for image, after in zip(shared, rest, strict=True))
-        return Prompt(self._plain.chat.encode_prompt(first + "".join(pieces)), shared)
+        whole, encode = first + "".join(pieces), self._plain.chat.encode_prompt
+        images_end = len(encode(whole.removesuffix(rest[-1]))) if images else 0
+        return Prompt(encode(whole), shared, images_end=images_end)
+
+    def prefix_key(self, prompt: Prompt) -> tuple[Hashable, ...]:
+        """Equal for prompts to this model that are the same up to the end of their last image."""
+        digests = tuple(image.key[1] for image in prompt.images)
+        return self._identity, digests, prompt.tokens[: prompt.images_end]
 
     def collate(self, prompts: Sequence[Prompt]) -> dict[str, Any]:
         images = [image for prompt in prompts for image in prompt.images]
@@ -180,9 +229,7 @@ class ReusingFeed:
         """Padded on the right, where it moves no position and no real token can attend to it."""
         lengths = torch.tensor([len(prompt.tokens) for prompt in prompts])
         longest = int(lengths.max())
-        # With one key head and a mask, the CUDA attention kernel of torch 2.11 gets a last block of
-        # just one token wrong, and that token is where the labels are read.
-        longest += len(prompts) > 1 and longest % 32 == 1
+        longest += len(prompts) > 1 and is_misread_length(longest)
         # The padding repeats the last token, which is certain not to stand for an image.
         ids = torch.tensor([p.tokens + p.tokens[-1:] * (longest - len(p.tokens)) for p in prompts])
         mask = (torch.arange(longest) < lengths[:, None]).long()
@@ -229,6 +276,12 @@ class ReusingFeed:
         wanted = inspect.signature(self._encoder).parameters
         inputs = {name: value for name, value in image.inputs.items() if name in wanted}
         return self._encoder(**_for_network(inputs, self._network), return_dict=True)
+
+
+def is_misread_length(tokens: int) -> bool:
+    """With one key head and a mask, the CUDA attention kernel of torch 2.11 gets a last block of
+    just one token wrong, and that token is where the labels are read."""
+    return tokens % 32 == 1
 
 
 def per_token_names(inputs: dict[str, Any]) -> list[str]:

@@ -27,26 +27,41 @@ class Row:
     label_start: int
     steps: Sequence[Step]
 
+    @property
+    def depth(self) -> int:
+        """How many of its last positions are read."""
+        return len(self.prompt.tokens) - self.label_start + 1
+
 
 def forward(network: Any, feed: Feed, prompts: Sequence[Prompt], last: int) -> Any:
     """The network's output, whose logits end with those of each prompt's `last` positions."""
     inputs = feed.collate(prompts)
     if len(prompts) > 1:
-        ends = torch.tensor([len(prompt.tokens) for prompt in prompts], device=network.device)
-        positions = ends[:, None] + torch.arange(-last, 0, device=network.device)
-        inputs["logits_to_keep"] = positions.clamp(min=0)
+        lengths = [len(prompt.tokens) for prompt in prompts]
+        inputs["logits_to_keep"] = last_positions(lengths, last, network.device)
     elif "logits_to_keep" in inspect.signature(network.forward).parameters:
         inputs["logits_to_keep"] = last
     return network(**inputs, use_cache=False, return_dict=True)
 
 
-def read_steps(network: Any, feed: Feed, rows: Sequence[Row]) -> list[dict[Step, float] | None]:
+def last_positions(lengths: Sequence[int], last: int, device: torch.device) -> torch.Tensor:
+    ends = torch.tensor(lengths, device=device)
+    return (ends[:, None] + torch.arange(-last, 0, device=device)).clamp(min=0)
+
+
+def whole_logits(network: Any, feed: Feed, rows: Sequence[Row]) -> list[torch.Tensor]:
+    """For each row, logits that end with those of its last `depth` positions."""
+    depth = max(row.depth for row in rows)
+    return list(forward(network, feed, [row.prompt for row in rows], depth).logits)
+
+
+def read_steps(
+    logits_of: Callable[[Sequence[Row]], Sequence[torch.Tensor]], rows: Sequence[Row]
+) -> list[dict[Step, float] | None]:
     """The log-probability of each row's steps, or None where its logits are not finite."""
-    depths = [len(row.prompt.tokens) - row.label_start + 1 for row in rows]
-    logits = forward(network, feed, [row.prompt for row in rows], max(depths)).logits
     results: list[dict[Step, float] | None] = []
-    for row, depth, row_logits in zip(rows, depths, logits, strict=True):
-        own = row_logits[-depth:].cpu().double()
+    for row, logits in zip(rows, logits_of(rows), strict=True):
+        own = logits[-row.depth :].cpu().double()
         if not own.isfinite().all():
             results.append(None)
             continue

@@ -21,13 +21,15 @@ from vlmgauge_services.model.backend import (
 )
 from vlmgauge_services.model.backends.transformers.chat import Chat, ReplyStart
 from vlmgauge_services.model.backends.transformers.device import Device
-from vlmgauge_services.model.backends.transformers.feeds import Feed, Prompt
+from vlmgauge_services.model.backends.transformers.feeds import Feed, Prompt, ReusingFeed
 from vlmgauge_services.model.backends.transformers.inference import (
     NOT_FINITE,
     Row,
     generate,
     read_steps,
+    whole_logits,
 )
+from vlmgauge_services.model.backends.transformers.prefixes import PrefixScorer
 from vlmgauge_services.model.gauges import BATCH_SIZE
 from vlmgauge_services.model.labels import LabelTokens, Step
 
@@ -51,12 +53,17 @@ class Batcher(Generic[_In, _Out]):
 
     A batch costs its size times its longest item, and an item over the budget goes alone. A batch
     that fails is halved until the fault is in one item, and a `MemoryError` halves the budget too.
+    `spared` tells how many of an item's tokens would cost nothing if it ran now.
     """
 
     def __init__(
-        self, run: Callable[[Sequence[_In]], Awaitable[Sequence[_Out]]], budget: int
+        self,
+        run: Callable[[Sequence[_In]], Awaitable[Sequence[_Out]]],
+        budget: int,
+        spared: Callable[[_In], int] = lambda _: 0,
     ) -> None:
         self._run = run
+        self._spared = spared
         self._full_budget = self._budget = budget
         self._batches_since_shortage = 0
         self._queue: deque[_Job[_In, _Out]] = deque()
@@ -80,12 +87,15 @@ class Batcher(Generic[_In, _Out]):
         while self._queue:
             job = self._queue[0]
             if not job.result.done():
-                longest = max(longest, job.tokens)
+                longest = max(longest, self._cost(job))
                 if batch and longest * (len(batch) + 1) > self._budget:
                     break
                 batch.append(job)
             self._queue.popleft()
         return batch
+
+    def _cost(self, job: _Job[_In, _Out]) -> int:
+        return job.tokens - self._spared(job.item)
 
     async def _settle(self, jobs: list[_Job[_In, _Out]]) -> None:
         if not (batch := [job for job in jobs if not job.result.done()]):
@@ -114,7 +124,7 @@ class Batcher(Generic[_In, _Out]):
                     job.result.set_result(result)
         elif len(batch) > 1:
             if isinstance(error, MemoryError):
-                self._shrink(len(batch) * max(job.tokens for job in batch))
+                self._shrink(len(batch) * max(map(self._cost, batch)))
             half = len(batch) // 2
             await self._settle(batch[:half])
             await self._settle(batch[half:])
@@ -148,7 +158,13 @@ class TransformersModel:
         self._chat = chat
         self._feed = feed
         self._device = device
+        self._whole_logits = partial(whole_logits, network, feed)
+        self._logits: Callable[[Sequence[Row]], Sequence[Any]] = self._whole_logits
         self._batcher = Batcher(self._run_batch, device.batch_tokens if feed.batches else 0)
+        if isinstance(feed, ReusingFeed) and feed.reuses_prefixes:
+            scorer = PrefixScorer(network, feed, device)
+            self._logits = scorer.logits
+            self._batcher = Batcher(self._run_batch, device.batch_tokens, scorer.spared_tokens)
         self._context = getattr(network.config.get_text_config(), "max_position_embeddings", None)
         self._pending: set[asyncio.Future[Any]] = set()
         self._closed = False
@@ -277,12 +293,11 @@ class TransformersModel:
         return Prediction(plan.labels.log_probs(steps), within_thinking=plan.within_thinking)
 
     async def _run_batch(self, rows: Sequence[Row]) -> list[dict[Step, float] | None]:
-        work = partial(read_steps, self._network, self._feed, rows)
         try:
-            return await self._device.run(work)
+            return await self._device.run(partial(read_steps, self._logits, rows))
         except MemoryError:
             if len(rows) > 1:
                 raise
-        # The batch cannot shrink, so the cached images give up their memory.
+        # The batch cannot shrink, so the cached images give up their memory, and no keys are kept.
         self._device.images.clear()
-        return await self._device.run(work)
+        return await self._device.run(partial(read_steps, self._whole_logits, rows))

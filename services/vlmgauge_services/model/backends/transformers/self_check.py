@@ -1,11 +1,14 @@
-"""Tries a checkpoint as it loads, and takes the reusing feed only if it matches the plain one."""
+"""Tries a checkpoint as it loads, and takes each fast path only if it matches the plain one."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from transformers.cache_utils import get_layer_types_and_kwargs
 
 from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.model.backend import Turn
@@ -13,11 +16,13 @@ from vlmgauge_services.model.backends.transformers.device import Device, is_out_
 from vlmgauge_services.model.backends.transformers.feeds import (
     Feed,
     PlainFeed,
+    Prefix,
     Prompt,
     ReusingFeed,
     per_token_names,
 )
-from vlmgauge_services.model.backends.transformers.inference import forward
+from vlmgauge_services.model.backends.transformers.inference import Row, forward
+from vlmgauge_services.model.backends.transformers.prefixes import PrefixScorer
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +57,9 @@ def try_out(name: str, plain: PlainFeed, device: Device) -> Abilities:
         try:
             prompts = [_same_tokens(reusing, plain, trial) for trial in trials]
             device.run_blocking(lambda: _same_output(plain.network, reusing, prompts[0], expected))
+            scorer = PrefixScorer(plain.network, reusing, device)
+            check = partial(_same_after_prefix, plain.network, scorer, prompts[0], expected)
+            reusing.reuses_prefixes = _allows_prefixes(name, device, check)
         finally:
             reusing.close()
     except Exception as error:
@@ -83,11 +91,71 @@ def _same_tokens(reusing: ReusingFeed, plain: PlainFeed, trial: Trial) -> Prompt
 def _same_output(network: Any, reusing: ReusingFeed, prompt: Prompt, expected: Any) -> None:
     if (features := expected.get("image_outputs")) is not None:
         reusing.adopt_features(prompt.images[0], features)
-    wanted = expected.logits[0, -1].float().softmax(-1)
     # In half precision, a batch of another shape rounds differently.
     padded_tolerance = 1e-3 if network.dtype == torch.float32 else 0.2
     longer = prompt.followed_by(prompt.tokens[-1:])
     for prompts, tolerance in ([prompt], 1e-3), ([prompt, longer], padded_tolerance):
-        found = forward(network, reusing, prompts, 1).logits[0, -1].float().softmax(-1)
-        if (gap := float((found - wanted).abs().sum()) / 2) > tolerance:
+        found = forward(network, reusing, prompts, 1).logits[0]
+        if (gap := _moved_probability(found, expected)) > tolerance:
             raise ValueError(f"Reusing an image moved {gap:.2g} of the probability.")
+
+
+def _moved_probability(logits: torch.Tensor, expected: Any) -> float:
+    found, wanted = (it[-1].float().softmax(-1) for it in (logits, expected.logits[0]))
+    return float((found - wanted).abs().sum()) / 2
+
+
+def _allows_prefixes(name: str, device: Device, check: Callable[[], None]) -> bool:
+    try:
+        device.run_blocking(check)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        _log.warning("%s runs each prompt whole, and reuses no keys and values: %r", name, error)
+        return False
+    return True
+
+
+def _same_after_prefix(network: Any, scorer: PrefixScorer, prompt: Prompt, expected: Any) -> None:
+    """Runs the prompt whole, and then from the prefix of another question about its image."""
+    _refuse_what_a_short_prompt_hides(network)
+
+    def run(known: dict[Any, Prefix], *prompts: Prompt) -> tuple[torch.Tensor, Prefix]:
+        *_, logits = scorer.logits_after([Row(p, len(p.tokens), ()) for p in prompts], known)
+        if not known:
+            raise ValueError("Its logits are not finite.")
+        (latest,) = known.values()
+        return logits, latest
+
+    start, rest = prompt.tokens[: prompt.images_end], prompt.tokens[prompt.images_end :]
+    filler = next(token for token in rest if token != rest[0])
+    other = replace(prompt, tokens=(*start, filler, filler))
+    known: dict[Any, Prefix] = {}
+    run(known, other)
+    # This one has a longer prefix and a longer rest, so the prompt is padded on both sides.
+    longer = other.followed_by((filler,) * (len(rest) + 1))
+    (whole_logits, whole), (logits, continued) = run({}, prompt), run(known, longer, prompt)
+
+    is_float32 = network.dtype == torch.float32
+    gap = max(_moved_probability(found, expected) for found in (whole_logits, logits))
+    if gap > (1e-4 if is_float32 else 0.2):
+        raise ValueError(f"A kept prefix moved {gap:.2g} of the probability.")
+    # A confident answer, or the rounding of half precision, can hide a wrong position or mask.
+    for layer, states in whole.layers.items():
+        for wanted, found in zip(states, continued.layers[layer], strict=True):
+            wanted_rest, found_rest = (it[:, len(start) :].float() for it in (wanted, found))
+            error = float((found_rest - wanted_rest).norm() / wanted_rest.norm())
+            if error > (1e-3 if is_float32 else 0.1):
+                raise ValueError(f"A kept prefix changed layer {layer}'s states by {error:.2g}.")
+    if not whole.layers:
+        raise ValueError("It does not use the cache that it is given.")
+
+
+def _refuse_what_a_short_prompt_hides(network: Any) -> None:
+    kinds, _ = get_layer_types_and_kwargs(network.config.get_text_config())
+    if others := set(kinds) - {"full_attention", "sliding_attention"}:
+        raise ValueError(f"It has layers of the kinds {sorted(others)}.")
+    for module in network.modules():
+        rope = getattr(module, "rope_type", None)
+        if "longrope" in (rope.values() if isinstance(rope, dict) else [rope]):
+            raise ValueError("Its keys depend on the length of the whole prompt.")
