@@ -48,7 +48,11 @@ def test_a_statement_is_whole_but_for_opinions_and_effects(rationale, statements
         ("The man isn't wearing a hat.", ["The man."], ["The man is wearing a hat."]),
         ("The bus is not red.", ["The bus."], ["The bus is red."]),
         ("The bus is not relevant.", ["The bus."], []),
-        ("A dog without a collar sits by a cat.", ["A dog sits by a cat."], ["A dog with a collar."]),
+        (
+            "A dog without a collar sits by a cat.",
+            ["A dog sits by a cat."],
+            ["A dog with a collar."],
+        ),
         ("The rocket has nothing to do with carrots.", ["The rocket."], []),
     ],
 )

@@ -145,7 +145,9 @@ def test_under_corruption(run, kind):
     summary, (clean, faded) = run(KINDS[kind], corruptions="contrast", severities=[1])
     corrupted = summary.slices["corruption"]["contrast"]
     assert [corrupted[name].n for name in ("consistency", "groundedness", "sensitivity")] == [1] * 3
-    assert 0 < faded.control_margin - faded.edited_margin < clean.control_margin - clean.edited_margin
+    assert (
+        0 < faded.control_margin - faded.edited_margin < clean.control_margin - clean.edited_margin
+    )
 
 
 def test_a_rationale_that_is_cut_short_is_not_judged(run):

@@ -44,8 +44,8 @@ def judge(name: str, role: Role, *, version: int | str = 1) -> Callable[[_Judge]
     message)`, where `image` is your own copy of the clean H×W×3 uint8 RGB array.
 
     To judge consistency on questions too, take `(rationale, decision, question, options)`. There
-    `decision` is the answer in words, and `options` is empty in free text. In persuasion, `question`
-    and `options` are empty. A groundedness judge is given a question as its `message`.
+    `decision` is the answer in words. `options` is empty in free text, and both are empty in
+    persuasion. A groundedness judge is given a question as its `message`.
 
     Return a bool, or a probability, which passes from 0.5 up. Return None for a rationale that you
     cannot judge, which then counts against coverage. Several threads may call the function at once.
@@ -92,7 +92,11 @@ class JudgeSpec(Record):
     ] = "support"
     groundedness: Annotated[
         str,
-        Option("statements, atomic, direct, similarity, none or a plug-in's.", "NAME", "--groundedness-judge"),
+        Option(
+            "statements, atomic, direct, similarity, none or a plug-in's.",
+            "NAME",
+            "--groundedness-judge",
+        ),
     ] = "statements"
     claim_splitter: Annotated[
         Literal["grammar", "model"],
@@ -115,7 +119,7 @@ class JudgeSpec(Record):
     ] = "google/siglip-base-patch16-224"
     statements_threshold: Annotated[
         _Share, Option("The least probability of a true statement.", "X", "--statements-threshold")
-    ] = 0.75
+    ] = 0.7
     entailment_threshold: Annotated[
         _Share, Option("The least that counts as arguing.", "X", "--entailment-threshold")
     ] = 0.5

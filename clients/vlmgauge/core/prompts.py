@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import dropwhile
 from string import ascii_uppercase
 from typing import Literal, TypeAlias
@@ -48,10 +47,15 @@ def mode_prompt(
     template: str, item: Item, *, lettered: bool, answer: str = ""
 ) -> tuple[str | int, ...]:
     """A turn that asks for a rationale. It shows the question, and not how to answer it."""
-    question = "Hint: {hint}\nQuestion: {question}" + "\nOptions:\n{options}" * lettered
+    question = f'"{item.question or item.message or ""}"'
+    if item.hint:
+        question += f" (hint: {item.hint})"
+    if lettered:
+        # Shown a lettered list, a small model gives a letter in place of its reasons.
+        joint = "; " if any("," in option for option in item.options) else ", "
+        question += f" (options: {joint.join(item.options)})"
     # No item holds a NUL. The answer goes in last, since a reply must not place an image.
-    asked = replace(item, question=item.question or item.message or "")
-    text = fill(template, question=_filled(question, asked), answer="\0")
+    text = fill(template, question=question, answer="\0")
     parts = _place_images(text, len(item.images))
     return tuple(p.replace("\0", answer) if isinstance(p, str) else p for p in parts)
 

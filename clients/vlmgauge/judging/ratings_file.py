@@ -121,7 +121,9 @@ class _Reader:
         else:
             fields["decision"] = _flag(row, column)
         try:
-            return validate(fields | {"id": (_text(row, "id") or place) + side, "text": text}, Rationale)
+            return validate(
+                fields | {"id": (_text(row, "id") or place) + side, "text": text}, Rationale
+            )
         except InputError as error:
             raise RowError(str(error).rstrip(".")) from None
 
@@ -147,7 +149,9 @@ def _answer(decision: str, options: tuple[str, ...]) -> str:
     meant = {option for option in options if option.casefold() == decision.casefold()}
     meant |= {letters[letter]} if (letter := decision.strip("().").upper()) in letters else set()
     if len(meant) != 1:
-        fault = "could be either of two options" if meant else "is no option, and no option's letter"
+        fault = (
+            "could be either of two options" if meant else "is no option, and no option's letter"
+        )
         raise RowError(f"the decision {decision[:40]!r} {fault}")
     return meant.pop()
 

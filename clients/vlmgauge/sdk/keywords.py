@@ -73,7 +73,7 @@ class EvaluateOptions(TypedDict, total=False):
     modes: str | Sequence[str]
     """all, or some of direct, reason_then_decide, decide_then_explain, with commas between."""
     faithfulness: str | Sequence[str]
-    """Persuasion: all, none, or some of consistency, groundedness, sensitivity."""
+    """The checks on rationales: all, none, or some of consistency, groundedness, sensitivity."""
     rationale_tokens: int | None
     """The longest rationale."""
     prompts: Mapping[str, str]

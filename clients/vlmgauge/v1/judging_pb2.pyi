@@ -97,7 +97,7 @@ class JudgeSpec(_message.Message):
     distilbert/distilbert-base-uncased-finetuned-sst-2-english.
     """
     statements_threshold: _builtins.float
-    """For the statements judge: the probability at which a statement holds."""
+    """For the statements judge: the probability at which a statement holds. The default is 0.7."""
     @_builtins.property
     def processor_options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Options of that model's processor."""

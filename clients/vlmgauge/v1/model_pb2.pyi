@@ -739,7 +739,9 @@ class AnswerRequest(_message.Message):
     def images(self) -> _containers.RepeatedCompositeFieldContainer[_image_pb2.RawImage]: ...
     @_builtins.property
     def question(self) -> Global___Question:
-        """With no labels, the checkpoint writes its answer. Decoding is greedy."""
+        """With no labels, the checkpoint writes its answer. Decoding is greedy. With one, the prediction
+        says how likely the answer is to start with it.
+        """
 
     @_builtins.property
     def earlier(self) -> Global___Exchange:

@@ -31,9 +31,7 @@ _PARTS = {
         write_questions,
         "--corruptions gaussian_noise,motion_blur --severities 5",
     ),
-    "persuasion": _Part(
-        "four persuasion items", write_messages, "--task persuasion --rationale-tokens 48"
-    ),
+    "persuasion": _Part("four persuasion items", write_messages, "--task persuasion"),
 }
 
 

@@ -125,7 +125,9 @@ class _CachedPanel:
         rationales: Sequence[Rationale],
     ) -> "_CachedPanel":
         on_questions = any(one.answer for one in rationales)
-        panel = await Panel.open(context.model, spec, dict(request.prompts), on_questions=on_questions)
+        panel = await Panel.open(
+            context.model, spec, dict(request.prompts), on_questions=on_questions
+        )
         return cls(context, panel, images, request.no_cache)
 
     def judge_all(self, rationales: Sequence[Rationale]) -> AsyncGenerator[JudgedRationale]:

@@ -11,10 +11,23 @@ from vlmgauge.core.errors import InputError, ModelError
 from vlmgauge.core.judges import Answered, Decision, Judgement, judge
 from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.core.prompts import option_labels
-from vlmgauge.v1.instruments_pb2 import ClassifyRequest, ClassifyResponse, EntailRequest, EntailResponse, Instrument
+from vlmgauge.metrics.formulas import SMALLEST_PROBABILITY
+from vlmgauge.v1.instruments_pb2 import (
+    ClassifyRequest,
+    ClassifyResponse,
+    EntailRequest,
+    EntailResponse,
+    Instrument,
+)
 from vlmgauge_services.evaluator.judges.judge import Judge
 from vlmgauge_services.evaluator.judges.statements import only_describes
-from vlmgauge_services.evaluator.judges.text import as_statement, is_english, sentences_of, without_answers, without_verdicts
+from vlmgauge_services.evaluator.judges.text import (
+    as_statement,
+    is_english,
+    sentences_of,
+    without_answers,
+    without_verdicts,
+)
 from vlmgauge_services.evaluator.judges.vlm import JudgeFault, quoted, weights_identity
 from vlmgauge_services.evaluator.judges.vocabulary import ARGUING_WORDS
 
@@ -22,7 +35,6 @@ from vlmgauge_services.evaluator.judges.vocabulary import ARGUING_WORDS
 _VERSION = 1
 # Left uncovered, a model that only says "Yes." would escape the metric.
 _NO_REASONS = Judgement(passed=False, score=0.0, describes_only=True)
-_SMALLEST = 1e-9
 # In log-odds. With less between its best and worst answers, a rationale bears on none of them.
 _LEAST_SPREAD = 2.0
 
@@ -127,7 +139,9 @@ class EntailmentJudge(Judge):
         # Contradicting yes argues for no. The reverse does not hold: the model finds that a plain
         # description contradicts "it fails".
         no = max(*(max(one.windows) for one in of_no), *(max(one.contradictions) for one in of_yes))
-        return _judgement(reasons, yes - no if decision else no - yes, max(yes, no) < self._threshold)
+        return _judgement(
+            reasons, yes - no if decision else no - yes, max(yes, no) < self._threshold
+        )
 
 
 @judge("llm", role="consistency", version=_VERSION)
@@ -140,7 +154,8 @@ class LlmJudge(Judge):
             for decision in ("yes", "no")
         ]
         self._choice, self._follows = (
-            prompt_text(f"consistency_question_{kind}", self._prompts) for kind in ("choice", "answer")
+            prompt_text(f"consistency_question_{kind}", self._prompts)
+            for kind in ("choice", "answer")
         )
         used = self._questions + [self._choice, self._follows] * self._on_questions
         return [self.vlm.identity, f"prompts {digest_of(used)[:8]}"]
@@ -189,7 +204,7 @@ def _reasons(rationale: str, decision: Decision) -> str:
 
 
 def _log_ratio(one: float, other: float) -> float:
-    return math.log(max(one, _SMALLEST) / max(other, _SMALLEST))
+    return math.log(max(one, SMALLEST_PROBABILITY) / max(other, SMALLEST_PROBABILITY))
 
 
 def _is_plain_description(text: str) -> bool:

@@ -1,6 +1,7 @@
 """Whether what a rationale says is true of its image."""
 
 import asyncio
+import math
 import re
 from typing import NamedTuple
 
@@ -11,16 +12,70 @@ from vlmgauge.core.errors import ModelError
 from vlmgauge.core.judges import Claim, Judgement, judge
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.prompt_library import fill, prompt_text
+from vlmgauge.metrics.formulas import SMALLEST_PROBABILITY
 from vlmgauge.v1.instruments_pb2 import EmbedRequest, EmbedResponse, Instrument
 from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.evaluator.judges.claims import visual_claims
 from vlmgauge_services.evaluator.judges.judge import Judge
+from vlmgauge_services.evaluator.judges.statements import Statement, statements_in
 from vlmgauge_services.evaluator.judges.text import is_english
 from vlmgauge_services.evaluator.judges.vlm import JudgeFault, quoted, weights_identity
 
 # Raise this with any change that can move a judgement, such as one to how claims are found: caches
 # are keyed on it.
 _VERSION = 1
+# A thing that the judge does not see lowers its statement's log-odds by this share of its own.
+_WEIGHT_OF_A_THING = 0.5
+
+
+@judge("statements", role="groundedness", version=_VERSION)
+class StatementsJudge(Judge):
+    """Checks each whole statement, with its attributes, counts, states and relations.
+
+    A small judge can overlook one invented thing in a long statement that is otherwise true, so it
+    is also asked about each thing alone.
+    """
+
+    asks_vlm = True
+
+    async def load(self) -> list[str]:
+        self._threshold = self._spec.statements_threshold
+        self._of_statement, self._of_thing = (
+            prompt_text(f"groundedness_{name}", self._prompts) for name in ("statement", "thing")
+        )
+        wording = digest_of([self._of_statement, self._of_thing])[:8]
+        return [self.vlm.identity, f"prompts {wording}", f"threshold {self._threshold}"]
+
+    async def judge(self, image: Pixels, rationale: str, message: str) -> Judgement:
+        check_has_words(rationale)
+        if not await asyncio.to_thread(is_english, rationale):
+            raise JudgeFault("The rationale is not in English: use --claim-splitter model")
+        if not (statements := await asyncio.to_thread(statements_in, rationale, message)):
+            raise JudgeFault("No visual claim was found in the rationale")
+        asked = [self._questions(statement) for statement in statements]
+        questions = list(dict.fromkeys(question for own in asked for question in own))
+        odds = dict(
+            zip(questions, map(_log_odds, await self.vlm.ask(image, questions)), strict=True)
+        )
+        claims = []
+        for statement, (whole, *things) in zip(statements, asked, strict=True):
+            margin = odds[whole] + _WEIGHT_OF_A_THING * min([0.0, *(odds[one] for one in things)])
+            chance = 1 / (1 + math.exp(margin if statement.is_denial else -margin))
+            claims.append(
+                Claim(text=statement.text, supported=chance >= self._threshold, probability=chance)
+            )
+        weakest = min(claims, key=lambda claim: claim.probability)
+        return Judgement(passed=weakest.supported, score=weakest.probability, claims=tuple(claims))
+
+    def _questions(self, statement: Statement) -> list[str]:
+        """About the whole of it, and then about each thing that it says is there."""
+        whole = fill(self._of_statement, statement=quoted(statement.affirmed.rstrip(".")))
+        things = () if statement.is_denial else statement.things
+        return [whole, *(fill(self._of_thing, thing=thing) for thing in things)]
+
+
+def _log_odds(yes: float) -> float:
+    return math.log(max(yes, SMALLEST_PROBABILITY) / max(1 - yes, SMALLEST_PROBABILITY))
 
 
 @judge("direct", role="groundedness", version=_VERSION)

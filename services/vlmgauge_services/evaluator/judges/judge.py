@@ -38,7 +38,12 @@ class Judge(ABC):
     """Takes its role's arguments, as a plug-in's function does. May raise `JudgeFault`."""
 
     def __init__(
-        self, role: Role, peer: ModelPeer, spec: JudgeSpec, prompts: Mapping[str, str], on_questions: bool
+        self,
+        role: Role,
+        peer: ModelPeer,
+        spec: JudgeSpec,
+        prompts: Mapping[str, str],
+        on_questions: bool,
     ) -> None:
         self._on_questions = on_questions
         self._role = role

@@ -29,7 +29,12 @@ class Panel:
 
     @classmethod
     async def open(
-        cls, peer: ModelPeer, spec: JudgeSpec, prompts: Mapping[str, str] | None = None, *, on_questions: bool = False
+        cls,
+        peer: ModelPeer,
+        spec: JudgeSpec,
+        prompts: Mapping[str, str] | None = None,
+        *,
+        on_questions: bool = False,
     ) -> "Panel":
         """Loads the judges that `spec` names, and raises if one cannot be used."""
         prompts = prompts or {}

@@ -35,7 +35,8 @@ _PARAPHRASES = tuple(
         (r"not (?:only|just|merely) ([^.;]+?),? but(?: also)?", r"\1 and"),
         (r"(?:nothing|no one|nobody) (?:but|except|other than)", "only"),
         (r"(?:fail|neglect)(?:s|ed)? to", "does not"),
-        (r"(?:lacks|omits|(?:is|are) (?:lacking|devoid of))(?: an?| any)?|is missing (?:an?|any)", "has no"),
+        (r"(?:lacks|omits|(?:is|are) (?:lacking|devoid of))(?: an?| any)?", "has no"),
+        (r"(?:is|are) missing (?:an?|any)", "has no"),
         (r"(?:the |an? )?(?:absence|lack) of", "no"),
         (r"no (?:signs?|traces?|evidence|indication) of|neither", "no"),
         (r"nor", "or"),
@@ -85,7 +86,9 @@ def only_describes(text: str) -> bool:
         for before, word in zip([_EDGE, *words], words, strict=False):
             # "An orange suit" is no verb.
             is_thing = before.tag in ("DT", "JJ", "NN") and word.tag == "NN"
-            if word.lower in vocabulary.ARGUMENT_CUES and not (is_thing and claims.can_be_seen(word.lower)):
+            if word.lower in vocabulary.ARGUMENT_CUES and not (
+                is_thing and claims.can_be_seen(word.lower)
+            ):
                 return False
     return bool(statements_in(text))
 

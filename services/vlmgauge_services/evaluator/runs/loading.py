@@ -88,7 +88,11 @@ async def prepare(context: Context, progress: RunProgress, plan: Plan) -> Sweep:
         except VlmgaugeError as error:
             return replace(blank, error=cell_fault(error))
         # A report shows the image beside every rationale of persuasion, judged or not.
-        if cell.rationale is None or cell.unanswered or not (instruments or cell.margin is not None):
+        if (
+            cell.rationale is None
+            or cell.unanswered
+            or not (instruments or cell.margin is not None)
+        ):
             return cell
         return await FaithfulnessCheck(respondent, cell).checked(instruments)
 

@@ -104,7 +104,9 @@ def _check_fit(spec: RunSpec, items: Sequence[Item]) -> None:
         if item.answers:
             check_answers(spec.scorer, item.id, item.answers)
         if spec.checks_faithfulness and len(item.images) != 1:
-            raise DatasetError(f"Faithfulness needs one image, and item {item.id!r} has {len(item.images)}.")
+            raise DatasetError(
+                f"Faithfulness needs one image, and item {item.id!r} has {len(item.images)}."
+            )
     takes_edits = (
         spec.editor and spec.editor.kind == "dataset" and "sensitivity" in spec.faithfulness
     )

@@ -1,13 +1,12 @@
 """A run's judges and editor, with each of their calls as a cached step of a cell."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from PIL import Image
 
-from vlmgauge.core.cells import Cell, Evidence, Trial
+from vlmgauge.core.cells import Cell
 from vlmgauge.core.edits import EditOutcome
-from vlmgauge.core.errors import VlmgaugeError
 from vlmgauge.core.images import encode_png
 from vlmgauge.core.items import IMAGE_PLACEHOLDER, ImageRef, Item
 from vlmgauge.core.judges import ROLES, Answered, Decision, Judgement, Role
@@ -15,11 +14,9 @@ from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.records import Record
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.tasks import Reply
-from vlmgauge.metrics.cautions import LOW_MASS
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.editors import Counterfactuals, SuppliedEdit
 from vlmgauge_services.evaluator.judges import Panel
-from vlmgauge_services.evaluator.peers.faults import cell_fault
 from vlmgauge_services.evaluator.peers.model import model_identity
 from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 
@@ -92,7 +89,11 @@ class Instruments:
         if (editor := self.editor) is None:
             return None
         item, images = model.item, model.images
-        message, rationale, decision = item.message or "", cell.rationale or "", _decision(item, cell)
+        message, rationale, decision = (
+            item.message or "",
+            cell.rationale or "",
+            _decision(item, cell),
+        )
 
         async def compute() -> StoredEdit:
             async with self.turns:
@@ -105,7 +106,9 @@ class Instruments:
                     for edit in item.edits
                 ]
                 image = await images.clean()
-                made = await editor.make(image, message, rationale, decision, _EDITOR_SEED, supplied)
+                made = await editor.make(
+                    image, message, rationale, decision, _EDITOR_SEED, supplied
+                )
             edited = await asyncio.to_thread(self._keep, made.edited)
             control = await asyncio.to_thread(self._keep, made.control)
             return StoredEdit(outcome=made.outcome, edited=edited, control=control)

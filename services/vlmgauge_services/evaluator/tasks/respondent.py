@@ -163,8 +163,8 @@ class CellRespondent:
             return question.explain[decided.pick]
         answer = decided.text
         if answer is None:
-            names = question.labels or answer_names(len(decided.probs), yes_no=task.yes_no)
-            answer = names[decided.pick]
+            names = answer_names(2, yes_no=True) if task.yes_no else self.item.options
+            answer = (names if len(names) == len(decided.probs) else question.labels)[decided.pick]
         with TASKS.calling(task.name):
             return task.explain_prompt(self.item, self.resolved.spec, answer)
 
