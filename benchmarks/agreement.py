@@ -57,7 +57,7 @@ def out_of_fold(checks: dict[str, JudgeCheck]) -> dict[str, Any]:
         return total
 
     images = {image for own in cases.values() for image, *_ in own}
-    best = {image: max(_THRESHOLDS, key=lambda it: merit(it, image)) for image in images}  # noqa: B023
+    best = {image: max(_THRESHOLDS, key=lambda it: merit(it, image)) for image in images}
     figures: dict[str, Any] = {"thresholds": [min(best.values()), max(best.values())]}
     for name, own in cases.items():
         outcomes = [Outcome(image, label, score >= best[image]) for image, label, score in own]
