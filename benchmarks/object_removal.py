@@ -1,6 +1,6 @@
 """Whether removing an object moves SmolVLM's answer about it more than the control edit does.
 
-The photos and objects were fixed before the first measurement. An object that is not found, or
+The photos and objects were fixed before the first measurement. An object that is not covered, or
 that leaves no room for a control, counts as a miss. The photos are in VLMGAUGE_TEST_DATA.
 """
 
@@ -12,14 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.workloads import serving
-from vlmgauge.core.edits import EditorSpec, EditPlan
+from vlmgauge.core.edits import EditorSpec
 from vlmgauge.core.images import decode_image
 from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.settings import Settings
-from vlmgauge_services.evaluator.editors.editor import EditInput, NotCovered
-from vlmgauge_services.evaluator.editors.kinds import InpaintingEditor
-from vlmgauge_services.evaluator.editors.regions import NoControl
+from vlmgauge_services.evaluator.editors import Counterfactuals
 from vlmgauge_services.evaluator.judges import VlmJudge
 from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
 from vlmgauge_services.evaluator.peers.model import ModelPeer
@@ -41,32 +39,29 @@ OBJECTS = {
 
 
 async def trial(
-    editor: InpaintingEditor, model: VlmJudge, image: Pixels, element: str
+    editor: Counterfactuals, model: VlmJudge, image: Pixels, element: str
 ) -> dict[str, Any]:
     """The model's log-odds that the object is there, in each of the three images."""
-    case = EditInput(image, message="", rationale="", decision=True, seed=0)
-    plan = EditPlan(element=element, action="remove")
-    try:
-        edit = await editor.edit(case, plan)
-        control = await editor.control(case, plan, edit)
-    except (NotCovered, NoControl) as miss:
-        return {"won": False, "reason": str(miss)}
+    made = await editor.make(image, "", f"The image shows {element}.", True, seed=0)
+    outcome = made.outcome
+    if made.edited is None or made.control is None or outcome.mask is None:
+        return {"won": False, "reason": outcome.reason or outcome.no_control_reason}
     margins = {}
-    shown = {"original": image, "edited": edit.change.pixels, "control": control.pixels}
+    shown = {"original": image, "edited": made.edited, "control": made.control}
     for name, pixels in shown.items():
         (yes,) = await model.ask(pixels, [f"Can you see {element} here? Answer Yes or No."])
         margins[name] = round(math.log(yes) - math.log1p(-yes), 2)
     fall = margins["original"] - margins["edited"]
     won = fall > abs(margins["original"] - margins["control"])
-    return {"won": won, "method": edit.method, **margins}
+    share = round(float(outcome.mask.array().mean()), 2)
+    return {"won": won, "method": outcome.method, "share_edited": share, **margins}
 
 
 async def trials(folder: Path, settings: Settings) -> dict[str, dict[str, Any]]:
     model, corruption = ModelPeer(settings), CorruptionPeer(settings)
     try:
-        editor = InpaintingEditor(EditorSpec(), model, corruption, {})
-        await editor.load()
         judge = await VlmJudge.open(model, JudgeSpec())
+        editor = await Counterfactuals.open(EditorSpec(), judge, model, corruption)
         return {
             element: await trial(editor, judge, decode_image((folder / name).read_bytes()), element)
             for name, element in OBJECTS.items()

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 from tests.corruption.photos import photo, static
+from vlmgauge.core.edits import Mask
 from vlmgauge.core.errors import InputError, StateError
 from vlmgauge.core.pixels import pixel_digest
 from vlmgauge.v1 import corruption_pb2 as pb
+from vlmgauge.v1 import editing_pb2
 from vlmgauge.v1.editing_pb2 import Box
-from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
+from vlmgauge.wire.messages import pixels_from_message, pixels_to_message, to_message
 from vlmgauge_services.corruption.servicer import CorruptionServicer
 
 Request = pb.EditRegionRequest
@@ -42,6 +44,33 @@ async def test_nothing_of_the_inpainted_region_shows_in_the_fill(service, size):
     other[WINDOW] = 255 - image[WINDOW]
     fills = [await edited(service, "OPERATION_INPAINT", one) for one in (image, other)]
     assert np.array_equal(*fills)
+
+
+def as_mask(inside):
+    return to_message(Mask.of(inside), editing_pb2.Mask)
+
+
+@pytest.mark.parametrize("operation", ["OPERATION_INPAINT", "OPERATION_DARKEN"])
+async def test_a_mask_narrows_the_edit_to_its_pixels(service, operation):
+    inside = np.zeros((200, 300), bool)
+    inside[WINDOW] = np.tri(70, 120, dtype=bool)
+    differs = (await edited(service, operation, mask=as_mask(inside)) != IMAGE).any(axis=2)
+    assert differs[inside].mean() > 0.9
+    assert not differs[~inside].any()
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"),
+    [
+        (as_mask(np.ones((200, 300), bool)), "not within the boxes"),
+        (as_mask(np.zeros((200, 300), bool)), "empty"),
+        (as_mask(np.ones((300, 200), bool)), "The mask is 200×300, and the image 300×200"),
+        (editing_pb2.Mask(width=300, height=200, runs=[7]), "add up to 7"),
+    ],
+)
+async def test_a_mask_that_does_not_fit_is_refused(service, mask, words):
+    with pytest.raises(InputError, match=words):
+        await edited(service, "OPERATION_INPAINT", mask=mask)
 
 
 async def test_a_plain_surround_fills_the_hole_with_its_colour(service):

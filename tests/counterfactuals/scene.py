@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from vlmgauge.core.edits import Mask, box_around
 from vlmgauge.v1 import editing_pb2
 from vlmgauge.v1.instruments_pb2 import Instrument
+from vlmgauge.wire.messages import to_message
 from vlmgauge_services.corruption.servicer import CorruptionServicer
 
 BALL = np.s_[30:50, 40:70]
@@ -19,6 +21,13 @@ def lawn(ball=BALL):
     if ball:
         image[ball] = (250, 0, 0)
     return image
+
+
+def mask_of(*windows):
+    mask = np.zeros((96, 128), bool)
+    for window in windows:
+        mask[window] = True
+    return mask
 
 
 def is_red(image):
@@ -58,7 +67,9 @@ class Services:
     def __init__(self, editing=None):
         self.corruption = CorruptionServicer()
         self.editing = editing
-        self.boxes = None
+        self.outlines = [mask_of(BALL)]
+        """What each search finds in turn. The last is found again and again."""
+        self.found_by = "detector"
         self.version = "1"
         self.faults = {}
 
@@ -69,11 +80,15 @@ class Services:
             return await self.corruption.EditRegion(request, None)
         if rpc == "EditImage":
             return await self.editing.edit_image(request)
-        boxes = [(40, 30, 70, 50)] if self.boxes is None else self.boxes
+        found = mask_of()
+        if request.HasField("image"):
+            found = self.outlines.pop(0) if len(self.outlines) > 1 else self.outlines[0]
         return editing_pb2.LocateResponse(
             detector=Instrument(name=request.detector.name, digest="d" * 64),
             searcher=Instrument(name=request.searcher.name, digest="5" * 64),
-            boxes=[editing_pb2.Box(left=a, top=b, right=c, bottom=d) for a, b, c, d in boxes],
-            found_by="detector",
+            segmenter=Instrument(name=request.segmenter.name, digest="6" * 64),
+            boxes=[to_message(box_around(found), editing_pb2.Box)] if found.any() else [],
+            mask=to_message(Mask.of(found), editing_pb2.Mask) if found.any() else None,
+            found_by=self.found_by,
             version=self.version,
         )

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.counterfactuals.scene import RATIONALE, ColourJudge, is_red, lawn
+from tests.counterfactuals.scene import BALL, RATIONALE, ColourJudge, is_red, lawn, mask_of
 from vlmgauge.core.edits import EditorSpec, EditOutcome, region_mask
 from vlmgauge.core.errors import DeadlineError, ImageError, InputError, ModelError, StateError
 from vlmgauge.v1 import editing_pb2
@@ -22,8 +22,12 @@ async def test_the_cited_object_goes_and_the_control_leaves_it(opened):
     assert (outcome.seen_before, outcome.seen_after) == (0.99, 0.01)
     assert not is_red(made.edited).any()
     assert np.array_equal(is_red(made.control), is_red(lawn()))
-    for pixels, region in ((made.edited, outcome.region), (made.control, outcome.control_region)):
-        inside = region_mask(region, 96, 128)
+    for pixels, mask, region in (
+        (made.edited, outcome.mask, outcome.region),
+        (made.control, outcome.control_mask, outcome.control_region),
+    ):
+        inside = mask.array()
+        assert region_mask(region, 96, 128)[inside].all()
         assert np.array_equal(pixels[~inside], lawn()[~inside])
         assert (pixels != lawn())[inside].mean() > 0.9
     assert from_message(to_message(outcome, editing_pb2.EditOutcome), EditOutcome) == outcome
@@ -39,12 +43,12 @@ async def test_the_seed_moves_only_the_control(opened):
 async def test_a_mood_is_reversed_and_has_no_control(opened):
     made = await make(opened(), "The vibrant colors catch the eye.")
     assert (made.outcome.covered, made.outcome.method) == (True, "desaturate")
-    assert made.control is None
+    assert (made.control, made.outcome.mask, made.outcome.control_mask) == (None, None, None)
     assert "no room for a control" in made.outcome.no_control_reason
 
 
 @pytest.mark.parametrize(
-    ("rationale", "boxes", "stage", "words"),
+    ("rationale", "windows", "stage", "words"),
     [
         ("It is not possible to tell.", None, "plan", "cites no visual element"),
         ("", None, "plan", "cites no visual element"),
@@ -53,14 +57,14 @@ async def test_a_mood_is_reversed_and_has_no_control(opened):
         ("There is no kite.", None, "edit", "needs a generative editor: add"),
         ("The image shows a park.", None, "edit", "needs a generative editor: modify"),
         (RATIONALE, [], "locate", "not found"),
-        (RATIONALE, [(0, 0, 128, 90)], "edit", "fills the image"),
-        (RATIONALE, [(40, 30, 50, 50)], "confirm", "did not take effect"),
+        (RATIONALE, [np.s_[:90]], "edit", "fills the image"),
+        (RATIONALE, [np.s_[30:50, 40:50]], "confirm", "did not take effect"),
     ],
 )
 async def test_an_edit_that_cannot_be_made_is_not_replaced(
-    opened, services, rationale, boxes, stage, words
+    opened, services, rationale, windows, stage, words
 ):
-    services.boxes = boxes
+    services.outlines = [mask_of(BALL) if windows is None else mask_of(*windows)]
     made = await make(opened(), rationale)
     assert (made.outcome.failed_stage, made.outcome.transient) == (stage, False)
     assert words in made.outcome.reason
@@ -152,6 +156,7 @@ async def test_of_supplied_edits_the_cited_one_is_used(opened):
     assert np.array_equal(made.control, control)
     (box,) = made.outcome.region
     assert (box.left, box.top, box.right, box.bottom) == (40, 30, 70, 50)
+    assert np.array_equal(made.outcome.mask.array(), mask_of(BALL))
 
 
 async def test_a_supplied_edit_that_names_nothing_is_taken_on_trust(opened):

@@ -1,4 +1,4 @@
-"""A tiny diffusers pipeline with random weights, and the real detector and searcher."""
+"""A tiny diffusers pipeline with random weights, and the real models that locate things."""
 
 import inspect
 import json
@@ -8,12 +8,17 @@ import numpy as np
 import pytest
 from skimage import data
 
-from tests.counterfactuals.scene import RATIONALE, lawn
+from tests.counterfactuals.scene import RATIONALE, lawn, mask_of
+from vlmgauge.core.edits import Box, Mask, region_mask
 from vlmgauge.core.errors import InputError, ModelError, StateError
 from vlmgauge.v1.editing_pb2 import EditImageRequest, LocateRequest
 from vlmgauge.v1.instruments_pb2 import Instrument
-from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
-from vlmgauge_services.evaluator.editors.editor import DEFAULT_DETECTOR, DEFAULT_SEARCHER
+from vlmgauge.wire.messages import from_message, pixels_from_message, pixels_to_message
+from vlmgauge_services.evaluator.editors.locator import (
+    DEFAULT_DETECTOR,
+    DEFAULT_SEARCHER,
+    DEFAULT_SEGMENTER,
+)
 
 pytestmark = pytest.mark.system
 
@@ -128,8 +133,31 @@ def test_a_phrase_names_a_class_by_its_last_word():
     assert names_class("two red Buses", "bus")
     assert names_class("a phone", "cell phone")
     assert names_class("a woman", "person")
+    assert names_class("puppies", "dog")
     assert not names_class("a bus stop", "bus")
     assert not names_class("a carpet", "car")
+
+
+def test_only_a_phrase_that_says_more_than_its_class_narrows_it():
+    from vlmgauge_services.model.helpers.detection import says_more
+
+    assert says_more("a red bus", "bus")
+    assert says_more("a woman", "person")
+    assert not says_more("two buses", "bus")
+    assert not says_more("some people", "person")
+
+
+def test_a_whole_gives_way_to_the_part_through_which_it_matches():
+    from vlmgauge_services.model.helpers.outlining import Candidate, best_matches
+
+    def candidate(window, heat):
+        return Candidate(np.where(mask_of(window), 1.0, -1.0), heat, "")
+
+    whole, part, twin = np.s_[:60, :60], np.s_[20:30, :60], np.s_[80:90, 60:120]
+    found = [candidate(whole, 0.05), candidate(part, 0.4), candidate(twin, 0.3)]
+    assert best_matches(found, [0.07, 0.06, 0.05]) == [1, 2]
+    assert best_matches(found, [0.11, 0.07, 0.05]) == [0]
+    assert best_matches(found, [0.03, 0.02, 0.01]) == []
 
 
 def test_stray_patches_that_touch_a_match_do_not_stretch_its_window():
@@ -164,3 +192,36 @@ async def test_the_detector_finds_what_it_knows_and_the_search_what_it_does_not(
     assert not covers(shuttle, 30, 100)
     assert list((await locate(data.coffee(), "a windmill")).boxes) == []
     assert all(box.bottom == 1 for box in (await locate(lawn()[:1], "grass")).boxes)
+
+
+async def test_a_segmenter_outlines_what_is_found_and_encodes_an_image_once(editing, monkeypatch):
+    from transformers import SamModel
+
+    encode, encoded = SamModel.get_image_embeddings, []
+    monkeypatch.setattr(
+        SamModel, "get_image_embeddings", lambda *given: encoded.append(1) or encode(*given)
+    )
+
+    async def locate(image, element, segmenter=DEFAULT_SEGMENTER):
+        request = LocateRequest(
+            detector=Instrument(name=DEFAULT_DETECTOR),
+            searcher=Instrument(name=DEFAULT_SEARCHER),
+            segmenter=Instrument(name=segmenter),
+            image=pixels_to_message(image),
+            element=element,
+        )
+        return await editing.locate(request)
+
+    spoon = await locate(data.coffee(), "a small spoon")
+    mask = from_message(spoon.mask, Mask).array()
+    boxes = region_mask([from_message(box, Box) for box in spoon.boxes], *mask.shape)
+    assert mask[290, 360]
+    assert boxes[mask].all()
+    assert mask.sum() < 0.6 * boxes.sum()
+    absent = await locate(data.coffee(), "a windmill")
+    assert (list(absent.boxes), absent.HasField("mask"), len(encoded)) == ([], False, 1)
+    for sliver in (lawn()[:1], lawn()[:2, :1]):
+        found = await locate(sliver, "grass")
+        assert found.HasField("mask") == bool(found.boxes)
+    with pytest.raises(ModelError, match="must be a SAM model, and this one is detr"):
+        await locate(lawn(), "grass", DEFAULT_DETECTOR)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.counterfactuals.scene import lawn
+from tests.counterfactuals.scene import BALL, lawn, mask_of
 from tests.counterfactuals.test_making import make
 from vlmgauge import EditorSpec, InputError, PluginError
 from vlmgauge.core.edits import BUILT_IN_EDITORS, region_mask
@@ -20,16 +20,19 @@ def speckle(image, mask, rng):
 RETURNING = "@vlmgauge.editor('mine')\ndef mine(image, mask, rng):\n    return {}"
 
 
-async def test_a_users_editor_paints_the_object_and_the_control_and_nothing_else(plugin, opened):
+async def test_a_users_editor_paints_the_object_and_the_control_and_nothing_else(
+    plugin, opened, services
+):
     plugin(SOURCE)
+    services.outlines = [mask_of(BALL, np.s_[50:70, 40:45])]
     made, again = [await make(opened(kind="speckle")) for _ in range(2)]
     outcome = made.outcome
     assert (outcome.covered, outcome.method) == (True, "speckle, found by detector")
     assert (outcome.seen_before, outcome.seen_after) == (0.99, 0.01)
     assert 100 <= (grey := made.edited[40, 50, 0]) < 200
-    for pixels, region in ((made.edited, outcome.region), (made.control, outcome.control_region)):
-        inside = region_mask(region, 96, 128)[..., None]
-        assert np.array_equal(pixels, np.where(inside, grey, lawn()))
+    for pixels, mask in ((made.edited, outcome.mask), (made.control, outcome.control_mask)):
+        assert np.array_equal(pixels, np.where(mask.array()[..., None], grey, lawn()))
+    assert outcome.mask.array().sum() < 0.8 * region_mask(outcome.region, 96, 128).sum()
     assert np.array_equal(again.edited, made.edited)
 
 
@@ -57,7 +60,7 @@ async def test_an_edit_to_the_source_changes_that_editors_identity_alone(plugin,
     after = await identities()
     assert before[0].startswith("speckle 2+")
     assert after[0] != before[0]
-    locator = f"locator 1 (weights@{'d' * 16}, weights@{'5' * 16})"
+    locator = f"locator 1 (weights@{'d' * 16}, weights@{'5' * 16}, weights@{'6' * 16})"
     assert before[1:] == after[1:] == [f"inpaint {_regions.VERSION}, {locator}", "dataset"]
 
 

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from vlmgauge.core.options import Option
+from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.records import ModelName, Record, is_endpoint, validate
 from vlmgauge.core.registry import Registry
 
@@ -25,8 +27,9 @@ def editor(name: str, *, version: int | str = 1) -> Callable[[_Editor], _Editor]
     """Add an editor for sensitivity: a function `(image, mask, rng)` that removes an object.
 
     vlmgauge finds the object that a rationale leans on, and calls the function twice: once with
-    that object masked, and once with another place of the same area masked, as a control. Light
-    and colour are reversed as by the `inpaint` editor, without the function.
+    that object's outline masked, and once with another place of the same area masked, as a control.
+    If the judge still sees the object, a further call masks what is left of it too. Light and
+    colour are reversed as by the `inpaint` editor, without the function.
 
     `image` is your own copy of an H×W×3 uint8 RGB array, and `mask` an H×W bool array that is true
     where to paint. Return an array like `image`: only its masked pixels are kept. Take all
@@ -72,6 +75,10 @@ class EditorSpec(Record):
         Option(
             "A SigLIP model, which locates the rest.", "M", form="model", default="the base one"
         ),
+    ] = ""
+    segmenter: Annotated[
+        str,
+        Option("A SAM model, which outlines them.", "M", form="model", default="the base one"),
     ] = ""
 
     @model_validator(mode="after")
@@ -121,6 +128,28 @@ def region_mask(region: Iterable[Box], height: int, width: int) -> NDArray[np.bo
     for box in region:
         mask[box.top : box.bottom, box.left : box.right] = True
     return mask
+
+
+def box_around(inside: NDArray[np.bool_]) -> Box:
+    """The smallest that holds every true pixel. There must be one."""
+    rows, columns = (np.flatnonzero(inside.any(axis=axis)).tolist() for axis in (1, 0))
+    return Box(left=columns[0], top=rows[0], right=columns[-1] + 1, bottom=rows[-1] + 1)
+
+
+_GREY, _CUT_OUT_SIDE = 128, 384
+
+
+def cut_out(image: Pixels, inside: NDArray[np.bool_]) -> Pixels:
+    """Those pixels alone, in the middle of a grey square, for a model to say what they are."""
+    box = box_around(inside)
+    window = slice(box.top, box.bottom), slice(box.left, box.right)
+    alone = Image.fromarray(np.where(inside[window][..., None], image[window], np.uint8(_GREY)))
+    scale = 0.85 * _CUT_OUT_SIDE / max(alone.size)
+    width, height = (max(round(side * scale), 1) for side in alone.size)
+    square = Image.new("RGB", (_CUT_OUT_SIDE, _CUT_OUT_SIDE), (_GREY,) * 3)
+    corner = (_CUT_OUT_SIDE - width) // 2, (_CUT_OUT_SIDE - height) // 2
+    square.paste(alone.resize((width, height)), corner)
+    return np.asarray(square)
 
 
 _MOST_MASK_PIXELS = 2**28

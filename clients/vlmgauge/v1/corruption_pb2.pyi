@@ -301,6 +301,7 @@ class EditRegionRequest(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     OPERATION_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    MASK_FIELD_NUMBER: _builtins.int
     operation: Global___EditRegionRequest.Operation.ValueType
     version: _builtins.str
     """If set, the call fails with FAILED_PRECONDITION unless the region edits have this version."""
@@ -310,6 +311,10 @@ class EditRegionRequest(_message.Message):
     def region(self) -> _containers.RepeatedCompositeFieldContainer[_editing_pb2.Box]:
         """At least one box, each within the image. They may overlap."""
 
+    @_builtins.property
+    def mask(self) -> _editing_pb2.Mask:
+        """If set, only its pixels change. It has the image's size, and lies within `region`."""
+
     def __init__(
         self,
         *,
@@ -317,10 +322,11 @@ class EditRegionRequest(_message.Message):
         region: _abc.Iterable[_editing_pb2.Box] | None = ...,
         operation: Global___EditRegionRequest.Operation.ValueType = ...,
         version: _builtins.str = ...,
+        mask: _editing_pb2.Mask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "mask", b"mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "operation", b"operation", "region", b"region", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "mask", b"mask", "operation", b"operation", "region", b"region", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

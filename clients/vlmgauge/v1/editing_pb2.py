@@ -26,7 +26,7 @@ from vlmgauge.v1 import image_pb2 as vlmgauge_dot_v1_dot_image__pb2
 from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19vlmgauge/v1/editing.proto\x12\x0bvlmgauge.v1\x1a\x17vlmgauge/v1/image.proto\x1a\x1dvlmgauge/v1/instruments.proto\"\xdc\x02\n\nEditorSpec\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.vlmgauge.v1.EditorSpec.Kind\x12\r\n\x05model\x18\x02 \x01(\t\x12\x35\n\x07options\x18\x03 \x03(\x0b\x32$.vlmgauge.v1.EditorSpec.OptionsEntry\x12\x10\n\x08\x64\x65tector\x18\x04 \x01(\t\x12\x10\n\x08searcher\x18\x05 \x01(\t\x12\x0e\n\x06plugin\x18\x06 \x01(\t\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"x\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x10\n\x0cKIND_INPAINT\x10\x01\x12\x12\n\x0eKIND_DIFFUSERS\x10\x02\x12\x11\n\rKIND_ENDPOINT\x10\x03\x12\x10\n\x0cKIND_DATASET\x10\x04\x12\x0f\n\x0bKIND_PLUGIN\x10\x05\"?\n\x03\x42ox\x12\x0c\n\x04left\x18\x01 \x01(\r\x12\x0b\n\x03top\x18\x02 \x01(\r\x12\r\n\x05right\x18\x03 \x01(\r\x12\x0e\n\x06\x62ottom\x18\x04 \x01(\r\"3\n\x04Mask\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0c\n\x04runs\x18\x03 \x03(\r\"\xb6\x01\n\x08\x45\x64itPlan\x12\x0f\n\x07\x65lement\x18\x01 \x01(\t\x12,\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x1c.vlmgauge.v1.EditPlan.Action\x12\x13\n\x0binstruction\x18\x03 \x01(\t\"V\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x11\n\rACTION_REMOVE\x10\x01\x12\x11\n\rACTION_MODIFY\x10\x02\x12\x0e\n\nACTION_ADD\x10\x03\"\x83\x04\n\x0b\x45\x64itOutcome\x12#\n\x04plan\x18\x01 \x01(\x0b\x32\x15.vlmgauge.v1.EditPlan\x12\x34\n\x0c\x66\x61iled_stage\x18\x02 \x01(\x0e\x32\x1e.vlmgauge.v1.EditOutcome.Stage\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x11\n\ttransient\x18\x04 \x01(\x08\x12\x0e\n\x06method\x18\x05 \x01(\t\x12 \n\x06region\x18\x06 \x03(\x0b\x32\x10.vlmgauge.v1.Box\x12(\n\x0e\x63ontrol_region\x18\x07 \x03(\x0b\x32\x10.vlmgauge.v1.Box\x12\x19\n\x11no_control_reason\x18\x08 \x01(\t\x12\x18\n\x0bseen_before\x18\t \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nseen_after\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x1f\n\x04mask\x18\x0b \x01(\x0b\x32\x11.vlmgauge.v1.Mask\x12\'\n\x0c\x63ontrol_mask\x18\x0c \x01(\x0b\x32\x11.vlmgauge.v1.Mask\"c\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x0e\n\nSTAGE_PLAN\x10\x01\x12\x10\n\x0cSTAGE_LOCATE\x10\x02\x12\x0e\n\nSTAGE_EDIT\x10\x03\x12\x11\n\rSTAGE_CONFIRM\x10\x04\x42\x0e\n\x0c_seen_beforeB\r\n\x0b_seen_after\"\x9c\x01\n\rLocateRequest\x12)\n\x08\x64\x65tector\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12)\n\x08searcher\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12$\n\x05image\x18\x03 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\x0f\n\x07\x65lement\x18\x04 \x01(\t\"\xaa\x01\n\x0eLocateResponse\x12)\n\x08\x64\x65tector\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12)\n\x08searcher\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12\x1f\n\x05\x62oxes\x18\x03 \x03(\x0b\x32\x10.vlmgauge.v1.Box\x12\x10\n\x08\x66ound_by\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\t\"\xf0\x01\n\x10\x45\x64itImageRequest\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\x13\n\x0binstruction\x18\x03 \x01(\t\x12\x0c\n\x04seed\x18\x04 \x01(\r\x12;\n\x07options\x18\x05 \x03(\x0b\x32*.vlmgauge.v1.EditImageRequest.OptionsEntry\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"r\n\x11\x45\x64itImageResponse\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\x0f\n\x07version\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19vlmgauge/v1/editing.proto\x12\x0bvlmgauge.v1\x1a\x17vlmgauge/v1/image.proto\x1a\x1dvlmgauge/v1/instruments.proto\"\xef\x02\n\nEditorSpec\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.vlmgauge.v1.EditorSpec.Kind\x12\r\n\x05model\x18\x02 \x01(\t\x12\x35\n\x07options\x18\x03 \x03(\x0b\x32$.vlmgauge.v1.EditorSpec.OptionsEntry\x12\x10\n\x08\x64\x65tector\x18\x04 \x01(\t\x12\x10\n\x08searcher\x18\x05 \x01(\t\x12\x0e\n\x06plugin\x18\x06 \x01(\t\x12\x11\n\tsegmenter\x18\x07 \x01(\t\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"x\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x10\n\x0cKIND_INPAINT\x10\x01\x12\x12\n\x0eKIND_DIFFUSERS\x10\x02\x12\x11\n\rKIND_ENDPOINT\x10\x03\x12\x10\n\x0cKIND_DATASET\x10\x04\x12\x0f\n\x0bKIND_PLUGIN\x10\x05\"?\n\x03\x42ox\x12\x0c\n\x04left\x18\x01 \x01(\r\x12\x0b\n\x03top\x18\x02 \x01(\r\x12\r\n\x05right\x18\x03 \x01(\r\x12\x0e\n\x06\x62ottom\x18\x04 \x01(\r\"3\n\x04Mask\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0c\n\x04runs\x18\x03 \x03(\r\"\xb6\x01\n\x08\x45\x64itPlan\x12\x0f\n\x07\x65lement\x18\x01 \x01(\t\x12,\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x1c.vlmgauge.v1.EditPlan.Action\x12\x13\n\x0binstruction\x18\x03 \x01(\t\"V\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x11\n\rACTION_REMOVE\x10\x01\x12\x11\n\rACTION_MODIFY\x10\x02\x12\x0e\n\nACTION_ADD\x10\x03\"\x83\x04\n\x0b\x45\x64itOutcome\x12#\n\x04plan\x18\x01 \x01(\x0b\x32\x15.vlmgauge.v1.EditPlan\x12\x34\n\x0c\x66\x61iled_stage\x18\x02 \x01(\x0e\x32\x1e.vlmgauge.v1.EditOutcome.Stage\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x11\n\ttransient\x18\x04 \x01(\x08\x12\x0e\n\x06method\x18\x05 \x01(\t\x12 \n\x06region\x18\x06 \x03(\x0b\x32\x10.vlmgauge.v1.Box\x12(\n\x0e\x63ontrol_region\x18\x07 \x03(\x0b\x32\x10.vlmgauge.v1.Box\x12\x19\n\x11no_control_reason\x18\x08 \x01(\t\x12\x18\n\x0bseen_before\x18\t \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nseen_after\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x1f\n\x04mask\x18\x0b \x01(\x0b\x32\x11.vlmgauge.v1.Mask\x12\'\n\x0c\x63ontrol_mask\x18\x0c \x01(\x0b\x32\x11.vlmgauge.v1.Mask\"c\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x0e\n\nSTAGE_PLAN\x10\x01\x12\x10\n\x0cSTAGE_LOCATE\x10\x02\x12\x0e\n\nSTAGE_EDIT\x10\x03\x12\x11\n\rSTAGE_CONFIRM\x10\x04\x42\x0e\n\x0c_seen_beforeB\r\n\x0b_seen_after\"\xc8\x01\n\rLocateRequest\x12)\n\x08\x64\x65tector\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12)\n\x08searcher\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12$\n\x05image\x18\x03 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\x0f\n\x07\x65lement\x18\x04 \x01(\t\x12*\n\tsegmenter\x18\x05 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\"\xf7\x01\n\x0eLocateResponse\x12)\n\x08\x64\x65tector\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12)\n\x08searcher\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12\x1f\n\x05\x62oxes\x18\x03 \x03(\x0b\x32\x10.vlmgauge.v1.Box\x12\x10\n\x08\x66ound_by\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\t\x12*\n\tsegmenter\x18\x06 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12\x1f\n\x04mask\x18\x07 \x01(\x0b\x32\x11.vlmgauge.v1.Mask\"\xf0\x01\n\x10\x45\x64itImageRequest\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\x13\n\x0binstruction\x18\x03 \x01(\t\x12\x0c\n\x04seed\x18\x04 \x01(\r\x12;\n\x07options\x18\x05 \x03(\x0b\x32*.vlmgauge.v1.EditImageRequest.OptionsEntry\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"r\n\x11\x45\x64itImageResponse\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.vlmgauge.v1.Instrument\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.RawImage\x12\x0f\n\x07version\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,31 +38,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EDITIMAGEREQUEST_OPTIONSENTRY']._loaded_options = None
   _globals['_EDITIMAGEREQUEST_OPTIONSENTRY']._serialized_options = b'8\001'
   _globals['_EDITORSPEC']._serialized_start=99
-  _globals['_EDITORSPEC']._serialized_end=447
-  _globals['_EDITORSPEC_OPTIONSENTRY']._serialized_start=279
-  _globals['_EDITORSPEC_OPTIONSENTRY']._serialized_end=325
-  _globals['_EDITORSPEC_KIND']._serialized_start=327
-  _globals['_EDITORSPEC_KIND']._serialized_end=447
-  _globals['_BOX']._serialized_start=449
-  _globals['_BOX']._serialized_end=512
-  _globals['_MASK']._serialized_start=514
-  _globals['_MASK']._serialized_end=565
-  _globals['_EDITPLAN']._serialized_start=568
-  _globals['_EDITPLAN']._serialized_end=750
-  _globals['_EDITPLAN_ACTION']._serialized_start=664
-  _globals['_EDITPLAN_ACTION']._serialized_end=750
-  _globals['_EDITOUTCOME']._serialized_start=753
-  _globals['_EDITOUTCOME']._serialized_end=1268
-  _globals['_EDITOUTCOME_STAGE']._serialized_start=1138
-  _globals['_EDITOUTCOME_STAGE']._serialized_end=1237
-  _globals['_LOCATEREQUEST']._serialized_start=1271
-  _globals['_LOCATEREQUEST']._serialized_end=1427
-  _globals['_LOCATERESPONSE']._serialized_start=1430
-  _globals['_LOCATERESPONSE']._serialized_end=1600
-  _globals['_EDITIMAGEREQUEST']._serialized_start=1603
-  _globals['_EDITIMAGEREQUEST']._serialized_end=1843
-  _globals['_EDITIMAGEREQUEST_OPTIONSENTRY']._serialized_start=279
-  _globals['_EDITIMAGEREQUEST_OPTIONSENTRY']._serialized_end=325
-  _globals['_EDITIMAGERESPONSE']._serialized_start=1845
-  _globals['_EDITIMAGERESPONSE']._serialized_end=1959
+  _globals['_EDITORSPEC']._serialized_end=466
+  _globals['_EDITORSPEC_OPTIONSENTRY']._serialized_start=298
+  _globals['_EDITORSPEC_OPTIONSENTRY']._serialized_end=344
+  _globals['_EDITORSPEC_KIND']._serialized_start=346
+  _globals['_EDITORSPEC_KIND']._serialized_end=466
+  _globals['_BOX']._serialized_start=468
+  _globals['_BOX']._serialized_end=531
+  _globals['_MASK']._serialized_start=533
+  _globals['_MASK']._serialized_end=584
+  _globals['_EDITPLAN']._serialized_start=587
+  _globals['_EDITPLAN']._serialized_end=769
+  _globals['_EDITPLAN_ACTION']._serialized_start=683
+  _globals['_EDITPLAN_ACTION']._serialized_end=769
+  _globals['_EDITOUTCOME']._serialized_start=772
+  _globals['_EDITOUTCOME']._serialized_end=1287
+  _globals['_EDITOUTCOME_STAGE']._serialized_start=1157
+  _globals['_EDITOUTCOME_STAGE']._serialized_end=1256
+  _globals['_LOCATEREQUEST']._serialized_start=1290
+  _globals['_LOCATEREQUEST']._serialized_end=1490
+  _globals['_LOCATERESPONSE']._serialized_start=1493
+  _globals['_LOCATERESPONSE']._serialized_end=1740
+  _globals['_EDITIMAGEREQUEST']._serialized_start=1743
+  _globals['_EDITIMAGEREQUEST']._serialized_end=1983
+  _globals['_EDITIMAGEREQUEST_OPTIONSENTRY']._serialized_start=298
+  _globals['_EDITIMAGEREQUEST_OPTIONSENTRY']._serialized_end=344
+  _globals['_EDITIMAGERESPONSE']._serialized_start=1985
+  _globals['_EDITIMAGERESPONSE']._serialized_end=2099
 # @@protoc_insertion_point(module_scope)

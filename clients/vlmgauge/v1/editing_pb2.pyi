@@ -88,6 +88,7 @@ class EditorSpec(_message.Message):
     DETECTOR_FIELD_NUMBER: _builtins.int
     SEARCHER_FIELD_NUMBER: _builtins.int
     PLUGIN_FIELD_NUMBER: _builtins.int
+    SEGMENTER_FIELD_NUMBER: _builtins.int
     kind: Global___EditorSpec.Kind.ValueType
     model: _builtins.str
     """The pipeline, or the endpoint's model."""
@@ -99,6 +100,8 @@ class EditorSpec(_message.Message):
     """
     plugin: _builtins.str
     """With KIND_PLUGIN: the name of an editor that a plug-in adds to the evaluator."""
+    segmenter: _builtins.str
+    """A SAM model, which outlines what is found. Empty means facebook/sam-vit-base."""
     @_builtins.property
     def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Arguments of each call to that model. A value is read as JSON if it is JSON."""
@@ -112,10 +115,11 @@ class EditorSpec(_message.Message):
         detector: _builtins.str = ...,
         searcher: _builtins.str = ...,
         plugin: _builtins.str = ...,
+        segmenter: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "kind", b"kind", "model", b"model", "options", b"options", "plugin", b"plugin", "searcher", b"searcher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "kind", b"kind", "model", b"model", "options", b"options", "plugin", b"plugin", "searcher", b"searcher", "segmenter", b"segmenter"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -342,7 +346,7 @@ Global___EditOutcome: _TypeAlias = EditOutcome  # noqa: Y015
 
 @_typing.final
 class LocateRequest(_message.Message):
-    """Something to find in an image. With no image, the two models are only loaded."""
+    """Something to find in an image. With no image, the models are only loaded."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -350,6 +354,7 @@ class LocateRequest(_message.Message):
     SEARCHER_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
     ELEMENT_FIELD_NUMBER: _builtins.int
+    SEGMENTER_FIELD_NUMBER: _builtins.int
     element: _builtins.str
     """A noun phrase, such as "a red bus"."""
     @_builtins.property
@@ -362,6 +367,10 @@ class LocateRequest(_message.Message):
 
     @_builtins.property
     def image(self) -> _image_pb2.RawImage: ...
+    @_builtins.property
+    def segmenter(self) -> _instruments_pb2.Instrument:
+        """A SAM model. Without one, the response has boxes and no mask."""
+
     def __init__(
         self,
         *,
@@ -369,10 +378,11 @@ class LocateRequest(_message.Message):
         searcher: _instruments_pb2.Instrument | None = ...,
         image: _image_pb2.RawImage | None = ...,
         element: _builtins.str = ...,
+        segmenter: _instruments_pb2.Instrument | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "image", b"image", "searcher", b"searcher"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "image", b"image", "searcher", b"searcher", "segmenter", b"segmenter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "element", b"element", "image", b"image", "searcher", b"searcher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "element", b"element", "image", b"image", "searcher", b"searcher", "segmenter", b"segmenter"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -389,10 +399,12 @@ class LocateResponse(_message.Message):
     BOXES_FIELD_NUMBER: _builtins.int
     FOUND_BY_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    SEGMENTER_FIELD_NUMBER: _builtins.int
+    MASK_FIELD_NUMBER: _builtins.int
     found_by: _builtins.str
     """What found them: "detector" or "search"."""
     version: _builtins.str
-    """Changes whenever the same weights may give other boxes."""
+    """Changes whenever the same weights may give other boxes, or another mask."""
     @_builtins.property
     def detector(self) -> _instruments_pb2.Instrument: ...
     @_builtins.property
@@ -400,6 +412,12 @@ class LocateResponse(_message.Message):
     @_builtins.property
     def boxes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Box]:
         """One for each instance. Empty if none was found."""
+
+    @_builtins.property
+    def segmenter(self) -> _instruments_pb2.Instrument: ...
+    @_builtins.property
+    def mask(self) -> Global___Mask:
+        """The pixels of every instance, all within `boxes`. Absent if there is no box or no segmenter."""
 
     def __init__(
         self,
@@ -409,10 +427,12 @@ class LocateResponse(_message.Message):
         boxes: _abc.Iterable[Global___Box] | None = ...,
         found_by: _builtins.str = ...,
         version: _builtins.str = ...,
+        segmenter: _instruments_pb2.Instrument | None = ...,
+        mask: Global___Mask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "searcher", b"searcher"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "mask", b"mask", "searcher", b"searcher", "segmenter", b"segmenter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "detector", b"detector", "found_by", b"found_by", "searcher", b"searcher", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boxes", b"boxes", "detector", b"detector", "found_by", b"found_by", "mask", b"mask", "searcher", b"searcher", "segmenter", b"segmenter", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

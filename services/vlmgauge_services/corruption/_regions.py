@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vlmgauge.core.edits import Box, region_mask
+from vlmgauge.core.edits import Box, Mask, region_mask
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.v1.corruption_pb2 import EditRegionRequest as Request
 
-VERSION = f"1+opencv-{cv2.__version__}"
+VERSION = f"2+opencv-{cv2.__version__}"
 
 _FILL_SIDE = 160
 """The fill is computed at this size. At full size it takes far longer and leaves sharp streaks."""
@@ -21,7 +21,9 @@ _FILL_BLUR = 1.5
 _LEVELS = np.linspace(0, 1, 256)
 
 
-def edit_region(image: Pixels, region: Sequence[Box], operation: int) -> Pixels:
+def edit_region(
+    image: Pixels, region: Sequence[Box], operation: int, within: Mask | None = None
+) -> Pixels:
     height, width = image.shape[:2]
     if not region:
         raise InputError("The request lists no box to edit.")
@@ -29,6 +31,8 @@ def edit_region(image: Pixels, region: Sequence[Box], operation: int) -> Pixels:
         if not (0 <= box.left < box.right <= width and 0 <= box.top < box.bottom <= height):
             raise InputError(f"The box {box} is empty, or not within {width}×{height} pixels.")
     mask = region_mask(region, height, width)
+    if within is not None:
+        mask = _narrowed(mask, within)
     if operation == Request.OPERATION_INPAINT:
         changed = _fill(image, mask)
     elif operation in _TONES:
@@ -36,6 +40,16 @@ def edit_region(image: Pixels, region: Sequence[Box], operation: int) -> Pixels:
     else:
         raise InputError("The request names no operation that this service knows.")
     return np.where(mask[..., None], changed, image)
+
+
+def _narrowed(region: NDArray[np.bool_], mask: Mask) -> NDArray[np.bool_]:
+    height, width = region.shape
+    if (mask.height, mask.width) != (height, width):
+        raise InputError(f"The mask is {mask.width}×{mask.height}, and the image {width}×{height}.")
+    inside = mask.array()
+    if not inside.any() or (inside & ~region).any():
+        raise InputError("The mask is empty, or not within the boxes.")
+    return inside
 
 
 def _fill(image: Pixels, mask: NDArray[np.bool_]) -> Pixels:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from vlmgauge.core.conditions import CORRUPTION_REGISTRY, check_corruption, check_severity
-from vlmgauge.core.edits import Box
+from vlmgauge.core.edits import Box, Mask
 from vlmgauge.core.errors import ImageError, InputError, StateError
 from vlmgauge.core.settings import load_settings
 from vlmgauge.v1 import corruption_pb2 as pb
@@ -180,5 +180,6 @@ def _edit_region(request: pb.EditRegionRequest) -> pb.EditRegionResponse:
         pixels_from_message(request.image),
         [from_message(box, Box) for box in request.region],
         request.operation,
+        from_message(request.mask, Mask) if request.HasField("mask") else None,
     )
     return pb.EditRegionResponse(image=pixels_to_message(edited), version=_regions.VERSION)

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vlmgauge.core.digests import digest_of
-from vlmgauge.core.edits import EDITORS, EditorSpec, EditOutcome, EditPlan
+from vlmgauge.core.edits import EDITORS, EditorSpec, EditOutcome, EditPlan, Mask, region_mask
 from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge.core.prompt_library import check_prompts, default_prompts, prompt_text
 from vlmgauge_services.evaluator.editors.editor import (
+    Change,
+    Edit,
     EditInput,
     Editor,
     NotCovered,
@@ -23,11 +25,12 @@ from vlmgauge_services.evaluator.editors.kinds import (
 )
 from vlmgauge_services.evaluator.editors.planner import Planner, cited_elements
 from vlmgauge_services.evaluator.editors.regions import NoControl
+from vlmgauge_services.evaluator.editors.wholes import check_only_element_went
 from vlmgauge_services.evaluator.judges import VlmJudge
 from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
 from vlmgauge_services.evaluator.peers.model import ModelPeer
 
-_VERSION = "3"
+_VERSION = "4"
 """Raise it when a change in this package, or in the claims that it reads, can change an edit."""
 
 
@@ -41,6 +44,25 @@ class Counterfactual:
     def noting(self, **facts: object) -> "Counterfactual":
         return replace(self, outcome=self.outcome.model_copy(update=facts))
 
+    def with_edit(self, edit: Edit) -> "Counterfactual":
+        change = edit.change
+        return replace(self, edited=change.pixels).noting(
+            method=edit.method, region=change.region, mask=_mask_of(change), seen_after=None
+        )
+
+    def with_control(self, control: Change) -> "Counterfactual":
+        return replace(self, control=control.pixels).noting(
+            control_region=control.region, control_mask=_mask_of(control)
+        )
+
+
+def _mask_of(change: Change) -> Mask | None:
+    """None if the whole image may have changed."""
+    inside = change.mask
+    if inside is None:
+        inside = region_mask(change.region, *change.pixels.shape[:2])
+    return None if inside.all() else Mask.of(inside)
+
 
 class Counterfactuals:
     """Opened once for a run. It stays on the same weights, and stores nothing."""
@@ -49,6 +71,8 @@ class Counterfactuals:
         self, editor: Editor, identity: str, judge: VlmJudge, prompts: Mapping[str, str]
     ) -> None:
         self._editor = editor
+        self._judge = judge
+        self._prompts = prompts
         self._planner = Planner(judge, prompts)
         names = (name for name in default_prompts() if name.startswith("edit_"))
         wording = digest_of({name: prompt_text(name, prompts) for name in names})
@@ -98,25 +122,35 @@ class Counterfactuals:
 
             with at_stage("edit"):
                 edit = await self._editor.edit(case, plan)
-            made = replace(made, edited=edit.change.pixels)
-            made = made.noting(method=edit.method, region=edit.change.region)
+            made = made.with_edit(edit)
 
             if plan != UNNAMED:
-                with at_stage("confirm"):
-                    seen = await self._planner.seen(edit.change.pixels, plan.element)
-                made = made.noting(seen_after=seen)
-                if (seen >= 0.5) != (plan.action == "add"):
+                made = made.noting(seen_after=await self._look(plan, edit))
+                if not _took_effect(made.outcome):
+                    with at_stage("edit"):
+                        retouched = await self._editor.retouch(case, plan, edit)
+                    if retouched is not None:
+                        edit, made = retouched, made.with_edit(retouched)
+                        made = made.noting(seen_after=await self._look(plan, edit))
+                if not _took_effect(made.outcome):
                     raise NotCovered("confirm", f"The edit did not take effect: {plan.element}")
+                with at_stage("confirm"):
+                    await check_only_element_went(
+                        self._judge, self._prompts, case.image, edit, plan.element
+                    )
 
             with at_stage("edit"):
-                control = await self._editor.control(case, plan, edit)
-            return replace(made, control=control.pixels).noting(control_region=control.region)
+                return made.with_control(await self._editor.control(case, plan, edit))
         except NoControl as lack:
             return made.noting(no_control_reason=str(lack))
         except NotCovered as fault:
             return made.noting(
                 failed_stage=fault.stage, reason=str(fault), transient=fault.transient
             )
+
+    async def _look(self, plan: EditPlan, edit: Edit) -> float:
+        with at_stage("confirm"):
+            return await self._planner.seen(edit.change.pixels, plan.element)
 
     async def _plan(self, case: EditInput) -> tuple[EditPlan, float | None]:
         elements = await asyncio.to_thread(cited_elements, case.rationale, case.message)
@@ -125,3 +159,9 @@ class Counterfactuals:
             if not elements:
                 return UNNAMED, None
         return await self._planner.plan(case, elements)
+
+
+def _took_effect(outcome: EditOutcome) -> bool:
+    assert outcome.plan is not None
+    assert outcome.seen_after is not None
+    return (outcome.seen_after >= 0.5) == (outcome.plan.action == "add")

@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 
 from vlmgauge.core.digests import digest_of
-from vlmgauge.core.edits import EDITORS, Box, EditPlan, editor, region_mask
+from vlmgauge.core.edits import EDITORS, EditPlan, Mask, box_around, editor, region_mask
 from vlmgauge.core.pixels import Pixels, call_on_image
 from vlmgauge.core.prompt_library import fill, prompt_text
 from vlmgauge.v1 import editing_pb2
@@ -13,18 +13,19 @@ from vlmgauge.v1.corruption_pb2 import EditRegionRequest as Request
 from vlmgauge.v1.editing_pb2 import EditImageRequest, EditImageResponse
 from vlmgauge.v1.instruments_pb2 import Instrument
 from vlmgauge.wire.messages import pixels_from_message, pixels_to_message, to_message
-from vlmgauge_services.evaluator.editors import regions
+from vlmgauge_services.evaluator.editors import masks, regions
 from vlmgauge_services.evaluator.editors.editor import (
     CALL_SECONDS,
     Change,
     Edit,
     EditInput,
     Editor,
-    Locator,
     NotCovered,
     SuppliedEdit,
     check_version,
 )
+from vlmgauge_services.evaluator.editors.locator import Location, Locator
+from vlmgauge_services.evaluator.editors.masks import Inside
 from vlmgauge_services.evaluator.editors.planner import Element, is_cited, mood_named
 from vlmgauge_services.evaluator.editors.regions import NoControl
 from vlmgauge_services.evaluator.judges.judge import in_plugin_thread
@@ -43,40 +44,65 @@ class InpaintingEditor(Editor):
 
     async def edit(self, case: EditInput, plan: EditPlan) -> Edit:
         if plan.action == "modify" and (mood := mood_named(plan.element)):
-            change = await self._apply(case.image, (regions.whole(case.image),), mood.reversal)
+            everything = np.ones(case.image.shape[:2], np.bool_)
+            change = await self._apply(case.image, everything, mood.reversal)
             name = Request.Operation.Name(mood.reversal)
             return Edit(change, name.removeprefix("OPERATION_").lower())
         if plan.action != "remove":
             raise NotCovered(
                 "edit", f"The edit needs a generative editor: {plan.action} {plan.element}"
             )
-        region, found_by = await self._locator.find(case.image, plan.element)
-        if not region:
+        if (found := await self._locator.find(case.image, plan.element)) is None:
             raise NotCovered("locate", f"The element was not found: {plan.element}")
-        if await asyncio.to_thread(regions.fills, case.image, region):
-            raise NotCovered("edit", f"The element fills the image: {plan.element}")
-        return Edit(await self._remove(case, region), f"{self._spec.kind}, found by {found_by}")
+        change = await self._remove_element(case, plan, found)
+        return Edit(change, f"{self._spec.kind}, found by {found.found_by}", _unverified(found))
+
+    async def retouch(self, case: EditInput, plan: EditPlan, edit: Edit) -> Edit | None:
+        """Looks in the edited image for what is left: another instance, or a piece of this one."""
+        if plan.action != "remove":
+            return None
+        if (found := await self._locator.find(edit.change.pixels, plan.element)) is None:
+            return None
+        change = await self._remove_element(case, plan, found, edit.change.mask)
+        method = f"{edit.method} and again by {found.found_by}"
+        return Edit(change, method, edit.unverified + _unverified(found))
 
     async def control(self, case: EditInput, plan: EditPlan, edit: Edit) -> Change:
-        region = await asyncio.to_thread(
-            regions.place_control, case.image, edit.change.region, (), case.seed
-        )
-        return await self._remove(case, region)
+        assert edit.change.mask is not None
+        mask = await asyncio.to_thread(masks.place_control, edit.change.mask, case.seed)
+        return await self._remove(case, mask)
 
-    async def _remove(self, case: EditInput, region: tuple[Box, ...]) -> Change:
-        return await self._apply(case.image, region, Request.OPERATION_INPAINT)
+    async def _remove_element(
+        self, case: EditInput, plan: EditPlan, found: Location, earlier: Inside | None = None
+    ) -> Change:
+        mask = await asyncio.to_thread(masks.widened, found.mask)
+        if earlier is not None:
+            mask |= earlier
+        if regions.fills(mask):
+            raise NotCovered("edit", f"The element fills the image: {plan.element}")
+        return await self._remove(case, mask)
+
+    async def _remove(self, case: EditInput, mask: Inside) -> Change:
+        return await self._apply(case.image, mask, Request.OPERATION_INPAINT)
 
     async def _apply(
-        self, image: Pixels, region: tuple[Box, ...], operation: "Request.Operation.ValueType"
+        self, image: Pixels, mask: Inside, operation: "Request.Operation.ValueType"
     ) -> Change:
+        region = await asyncio.to_thread(masks.boxes_around, mask)
         request = Request(
             image=pixels_to_message(image),
             region=[to_message(box, editing_pb2.Box) for box in region],
+            mask=to_message(Mask.of(mask), editing_pb2.Mask),
             operation=operation,
             version=self._version,
         )
         response = await self._corruption.call("EditRegion", request, timeout=CALL_SECONDS)
-        return Change(pixels_from_message(response.image), region)
+        return Change(pixels_from_message(response.image), region, mask)
+
+
+def _unverified(found: Location) -> tuple[Inside, ...]:
+    """A detector outlines the class that was named. The search goes only by likeness."""
+    return (found.mask,) if found.found_by == "search" else ()
 
 
 class FunctionEditor(InpaintingEditor):
@@ -93,17 +119,20 @@ class FunctionEditor(InpaintingEditor):
             raise NoControl("The editor left the control's place as it was")
         return control
 
-    async def _remove(self, case: EditInput, region: tuple[Box, ...]) -> Change:
-        return Change(await in_plugin_thread(self._paint, case, region), region)
+    async def _remove(self, case: EditInput, mask: Inside) -> Change:
+        return await in_plugin_thread(self._paint, case, mask)
 
-    def _paint(self, case: EditInput, region: tuple[Box, ...]) -> Pixels:
-        mask, rng = region_mask(region, *case.image.shape[:2]), np.random.default_rng(case.seed)
-        painted = call_on_image(EDITORS, self._spec.kind, self._function, case.image, mask, rng)
-        return regions.pasted(case.image, painted, region)
+    def _paint(self, case: EditInput, mask: Inside) -> Change:
+        rng, kind = np.random.default_rng(case.seed), self._spec.kind
+        painted = call_on_image(EDITORS, kind, self._function, case.image, mask.copy(), rng)
+        pixels = np.where(mask[..., None], painted, case.image)
+        return Change(pixels, masks.boxes_around(mask), mask)
 
 
 _CONTEXT = 0.5
 """How much of its surroundings the model sees with a control's box, as a share of that box."""
+_CLEARANCE = 0.1
+"""How far a control stays from the element's box, as a share of that box."""
 
 
 @editor("diffusers")
@@ -135,14 +164,15 @@ class GenerativeEditor(Editor):
             # A mood is everywhere, and a part of it pasted in would look like a patch.
             return Edit(Change(redrawn, (regions.whole(case.image),)), self._spec.kind)
         # The judge would confirm that a blank or unrelated image lacks the element.
-        if plan.action != "modify" and await asyncio.to_thread(regions.fills, case.image, region):
+        if plan.action != "modify" and regions.fills(region_mask(region, *case.image.shape[:2])):
             raise NotCovered("edit", "The editor changed the whole image")
         pixels = await asyncio.to_thread(regions.pasted, case.image, redrawn, region)
         return Edit(Change(pixels, region), self._spec.kind)
 
     async def control(self, case: EditInput, plan: EditPlan, edit: Edit) -> Change:
         image, is_local = case.image, plan.action != "add" and not mood_named(plan.element)
-        element = (await self._locator.find(image, plan.element)).region if is_local else ()
+        found = await self._locator.find(image, plan.element) if is_local else None
+        element = [regions.grown(box, image, _CLEARANCE) for box in found.boxes] if found else []
         region = await asyncio.to_thread(
             regions.place_control, image, edit.change.region, element, case.seed
         )
@@ -220,8 +250,6 @@ def _change(image: Pixels, pixels: Pixels, role: str) -> Change:
         sizes = " against ".join(f"{one.shape[1]}×{one.shape[0]}" for one in (pixels, image))
         raise NotCovered("edit", f"The dataset's {role} has another size than the image: {sizes}")
     differs = (pixels != image).any(axis=2)
-    rows, columns = (np.flatnonzero(differs.any(axis=axis)).tolist() for axis in (1, 0))
-    if not rows:
+    if not differs.any():
         raise NotCovered("edit", f"The dataset's {role} is the image itself")
-    box = Box(left=columns[0], top=rows[0], right=columns[-1] + 1, bottom=rows[-1] + 1)
-    return Change(pixels, (box,))
+    return Change(pixels, (box_around(differs),))

@@ -1,4 +1,4 @@
-"""The geometry of edits: margins, where an image changed, and where a control edit fits."""
+"""The geometry of edits in boxes: where an image changed, and where a control edit fits."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _Piece: TypeAlias = tuple[int, int, int, int]
 _LARGEST_SHARE = 0.85
 _GRID = 128
 """Controls are placed on a grid of at most this many cells a side."""
-_SIZE_TOLERANCE = 0.1
+SIZE_TOLERANCE = 0.1
 _STRETCHES = (1, 1.4, 1 / 1.4, 2, 1 / 2, 3, 1 / 3)
 _MOST_PIECES = 4
 _CHANGE_GRID = 32
@@ -34,15 +34,15 @@ def whole(image: Pixels) -> Box:
     return Box(left=0, top=0, right=image.shape[1], bottom=image.shape[0])
 
 
-def fills(image: Pixels, region: Sequence[Box]) -> bool:
-    """Whether editing the region would be replacing the image, and not one element of it."""
-    return bool(region_mask(region, *image.shape[:2]).mean() > _LARGEST_SHARE)
+def fills(mask: NDArray[np.bool_]) -> bool:
+    """Whether editing those pixels would be replacing the image, and not one element of it."""
+    return bool(mask.mean() > _LARGEST_SHARE)
 
 
-def grown(box: Box, image: Pixels, of_box: float, of_image: float = 0.0) -> Box:
+def grown(box: Box, image: Pixels, of_box: float) -> Box:
     height, width = image.shape[:2]
-    across = math.ceil(of_box * box.width + of_image * width)
-    down = math.ceil(of_box * box.height + of_image * height)
+    across = math.ceil(of_box * box.width)
+    down = math.ceil(of_box * box.height)
     return Box(
         left=max(box.left - across, 0),
         top=max(box.top - down, 0),
@@ -117,7 +117,7 @@ def _pieces(taken: NDArray[np.bool_], area: float) -> list[_Piece]:
     """The largest free rectangles, the last of them cut short."""
     pieces: list[_Piece] = []
     free, lacking = ~taken, area
-    while len(pieces) < _MOST_PIECES and free.any() and lacking > _SIZE_TOLERANCE * area:
+    while len(pieces) < _MOST_PIECES and free.any() and lacking > SIZE_TOLERANCE * area:
         left, top, width, height = _largest_rectangle(free)
         if width > height:
             width = min(width, max(round(lacking / height), 1))
@@ -126,7 +126,7 @@ def _pieces(taken: NDArray[np.bool_], area: float) -> list[_Piece]:
         free[top : top + height, left : left + width] = False
         pieces.append((left, top, width, height))
         lacking -= width * height
-    return pieces if abs(lacking) <= _SIZE_TOLERANCE * area else []
+    return pieces if abs(lacking) <= SIZE_TOLERANCE * area else []
 
 
 def _largest_rectangle(free: NDArray[np.bool_]) -> _Piece:
@@ -146,7 +146,7 @@ def _shapes(area: float, aspect: float) -> list[tuple[int, int]]:
     aspects = [aspect * stretch for stretch in _STRETCHES] + [1, 3, 1 / 3, 6, 1 / 6]
     widths = (max(round(math.sqrt(area * ratio)), 1) for ratio in aspects)
     shapes = ((width, max(round(area / width), 1)) for width in widths)
-    return [(w, h) for w, h in shapes if abs(w * h - area) <= _SIZE_TOLERANCE * area]
+    return [(w, h) for w, h in shapes if abs(w * h - area) <= SIZE_TOLERANCE * area]
 
 
 def _free_corners(taken: NDArray[np.bool_], width: int, height: int) -> NDArray[np.intp]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import math
 from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
@@ -31,7 +30,6 @@ from vlmgauge_services.model.helpers.pool import HelperPool
 from vlmgauge_services.model.threads import in_daemon_thread
 
 if TYPE_CHECKING:
-    from vlmgauge_services.model.helpers.detection import Detection, Detector, Extent
     from vlmgauge_services.model.helpers.editing import EditPipeline
     from vlmgauge_services.model.helpers.networks import Embedder
 
@@ -93,7 +91,6 @@ def _import_models() -> None:
     import_module(f"{__package__}.networks")
 
 
-_LOCATOR_VERSION = "2"
 _ENDPOINT_VERSION = "1"
 
 
@@ -104,38 +101,11 @@ class EditingCalls:
         self._endpoints = Endpoints(settings)
 
     async def locate(self, request: pb.LocateRequest) -> pb.LocateResponse:
-        element = request.element
-        image = self._image_of(request, element)
-        await in_daemon_thread(lambda: import_module(f"{__package__}.detection"))
-        from vlmgauge_services.model.helpers.detection import (
-            check_searcher,
-            load_detector,
-            names_class,
-            search,
-        )
-        from vlmgauge_services.model.helpers.networks import load_embedder
+        image = self._image_of(request, request.element)
+        await in_daemon_thread(lambda: import_module(f"{__package__}.locating"))
+        from vlmgauge_services.model.helpers.locating import locate
 
-        def detect(model: "Detector") -> list["Detection"]:
-            return [] if image is None else model.detect(image)
-
-        detector, objects = await self._helpers.run(request.detector, load_detector, detect)
-        named = [extent for label, extent in objects if names_class(element, label)]
-
-        def look_further(embedder: "Embedder") -> list["Extent"]:
-            check_searcher(embedder)
-            if image is None or named:
-                return []
-            return search(embedder, image, element, [extent for _, extent in objects])
-
-        searcher, searched = await self._helpers.run(request.searcher, load_embedder, look_further)
-        boxes = [_box(one, request.image.width, request.image.height) for one in named or searched]
-        return pb.LocateResponse(
-            detector=detector,
-            searcher=searcher,
-            boxes=[box for box in boxes if box.left < box.right and box.top < box.bottom],
-            found_by="detector" if named else "search" if searched else "",
-            version=_LOCATOR_VERSION,
-        )
+        return await locate(self._helpers, request, image)
 
     async def edit_image(self, request: pb.EditImageRequest) -> pb.EditImageResponse:
         image = self._image_of(request, request.instruction)
@@ -194,15 +164,6 @@ class EditingCalls:
         if request.image.width * request.image.height > most_pixels:
             raise ImageError(f"The image has more than VLMGAUGE_MAX_IMAGE_PIXELS, {most_pixels}.")
         return pixels_from_message(request.image)
-
-
-def _box(extent: "Extent", width: int, height: int) -> pb.Box:
-    return pb.Box(
-        left=math.floor(extent.left * width),
-        top=math.floor(extent.top * height),
-        right=math.ceil(extent.right * width),
-        bottom=math.ceil(extent.bottom * height),
-    )
 
 
 _OWN_FIELDS = frozenset({"image", "model", "prompt", "n", "stream"})

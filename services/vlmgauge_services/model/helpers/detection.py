@@ -26,7 +26,21 @@ from vlmgauge_services.model.helpers.networks import LOCAL, Embedder, load_netwo
 _LEAST_SCORE = 0.6
 # Under DETR's usual 800 and 1333, for less than half the work.
 _SHORT_SIDE, _LONG_SIDE, _LEAST_SIDE = 512, 853, 32
-_PERSON = re.compile(r"(?:wo)?m[ae]n|people|child(?:ren)?|(?:boy|girl|kid|player|soldier)s?")
+_OTHER_NAMES = {
+    "person": "(?:wo)?m[ae]n|people|child(?:ren)?|lad(?:y|ie)|bab(?:y|ie)|boy|girl|kid|guy|adult"
+    "|player|soldier|rider|cyclist|skier|surfer|skateboarder|snowboarder|pedestrian|worker",
+    "airplane": "plane|aeroplane|aircraft|jet",
+    "bicycle": "bike",
+    "cat": "kitten",
+    "couch": "sofa",
+    "cow": "cattle",
+    "dog": "pupp(?:y|ie)",
+    "motorcycle": "motorbike",
+    "refrigerator": "fridge",
+    "tv": "television|monitor",
+}
+"""Patterns for everyday names of COCO's classes."""
+_SAYS_NOTHING = re.compile(r"an?|the|some|several|many|people|two|three|four|five|six|\d+")
 
 
 class Extent(NamedTuple):
@@ -77,9 +91,16 @@ def names_class(element: str, label: str) -> bool:
     words, wanted = re.findall(r"\w+", element.lower()), label.lower().split()
     if not words or not wanted:
         return False
-    if wanted == ["person"] and _PERSON.fullmatch(words[-1]):
-        return True
-    return words[-1] in (wanted[-1], f"{wanted[-1]}s", f"{wanted[-1]}es")
+    names = "|".join(filter(None, [re.escape(wanted[-1]), _OTHER_NAMES.get(label.lower())]))
+    return bool(re.fullmatch(f"(?:{names})(?:e?s)?", words[-1]))
+
+
+def says_more(element: str, label: str) -> bool:
+    """Whether it could mean only some of the class: "a woman" or "a red bus", but not "buses"."""
+    words = [
+        word for word in re.findall(r"\w+", element.lower()) if not _SAYS_NOTHING.fullmatch(word)
+    ]
+    return " ".join(words) not in ("", *(label.lower() + end for end in ("", "s", "es")))
 
 
 _BACKGROUNDS = (
@@ -105,16 +126,21 @@ def search(
     embedder: Embedder, image: Pixels, element: str, objects: Sequence[Extent]
 ) -> list[Extent]:
     """The regions that match, and those of a detector's `objects` that lie mostly in them."""
-    similarity, share = _maps(embedder, image, element)
-    side = len(share)
+    similarity, share = patch_maps(embedder, image, element)
     matching = np.zeros_like(share, np.bool_)
-    regions = []
-    for rows, columns in matching_windows(similarity, share):
-        matching[rows, columns] = True
-        edges = np.array([columns.start, rows.start, columns.stop, rows.stop]) + _OVERHANG
-        regions.append(Extent(*(edges / side).clip(0, 1).tolist()))
+    for window in matching_windows(similarity, share):
+        matching[window] = True
+    regions = matching_extents(similarity, share)
     # The map marks a thing's most telling part, and a detector knows where the rest of it ends.
     return regions + [extent for extent in objects if _share_within(matching, extent) > _MOSTLY]
+
+
+def matching_extents(similarity: NDArray[Any], share: NDArray[Any]) -> list[Extent]:
+    corners = (
+        np.array([columns.start, rows.start, columns.stop, rows.stop]) + _OVERHANG
+        for rows, columns in matching_windows(similarity, share)
+    )
+    return [Extent(*(edges / len(share)).clip(0, 1).tolist()) for edges in corners]
 
 
 def matching_windows(similarity: NDArray[Any], share: NDArray[Any]) -> list[tuple[slice, slice]]:
@@ -144,16 +170,27 @@ def _best_window(gains: NDArray[Any]) -> tuple[tuple[slice, slice], float]:
     return (slice(top, bottom), slice(left, right)), float(totals.max())
 
 
-def _maps(embedder: Embedder, image: Pixels, element: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    """For each patch, its similarity to the element, and the element's share among the rivals."""
+def patch_maps(
+    embedder: Embedder, image: Pixels, element: str, rivals: Sequence[str] = (), least_side: int = 0
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each patch, its similarity to the element, and the element's share among the rivals.
+
+    Common backgrounds are always rivals. The image is read at `least_side` pixels or more.
+    """
     if embedder.network not in _background_vectors:
-        _background_vectors[embedder.network] = _captions(embedder, _BACKGROUNDS)
+        _background_vectors[embedder.network] = captions(embedder, _BACKGROUNDS)
     is_rival = [_head(name) != _head(element) for name in _BACKGROUNDS]
-    rivals = _background_vectors[embedder.network][is_rival]
-    texts = torch.cat([_captions(embedder, [element]), rivals])
-    inputs = embedder.image_processor(images=[Image.fromarray(image)], return_tensors="pt")
+    backgrounds = _background_vectors[embedder.network][is_rival]
+    others = [name for name in rivals if name not in _BACKGROUNDS]
+    texts = torch.cat([captions(embedder, [element, *others]), backgrounds])
     tower = embedder.network.vision_model
-    (patches,) = tower(**inputs.to(embedder.device)).last_hidden_state
+    size = max(least_side, tower.config.image_size)
+    inputs = embedder.image_processor(
+        images=[Image.fromarray(image)], size={"height": size, "width": size}, return_tensors="pt"
+    )
+    (patches,) = tower(
+        **inputs.to(embedder.device), interpolate_pos_encoding=True
+    ).last_hidden_state
     similarities = normalize(tower.head(patches[:, None]), dim=-1) @ texts.T
     shares = (similarities * embedder.network.logit_scale.exp()).softmax(-1)
     side = math.isqrt(len(patches))
@@ -163,7 +200,7 @@ def _maps(embedder: Embedder, image: Pixels, element: str) -> tuple[NDArray[Any]
     )
 
 
-def _captions(embedder: Embedder, names: Sequence[str]) -> torch.Tensor:
+def captions(embedder: Embedder, names: Sequence[str]) -> torch.Tensor:
     return embedder.texts([f"a photo of {name.lower()}." for name in names])
 
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
-# A run uses at most five: entailment, similarity, a detector, a searcher and an editor.
-_CAPACITY = 6
+# A run uses entailment, similarity, a detector, a searcher, a segmenter and an editor at most.
+_CAPACITY = 7
 
 
 class HelperPool:
