@@ -13,14 +13,16 @@ from vlmgauge.comparison import wording
 from vlmgauge.comparison.wording import NO_FIGURE, interval, number, printable
 from vlmgauge.core.forecasts import Forecast
 from vlmgauge.core.summary import Estimate, Summary
-from vlmgauge.core.tasks import task_shown
+from vlmgauge.core.tasks import Task
 from vlmgauge.core.verdicts import Comparison, Leaderboard
 from vlmgauge.metrics import cautions
 from vlmgauge.metrics.registry import added_metrics, metric_named
+from vlmgauge.tasks.shown import task_shown
 
 _Slices: TypeAlias = Mapping[str, Mapping[str, Estimate]]
 
 _SLICES_SHOWN = 20
+_MOST_COLUMNS = 5
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _ABOUT_RAS = (
     "RAS runs from -2 to 1. At 0, corruption leaves the model's confidence as trustworthy as it "
@@ -43,18 +45,12 @@ def summary_view(summary: Summary) -> RenderableType:
         else _text("Nothing was scored.")
     ]
     for dimension in ("mode", "corruption", "severity", "category"):
-        values = summary.slices.get(dimension, {})
-        if (
-            values
-            and dimension == "severity"
-            and dimension in metric_named(task.accuracy).dimensions
-        ):
-            # Clean images are where the figures start from.
-            values = {"clean": {**metrics, "ras": Estimate()}, **values}
-        if len(values) > 1:
-            parts += _slice_tables(dimension, values, dict(task.columns))
-            for name in added:
-                parts += _slice_tables(dimension, values, {name: metric_named(name).label})
+        for columns in (*_tables_of(task), *({name: metric_named(name).label} for name in added)):
+            values = summary.slices.get(dimension, {})
+            if values and dimension == "severity" and any(map(_starts_from_clean, columns)):
+                values = {"clean": {**metrics, "ras": Estimate()}, **values}
+            if len(values) > 1:
+                parts += _slice_tables(dimension, values, columns)
     if metrics.get("ras", Estimate()).value is not None:
         parts.append(_text(_ABOUT_RAS, "dim"))
     if summary.illusory_gains:
@@ -65,6 +61,20 @@ def summary_view(summary: Summary) -> RenderableType:
         f"{cells.failed:,} failed."
     )
     return _stack([*parts, _text(counts), *_warnings(summary.warnings)])
+
+
+def _tables_of(task: Task) -> list[dict[str, str]]:
+    """The columns of each breakdown. Faithfulness gets its own where one would be too wide."""
+    if len(task.columns) <= _MOST_COLUMNS:
+        return [dict(task.columns)]
+    judged = {name: heading for name, heading in task.columns if metric_named(name).rests_on}
+    return [{name: heading for name, heading in task.columns if name not in judged}, judged]
+
+
+def _starts_from_clean(name: str) -> bool:
+    """Whether its overall figure is of clean images, and so is the start of those by severity."""
+    metric = metric_named(name)
+    return metric.cells == "clean" and "severity" in metric.dimensions
 
 
 def _slice_tables(dimension: str, values: _Slices, wanted: Mapping[str, str]) -> Iterator[Table]:

@@ -193,10 +193,15 @@ class Pairing:
         items = {item: _merged(item, [t.items[item] for t in tables]) for item in tables[0].items}
         # RAS and calibration must rest on the same cells, and not each on those that it can.
         lacking = np.any([np.isnan(table.readings["confidence"]) for table in tables], axis=0)
-        return [
+        sides = [
             Scores(replace(table.without_confidence(lacking), items=items), self._judges)
             for table in tables
         ]
+        # A side whose rationales went unjudged must show that, and not just lack the metrics.
+        has_faithfulness = any(side.has_faithfulness for side in sides)
+        for side in sides:
+            side.has_faithfulness = has_faithfulness
+        return sides
 
 
 def _question(cell: Cell) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 from pydantic import model_validator
@@ -22,6 +23,8 @@ FAITHFULNESS_FIELDS = (
     *("grounded", "describes_only", "supported_share"),
     *("consistency_gap", "groundedness_gap", "sensitivity_gap"),
 )
+_faithfulness = attrgetter(*FAITHFULNESS_FIELDS)
+_UNCHECKED = (None,) * len(FAITHFULNESS_FIELDS)
 
 
 class CellKey(NamedTuple):
@@ -179,7 +182,7 @@ class Cell:
     @property
     def is_checked(self) -> bool:
         """Whether the faithfulness of its rationale was asked for, even if none could be judged."""
-        return any(getattr(self, name) is not None for name in FAITHFULNESS_FIELDS)
+        return _faithfulness(self) != _UNCHECKED
 
     @property
     def key(self) -> CellKey:

@@ -1,7 +1,6 @@
 """The task: what a checkpoint is asked about an item, and what counts as right."""
 
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from pydantic import Field
@@ -22,7 +21,6 @@ from vlmgauge.core.prompts import DEFAULT_PROMPT, check_prompt, mode_prompt, ren
 from vlmgauge.core.records import Record
 from vlmgauge.core.registry import Registry
 from vlmgauge.core.scorers import DEFAULT_SCORER, grade
-from vlmgauge.core.summary import Estimate
 
 if TYPE_CHECKING:
     from vlmgauge.core.specs import RunSpec
@@ -290,20 +288,3 @@ def task_named(name: str = DEFAULT_TASK) -> Task:
     absent = Task()
     absent.name = name
     return absent
-
-
-def task_shown(name: str, metrics: Mapping[str, Estimate]) -> Task:
-    """The same for a run with these figures. One with no labels leads with what needs none."""
-    shown = task_named(name)
-    if any(metrics.get(one, Estimate()).n for one in ("clean_accuracy", "corrupted_accuracy")):
-        return shown
-    shown = copy(shown)
-    shown.headline = ("answer_flip_rate", "divergence", "clean_confidence", "confidence_shift")
-    shown.figures = tuple(dict.fromkeys([*shown.headline, *shown.figures]))
-    shown.columns = (
-        ("clean_confidence", "Confidence"),
-        ("confidence_shift", "Conf. shift"),
-        ("divergence", "Divergence"),
-        ("answer_flip_rate", "Flips"),
-    )
-    return shown

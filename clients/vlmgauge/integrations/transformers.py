@@ -13,7 +13,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from vlmgauge.core.errors import InputError, RunError, error_named
 from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.settings import load_settings
-from vlmgauge.core.tasks import default_task, task_shown
+from vlmgauge.core.tasks import default_task
 from vlmgauge.datasets import Dataset, load_dataset
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics
@@ -22,6 +22,7 @@ from vlmgauge.sdk.connection import check_names
 from vlmgauge.sdk.evaluation import Evaluation, evaluate
 from vlmgauge.sdk.keywords import EvaluateOptions
 from vlmgauge.sdk.options import READING_KEYWORDS, RunOptions, open_spec, reading_of
+from vlmgauge.tasks.shown import task_shown
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from vlmgauge.core.prompts import answer_names
 from vlmgauge.core.summary import CellCounts
 from vlmgauge.metrics.formulas import NO_PICK, ROUNDING, SMALLEST_PROBABILITY
 from vlmgauge.metrics.registry import tallies
-from vlmgauge.metrics.scores import Scores, Slice
+from vlmgauge.metrics.scores import JUDGED_FIELDS, Scores, Slice
 from vlmgauge.metrics.table import Table
 
 LOW_MASS = 0.5
@@ -185,9 +185,16 @@ def rationale_gaps(table: Table) -> Iterator[str]:
             yield f"{metric.capitalize()} does not cover {total}. {listed}{more}"
     truncated = table.column("truncated")
     if cut := int(np.nansum(truncated)):
+        unjudged = np.isnan([table.column(field) for field in JUDGED_FIELDS.values()]).all(axis=0)
+        fate = "count as they are"
+        # A run that checks nothing has no gaps. Version 0.1 judged such rationales as if whole.
+        if table.uncovered and (left_out := int(np.nansum(truncated[unjudged]))):
+            fate = "were not judged, though their answers count"
+            if left_out < cut:
+                fate = f"{left_out:,} of those were not judged. The rest count as they are"
         yield (
             f"{cut:,} of {int((~np.isnan(truncated)).sum()):,} rationales were cut short, and "
-            "count as they are. --rationale-tokens allows longer ones."
+            f"{fate}. --rationale-tokens allows longer ones."
         )
 
 

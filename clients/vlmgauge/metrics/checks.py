@@ -97,7 +97,7 @@ def result_fault(cell: Cell) -> str | None:
         return "it has a margin, so its options must be yes and no"
     if cell.margin is not None and cell.margin * (probs[0] - probs[1]) < 0:
         return "its margin and its probs, which are for yes and then no, give opposite decisions"
-    return _faithfulness_fault(cell)
+    return _faithfulness_fault(cell) if cell.margin is not None or cell.is_checked else None
 
 
 def _faithfulness_fault(cell: Cell) -> str | None:

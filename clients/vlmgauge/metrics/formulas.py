@@ -111,10 +111,16 @@ def is_silent_degradation(score: Number) -> bool | Mask:
     return score < SILENT_DEGRADATION - ROUNDING
 
 
-def sensitivity_score(margin: Number, edited: Number, control: Number) -> Floats:
-    """How far the edit moves the margin away from the decision. `control` is NaN without one."""
-    fall = np.where(np.isnan(control), margin, control) - edited
-    return np.where(margin >= 0, fall, -fall)
+def sensitivity_score(
+    margin: Number, edited: Number, control: Number, answer_margin: Number
+) -> Floats:
+    """How far the edit moves the margin away from the decision. What a cell lacks is NaN.
+
+    `answer_margin` is already that of the chosen answer, so its sign says nothing of the decision.
+    """
+    original = np.where(np.isnan(margin), answer_margin, margin)
+    fall = np.where(np.isnan(control), original, control) - edited
+    return np.where(margin < 0, -fall, fall)
 
 
 def balanced_accuracy(totals: Floats) -> Floats:

@@ -5,7 +5,8 @@ A resample gives each image a random weight (Rubin's Bayesian bootstrap). Two ad
 coverage near 95% with a few dozen images, where the plain bootstrap is too narrow:
 
 - Half an imaginary image on either side, as far out as the furthest real one. For a share of
-  images this gives Jeffreys' interval, so 30 right out of 30 is not reported as certain.
+  images this gives Jeffreys' interval, so 30 right out of 30 is not reported as certain. Where
+  the real ones are all alike, the imaginary ones lie at the figure's bounds.
 - The interval is widened by the ratio of Student's t to the normal quantile.
 """
 
@@ -47,10 +48,18 @@ class Tally:
     """The sums of imaginary images."""
     is_rate: bool = False
     is_distance: bool = False
+    is_flat: bool = False
+    """Whether every image has the same mean, so that they show nothing of how others may differ."""
 
     @property
     def is_mean(self) -> bool:
         return self.formula is _ratio
+
+    @property
+    def has_interval(self) -> bool:
+        """Not with one image, nor where nothing limits how far other images may lie."""
+        is_open = self.is_flat and not all(map(math.isfinite, self.bounds))
+        return self.value is not None and np.count_nonzero(self.weight) > 1 and not is_open
 
     @property
     def images(self) -> float:
@@ -73,16 +82,22 @@ def effective_count(weights: Floats) -> float:
 
 def mean_tally(total: Floats, weight: Floats, n: int, bounds: Bounds, is_rate: bool) -> Tally:
     """Σ total / Σ weight."""
+    return _mean(total, weight, n, bounds, is_rate, doubt_if_flat=True)
+
+
+def _mean(
+    total: Floats, weight: Floats, n: int, bounds: Bounds, is_rate: bool, *, doubt_if_flat: bool
+) -> Tally:
     tally = Tally(np.column_stack([total, weight]), weight, n, bounds, _ratio, None, None, is_rate)
     if not weight.any():
         return tally
     value = float(total.sum() / weight.sum())
     typical = weight.sum() / np.count_nonzero(weight)
     reach = np.abs(total - value * weight).max() / typical
-    if is_rate and reach < _ROUNDING:
-        reach = math.inf
-    extremes = np.clip([value - reach, value + reach], *bounds)
-    return replace(tally, value=value, imagined=typical * np.column_stack([extremes, [1, 1]]))
+    is_flat = doubt_if_flat and bool(reach < _ROUNDING)
+    extremes = np.array(bounds) if is_flat else np.clip([value - reach, value + reach], *bounds)
+    imagined = typical * np.column_stack([extremes, [1, 1]])
+    return replace(tally, value=value, imagined=imagined, is_flat=is_flat)
 
 
 def distance_tally(gaps: Floats, weight: Floats, n: int) -> Tally:
@@ -103,7 +118,12 @@ def difference(candidate: Tally, baseline: Tally) -> Tally:
     assert isinstance(share, np.ndarray)
     if candidate.is_mean:
         total = _influence(candidate) - _influence(baseline) + value * share
-        return replace(mean_tally(total, share, n, (-span, span), candidate.is_rate), value=value)
+        # Amounts that vary, and yet move alike on every image, do so for a reason. Counts, and
+        # amounts that are all alike on one side, can do so by chance.
+        by_chance = candidate.is_rate or candidate.is_flat or baseline.is_flat
+        doubt = by_chance and math.isfinite(span)
+        change = _mean(total, share, n, (-span, span), candidate.is_rate, doubt_if_flat=doubt)
+        return replace(change, value=value)
     split = candidate.sums.shape[1]
     imagined = None
     if candidate.imagined is not None and baseline.imagined is not None:
@@ -132,11 +152,7 @@ class Resampler:
 
     def figures(self, tallies: Mapping[str, Tally]) -> dict[str, Figure]:
         figures = {name: Figure(Estimate(value=t.value, n=t.n)) for name, t in tallies.items()}
-        spread = {
-            name: tally
-            for name, tally in tallies.items()
-            if tally.value is not None and np.count_nonzero(tally.weight) > 1
-        }
+        spread = {name: tally for name, tally in tallies.items() if tally.has_interval}
         if spread:
             # One product for all the figures: reading the weights is most of the cost. The sums
             # are scaled first, so that no item weight is beyond single precision.

@@ -32,7 +32,9 @@ class Metric:
     only_with: str | None = None
     """The task that it belongs to, or `rotations`, or `baseline` for a comparison's candidate."""
     rests_on: str | None = None
-    """The faithfulness check that it needs. Any task that can have that check has the metric."""
+    """The faithfulness check that it needs. A run of any task that is checked has the metric."""
+    needs: Literal["answers", "margins"] | None = None
+    """What else such a run must have: right answers, or yes/no decisions."""
     exported: Literal["overall", "sliced"] | None = None
     """What Prometheus gets: the overall figure, or those by corruption and severity too."""
     values: Callable[[Slice], Floats] | None = None
@@ -67,7 +69,11 @@ class Metric:
             return s.scores.rotated
         if self.only_with == "baseline":
             return s.scores.baseline is not None
-        return table.has_margins if self.rests_on else self.only_with in (None, table.task)
+        if not self.rests_on:
+            return self.only_with in (None, table.task)
+        if self.needs == "answers" and table.is_unlabelled:
+            return False
+        return s.scores.has_faithfulness and (self.needs != "margins" or table.has_margins)
 
 
 METRICS: Registry[Metric] = Registry("metric")

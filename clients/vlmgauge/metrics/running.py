@@ -93,8 +93,7 @@ class RunningMetrics:
             if (accuracy := task_named(cell.task).accuracy) != Task.accuracy:
                 self._names[_OWN_ACCURACY] = accuracy
                 values[_OWN_ACCURACY] = reading.score
-            if cell.margin is not None:
-                values |= _faithfulness(cell)
+            values |= _faithfulness(cell)
         else:
             values["corrupted_accuracy"] = reading.score
             if view.clean is None:
@@ -154,10 +153,9 @@ def _faithfulness(cell: Cell) -> dict[str, float]:
         "consistency": cell.consistent,
         "groundedness": cell.grounded,
     }
-    if cell.margin is not None and cell.edited_margin is not None:
-        control = np.nan if cell.control_margin is None else cell.control_margin
-        score = formulas.sensitivity_score(cell.margin, cell.edited_margin, control)
-        values["sensitivity"] = float(score)
+    if cell.edited_margin is not None:
+        margins = (cell.margin, cell.edited_margin, cell.control_margin, cell.answer_margin)
+        values["sensitivity"] = float(formulas.sensitivity_score(*np.array(margins, np.float64)))
     return {name: float(value) for name, value in values.items() if value is not None}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from vlmgauge.core.conditions import CORRUPTIONS, FAMILIES, FAMILY_OF, Condition
 from vlmgauge.core.modes import DIRECT
+from vlmgauge.core.tasks import task_named
 from vlmgauge.metrics import formulas
 from vlmgauge.metrics.formulas import Floats, Ints, Mask
 from vlmgauge.metrics.intervals import MAX_CLUSTERS
@@ -212,6 +213,13 @@ class Scores:
         return columns
 
     @cached_property
+    def has_faithfulness(self) -> bool:
+        """Whether the run checks its rationales, or is of a task that does so by default."""
+        is_asked = bool(self.judges or self.table.uncovered)
+        is_judged = not self.table.extras.keys().isdisjoint(JUDGED_FIELDS.values())
+        return is_asked or is_judged or bool(task_named(self.table.task).default_modes)
+
+    @cached_property
     def circular(self) -> Floats:
         """On the unrotated row: whether every rotation is right, if all of them were scored."""
         keys = self._question[self.view] * len(self.table.conditions) + self.condition
@@ -277,6 +285,11 @@ class Slice:
     def decided(self) -> Mask:
         """The cells with a yes/no decision: the clean ones, except in a slice of corrupted ones."""
         return ~np.isnan(self.column("margin")) & (self.clean | self.by_condition)
+
+    @property
+    def answered(self) -> Mask:
+        """The same in any task."""
+        return ~self.scores.unanswered[self.rows] & (self.clean | self.by_condition)
 
     @property
     def had_to_decide(self) -> Mask:

@@ -24,7 +24,7 @@ VALUE_PREFIX = "values."
 """Starts the column of each of a task's own numbers."""
 DECISION_FIELDS = (
     *("margin", "edited_margin", "control_margin", "consistent", "grounded"),
-    *("describes_only", "supported_share", "truncated"),
+    *("describes_only", "supported_share", "truncated", "answer_margin", "edit_flipped"),
 )
 _FAILED = -1
 _READINGS = (*Reading._fields, "option_mass")
@@ -170,7 +170,7 @@ class TableBuilder:
             self._extras["no_confidence"].extend((source, cell.confidence is None))
         if cell.unanswered:
             self._extras["unanswered"].extend((source, 1))
-        if cell.margin is not None or cell.truncated is not None:
+        if cell.margin is not None or cell.truncated is not None or cell.is_checked:
             for name in DECISION_FIELDS:
                 if (number := getattr(cell, name)) is not None:
                     self._extras[name].extend((source, number))

@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from vlmgauge.core.cells import Asked, Cell
+from vlmgauge.core.items import Item
 from vlmgauge.core.prompts import answer_names
 from vlmgauge.core.verdicts import Rule
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints
 from vlmgauge.metrics.registry import metric_named
 from vlmgauge.metrics.scores import Scores, Slice
+from vlmgauge.report.edits import Effect, effect_of, mask_overlay
 from vlmgauge.report.exhibits import Shot
 from vlmgauge.report.subject import Side, Subject, clearest_first
 
@@ -34,11 +37,11 @@ def worst_cases(subject: Subject) -> list[Choice]:
     Where several rules are broken, they take turns.
     """
     scores = subject.main.scores
-    if subject.has_margins and not subject.corrupted:
+    if subject.is_about_rationales and not subject.corrupted:
         return []
     general = _ranked(_general_harm(subject), scores)
     rankings = [*_by_rule(subject), (None, general)]
-    if subject.has_margins:
+    if subject.is_about_rationales:
         # Its clean cells are shown with their rationales.
         rankings = [(rule, rows[~scores.clean[rows]]) for rule, rows in rankings]
     chosen = _one_per_item(subject, rankings[:-1], []) if len(rankings) > 1 else []
@@ -64,7 +67,7 @@ def _with_unfinished(subject: Subject, chosen: list[Choice]) -> list[Choice]:
 
 def doubtful_rationales(subject: Subject) -> list[Choice]:
     """Those that break a rule come first, and then those that fail the most checks."""
-    if not subject.has_margins:
+    if not subject.has_faithfulness:
         return []
     faults = [_faults(side.scores) for side in subject.sides]
     harm = faults[-1] + 2 * (faults[-1] - faults[0])
@@ -72,6 +75,10 @@ def doubtful_rationales(subject: Subject) -> list[Choice]:
     # Among equals, a cell with an edit has the most to show, and a clean one is easiest to read.
     edited = ~np.isnan(scores.table.column("edited_margin"))
     everything = np.lexsort((~scores.clean, ~edited, -harm))
+    if not subject.is_about_rationales:
+        # An answer that was given directly has no rationale, and is among the worst cases.
+        is_checked = ~np.isnan(list(scores.covered.values())).all(axis=0)
+        everything = everything[is_checked[everything]]
     chosen = _one_per_item(subject, list(_by_rule(subject, of_decisions=True)), [])
     return _one_per_item(subject, [(None, everything)], chosen)
 
@@ -119,8 +126,8 @@ def _by_rule(subject: Subject, *, of_decisions: bool = False) -> Iterator[tuple[
     before, after = (side.scores for side in subject.sides)
     for outcome in clearest_first(subject.comparison.rules):
         rule, metric = outcome.rule, metric_named(outcome.rule.metric)
-        is_own = bool(metric.rests_on) or metric.only_with == subject.task.name
-        wanted = (subject.has_margins and is_own) == of_decisions
+        is_own = subject.is_about_rationales and metric.only_with == subject.task.name
+        wanted = (bool(metric.rests_on) or is_own) == of_decisions
         if outcome.verdict == "fail" and metric.is_mean and metric.worse and wanted:
             part = before.select(rule.slice)
             change = metric.terms(part.of(after))[0] - metric.terms(part)[0]
@@ -195,6 +202,16 @@ class Outcome:
         return (self.when_clean, self.answer) if self.when_clean else (self.answer,)
 
     @property
+    def effect(self) -> Effect | None:
+        return None if self.sensitivity is None else effect_of(self.answer.cell, self.sensitivity)
+
+    @cached_property
+    def overlay(self) -> str:
+        """The masks of its edit. Empty if it has none, as for a change of the whole image."""
+        edit = self.answer.cell.evidence and self.answer.cell.evidence.edit
+        return mask_overlay(edit) if edit and edit.mask else ""
+
+    @property
     def edits(self) -> dict[str, Shot]:
         cell = self.answer.cell
         kinds: tuple[Literal["edited", "control"], ...] = ("edited", "control")
@@ -223,10 +240,31 @@ class Case:
         read = next((answer.cell for answer in self.responses if answer.cell.probs), None)
         return answer_names(len(read.probs), yes_no=read.margin is not None) if read else ()
 
+    def options(self, item: Item | None) -> tuple[str, ...]:
+        """The words beside the labels. None for yes and no, or where they are not known."""
+        options = item.orders[self.cell.rotation].options if item else self.asked.options
+        is_lettered = len(options) == len(self.labels) and self.labels[:1] != ("Yes",)
+        return options if is_lettered else ()
+
+    def question(self, item: Item | None) -> str:
+        """Or the message that the image is meant to convey."""
+        asked = item and (item.question or item.message)
+        return asked or self.cell.message or self.asked.question
+
     @property
     def gold(self) -> list[tuple[str, int]]:
         """The right answers in words, each with how many people gave it."""
         return Counter(self.cell.answers).most_common()
+
+    @property
+    def label(self) -> str:
+        """The right answer, to stand in a sentence. Empty if the item has none."""
+        if self.cell.answer is None:
+            return f"“{self.gold[0][0]}”" if self.gold else ""
+        if not self.labels:
+            return "another"  # No side answered, so nothing shows what the options were.
+        label = self.labels[self.cell.answer]
+        return label.lower() if self.labels[0] == "Yes" else label
 
     @property
     def responses(self) -> list[Response]:

@@ -17,11 +17,15 @@ class Shot(Record):
     severity: int = 0
     edit: Literal["", "edited", "control"] = ""
     mode: str = ""
+    rotation: int = 0
 
     @classmethod
     def of(cls, cell: Cell, edit: Literal["", "edited", "control"] = "") -> Self:
-        condition = cell.condition._asdict()
-        return cls(item=cell.item, **condition, edit=edit, mode=cell.mode if edit else "")
+        # The item's own images are the same in every mode and rotation.
+        view = {"mode": cell.mode, "rotation": cell.rotation} if edit else {}
+        return cls.model_validate(
+            {"item": cell.item, "edit": edit, **cell.condition._asdict(), **view}
+        )
 
     @property
     def condition(self) -> Condition:

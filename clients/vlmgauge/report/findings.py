@@ -24,8 +24,12 @@ _UNCLEAR = " The interval includes no change."
 _FAITHFULNESS = {
     "consistency": "The decision follows from the rationale in {} of those judged.",
     "groundedness": "The judge finds every visual claim true in {} of rationales.",
-    "sensitivity": "Editing the cited evidence moves the margin against the decision by {}.",
+    "sensitivity": "Sensitivity to the cited evidence is {}.",
 }
+_ABOUT_SENSITIVITY = (
+    "That is how much weaker a decision is with that evidence edited than with a control edit, or "
+    "with none."
+)
 
 
 class Finding(NamedTuple):
@@ -142,8 +146,10 @@ def _of_rationales(subject: Subject) -> Iterator[Finding]:
         figure, coverage = figure_of(metrics, judged), figure_of(metrics, f"{judged}_coverage")
         if figure.value is not None:
             covered = f"Coverage is {amount(f'{judged}_coverage', coverage.value)}."
-            if judged == "sensitivity" and figure.low is not None and not is_clear(figure):
-                covered += _UNCLEAR
+            if judged == "sensitivity":
+                flips = amount("sensitivity_flip_rate", metrics["sensitivity_flip_rate"].value)
+                covered = f"{_ABOUT_SENSITIVITY} The edit flips {flips} of decisions. {covered}"
+                covered += _UNCLEAR * (figure.low is not None and not is_clear(figure))
             yield Finding(sentence.format(in_full(judged, figure)), covered, "rationales")
         elif coverage.value is not None:
             yield Finding(f"There is no figure for {judged}:", "it covered no cell.", "rationales")

@@ -34,7 +34,8 @@ class Gallery:
         wanted = [(self._supplier, shot) for case in (*cases[:1], *cases) for shot in case.shots]
         for case in (*rationales[:1], *rationales):
             for outcome in case.outcomes:
-                wanted.append((self._supplier, case.shots[-1]))
+                # The original, and again under the masks.
+                wanted += [(self._supplier, case.shots[-1])] * (1 + bool(outcome.overlay))
                 wanted += [(_stored_id(outcome.side), shot) for shot in outcome.edits.values()]
         by_run = defaultdict(list)
         for run_id, shot in dict.fromkeys(wanted):

@@ -4,15 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from vlmgauge.comparison.paired import SIDES
 from vlmgauge.comparison.pairing import by_key, pair_runs
 from vlmgauge.comparison.rules import apply_rule
 from vlmgauge.core.cells import Cell, CellKey
 from vlmgauge.core.runs import Run
 from vlmgauge.core.summary import Estimate, Summary
-from vlmgauge.core.tasks import Task, task_shown
+from vlmgauge.core.tasks import Task
 from vlmgauge.core.verdicts import Comparison, RuleOutcome
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics, metric_named
@@ -22,6 +20,7 @@ from vlmgauge.metrics.table import tabulate
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.record import judges_of, metric_changes
 from vlmgauge.report.phrasing import is_clear
+from vlmgauge.tasks.shown import task_shown
 
 Figures = Mapping[str, Estimate]
 
@@ -103,12 +102,14 @@ class Subject:
     def task(self) -> Task:
         return task_shown(self.main.scores.table.task, self.main.metrics)
 
-    @cached_property
-    def has_margins(self) -> bool:
-        """Whether the cells are yes/no decisions that are shown with their rationales' checks."""
-        scores = self.main.scores
-        is_judged = any(not np.isnan(asked).all() for asked in scores.covered.values())
-        return scores.table.has_margins and (is_judged or bool(self.task.default_modes))
+    @property
+    def has_faithfulness(self) -> bool:
+        return self.main.scores.has_faithfulness
+
+    @property
+    def is_about_rationales(self) -> bool:
+        """Whether the task is there for its rationales, whose cards then show every clean cell."""
+        return self.has_faithfulness and bool(self.task.default_modes)
 
     @cached_property
     def is_unlabelled(self) -> bool:

@@ -20,7 +20,6 @@ from vlmgauge.core.registry import REGISTRIES
 from vlmgauge.core.runs import Run
 from vlmgauge.core.settings import load_settings
 from vlmgauge.core.summary import Estimate, Summary
-from vlmgauge.core.tasks import task_shown
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics, metric_named
 from vlmgauge.predictions import Predictions
@@ -28,6 +27,7 @@ from vlmgauge.sdk.client import Client, DatasetSource, PathLike
 from vlmgauge.sdk.connection import check_names
 from vlmgauge.sdk.keywords import EvaluateOptions
 from vlmgauge.sdk.options import RunOptions, open_spec
+from vlmgauge.tasks.shown import task_shown
 
 if TYPE_CHECKING:
     from vlmgauge.core.models import Model

@@ -1,4 +1,4 @@
-"""The metrics of rationales, for any task whose answer is yes or no."""
+"""The metrics of rationales, for any task."""
 
 import math
 from functools import partial
@@ -16,16 +16,21 @@ _ANY_NUMBER = (-math.inf, math.inf)
 
 
 def _judged(s: Slice, *, column: str) -> Floats:
-    return where(s.decided, s.column(column))
+    return where(s.answered, s.column(column))
 
 
 def _sensitivity(s: Slice) -> Floats:
-    margins = (s.column(name) for name in ("margin", "edited_margin", "control_margin"))
-    return where(s.decided, sensitivity_score(*margins))
+    names = ("margin", "edited_margin", "control_margin", "answer_margin")
+    return where(s.answered, sensitivity_score(*map(s.column, names)))
 
 
 def _where_edited(s: Slice, values: np.ndarray) -> Floats:
-    return where(s.decided & ~np.isnan(s.column("edited_margin")), values)
+    return where(s.answered & ~np.isnan(s.column("edited_margin")), values)
+
+
+def _flipped(s: Slice) -> Floats:
+    crossed = s.said_yes != (s.column("edited_margin") >= 0)
+    return _where_edited(s, np.where(s.decided, crossed, s.column("edit_flipped")))
 
 
 def _support(s: Slice) -> Floats:
@@ -33,11 +38,12 @@ def _support(s: Slice) -> Floats:
 
 
 def _support_rate(s: Slice, *, over: float) -> Floats:
-    return _where_edited(s, _support(s) > over + ROUNDING)
+    support = _support(s)
+    return where(~np.isnan(support), support > over + ROUNDING)
 
 
 def _coverage(s: Slice, *, judged: str, yes: bool | None) -> Floats:
-    chosen = s.decided if yes is None else s.decided & (s.said_yes == yes)
+    chosen = s.answered if yes is None else s.decided & (s.said_yes == yes)
     return where(chosen, s.scores.covered[judged][s.rows])
 
 
@@ -100,26 +106,33 @@ register(
     _margin(
         "sensitivity_right",
         "Sensitivity of right decisions",
+        needs="answers",
         values=lambda s: where(s["right"] == 1, _sensitivity(s)),
     ),
     _margin(
         "sensitivity_wrong",
         "Sensitivity of wrong decisions",
+        needs="answers",
         values=lambda s: where(s["right"] == 0, _sensitivity(s)),
     ),
     _edit_rate(
         "sensitivity_flip_rate",
         "Decisions that the edit flips",
         default_drop=0.05,
-        values=lambda s: _where_edited(s, s.said_yes != (s.column("edited_margin") >= 0)),
+        values=_flipped,
         exported="overall",
     ),
     _margin(
-        "correct_support", "Support for right decisions", bounds=(0, math.inf), values=_support
+        "correct_support",
+        "Support for right decisions",
+        bounds=(0, math.inf),
+        needs="answers",
+        values=_support,
     ),
     _edit_rate(
         "correct_support_rate",
         "Right and supported",
+        needs="answers",
         default_drop=0.05,
         values=partial(_support_rate, over=0.0),
         exported="overall",
@@ -128,6 +141,7 @@ register(
         _edit_rate(
             f"correct_support_rate_{percent}",
             f"Right, with support over {percent / 100}",
+            needs="answers",
             values=partial(_support_rate, over=percent / 100),
         )
         for percent in (25, 50, 75)
@@ -142,6 +156,7 @@ register(
             f"{judged}_coverage{suffix}",
             f"Coverage of {judged}{words}",
             rests_on=judged,
+            needs="margins" if suffix else None,
             values=partial(_coverage, judged=judged, yes=yes),
             exported=None if suffix else "overall",
         )

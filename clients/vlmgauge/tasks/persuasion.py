@@ -13,6 +13,7 @@ from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.tasks import TASKS, Question, Task, task
 from vlmgauge.metrics.formulas import balanced_accuracy, f1, where
 from vlmgauge.metrics.registry import Metric, register
+from vlmgauge.tasks.shown import FAITHFULNESS_COLUMNS, FAITHFULNESS_FIGURES
 from vlmgauge.tasks.yes_no import confusion
 
 _STEP_OF_MODE = {REASON_THEN_DECIDE: "reason", DECIDE_THEN_EXPLAIN: "explain"}
@@ -30,18 +31,9 @@ class Persuasion(Task):
     headline = ("persuasion_accuracy", *FAITHFULNESS, "corrupted_accuracy", "ras")
     figures = (
         *("persuasion_accuracy", "persuasion_balanced_accuracy", "persuasion_f1"),
-        *("consistency", "describes_only_rate", "consistency_coverage"),
-        *("groundedness", "supported_claim_share", "groundedness_coverage"),
-        *("sensitivity", "sensitivity_flip_rate", "correct_support_rate"),
-        *("sensitivity_control_rate", "sensitivity_coverage", "corrupted_accuracy", "ras"),
+        *(*FAITHFULNESS_FIGURES, "corrupted_accuracy", "ras"),
     )
-    columns = (
-        ("persuasion_accuracy", "Accuracy"),
-        ("consistency", "Consistent"),
-        ("groundedness", "Grounded"),
-        ("sensitivity", "Sensitivity"),
-        ("ras", "RAS"),
-    )
+    columns = (("persuasion_accuracy", "Accuracy"), *FAITHFULNESS_COLUMNS, ("ras", "RAS"))
 
     def suits(self, item: Item) -> bool:
         return item.message is not None

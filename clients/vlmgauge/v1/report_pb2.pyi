@@ -30,14 +30,16 @@ class Shot(_message.Message):
     SEVERITY_FIELD_NUMBER: _builtins.int
     EDIT_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
+    ROTATION_FIELD_NUMBER: _builtins.int
     item: _builtins.str
     corruption: _builtins.str
     """Absent for a clean cell, whose severity is 0."""
     severity: _builtins.int
     edit: _builtins.str
-    """Empty for the item's own images. "edited" or "control" for an edit of a persuasion cell."""
+    """Empty for the item's own images. "edited" or "control" for the edit of a cell's rationale."""
     mode: _builtins.str
-    """The prompting mode of that persuasion cell."""
+    """The prompting mode and the option rotation of that cell."""
+    rotation: _builtins.int
     def __init__(
         self,
         *,
@@ -46,10 +48,11 @@ class Shot(_message.Message):
         severity: _builtins.int = ...,
         edit: _builtins.str = ...,
         mode: _builtins.str = ...,
+        rotation: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_corruption", b"_corruption", "corruption", b"corruption"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_corruption", b"_corruption", "corruption", b"corruption", "edit", b"edit", "item", b"item", "mode", b"mode", "severity", b"severity"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_corruption", b"_corruption", "corruption", b"corruption", "edit", b"edit", "item", b"item", "mode", b"mode", "rotation", b"rotation", "severity", b"severity"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__corruption: _TypeAlias = _typing.Literal["corruption"]  # noqa: Y015
     _WhichOneofArgType__corruption: _TypeAlias = _typing.Literal["_corruption", b"_corruption"]  # noqa: Y015

@@ -48,7 +48,11 @@ function showPanel(control) {
 
 function enlarge(image) {
   const dialog = document.getElementById("zoom");
-  Object.assign(dialog.querySelector("img"), { src: image.src, alt: image.alt });
+  const large = dialog.querySelector("img");
+  // A mask is see-through, and its image goes behind it.
+  const mask = image.parentElement.querySelector("image")?.getAttribute("href");
+  Object.assign(large, { src: mask ?? image.src, alt: image.alt });
+  large.style.background = mask ? `url("${image.src}") center / contain no-repeat` : "";
   dialog.querySelector("p").textContent =
     `${image.alt}. A compressed preview: the checkpoint was given ${image.dataset.size} pixels.`;
   dialog.showModal();

@@ -16,7 +16,6 @@ from vlmgauge.core.errors import InputError, NotFoundError, StateError
 from vlmgauge.core.monitors import line_of
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.runs import Run
-from vlmgauge.core.tasks import task_shown
 from vlmgauge.metrics.registry import metric_named
 from vlmgauge.predictions import Predictions
 from vlmgauge.report import plotting
@@ -26,6 +25,7 @@ from vlmgauge.report.plotting import Json, label
 from vlmgauge.report.rendering import SERVED_POLICY, Report, render_page, scripts
 from vlmgauge.report.subject import figure_of
 from vlmgauge.report.writing import stored_result, subject_of
+from vlmgauge.tasks.shown import task_shown
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.runs import results
 from vlmgauge_services.evaluator.runs.active import ActiveRuns

@@ -17,7 +17,7 @@ from vlmgauge.core.provenance import Provenance, left_out_warnings
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.tasks import TASKS
 from vlmgauge.core.verdicts import Rule
-from vlmgauge.metrics import METRICS
+from vlmgauge.metrics import METRICS, Metric
 from vlmgauge.metrics.cautions import LOW_MASS
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.runs.loading import prepare
@@ -203,8 +203,12 @@ def _rules(spec: RunSpec, *, unlabelled: bool) -> tuple[Rule, ...]:
             if metric.rests_on
             else metric.only_with in (None, "baseline", spec.task)
         )
-        # Every built-in metric that the policy guards for a labelled run needs those labels.
-        and not (unlabelled and metric.default_drop is not None)
+        and not (unlabelled and _needs_answers(metric))
         and not (name == "divergence" and TASKS[spec.task].free_text)
     ]
     return default_rules(measured, unlabelled=unlabelled)
+
+
+def _needs_answers(metric: Metric) -> bool:
+    """Faithfulness aside, every built-in one that the policy guards in a labelled run does."""
+    return metric.needs == "answers" if metric.rests_on else metric.default_drop is not None

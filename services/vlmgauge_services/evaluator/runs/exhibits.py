@@ -148,7 +148,7 @@ class _Exhibitor:
         return Exhibit(item=item, previews=tuple(previews), note=note)
 
     async def _edit_of(self, shot: Shot) -> ImageRef:
-        key = CellKey(shot.item, 0, shot.mode, *shot.condition)
+        key = CellKey(shot.item, shot.rotation, shot.mode, *shot.condition)
         for cell in await asyncio.to_thread(self._context.store.cells.find, self._run_id, [key]):
             if made := cell.evidence and getattr(cell.evidence, shot.edit):
                 image: ImageRef = made.image
