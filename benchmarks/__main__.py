@@ -72,6 +72,16 @@ BARS: dict[str, list[Bar]] = {
             at_most=0.05,
         )
     ],
+    "correction": [
+        Bar("Corrected interval holds the truth", lambda r: r["kind"]["coverage"], at_least=0.93),
+        Bar("  and not too often", lambda r: r["kind"]["coverage"], at_most=0.97),
+        Bar("  its width against the labels alone", lambda r: r["kind"]["width_ratio"], at_most=1),
+        Bar(
+            "  the least coverage of any case",
+            lambda r: min(case["coverage"] for case in r.values()),
+            at_least=0.93,
+        ),
+    ],
     "free_text": [
         Bar(
             "Replies that differ from plain generate",

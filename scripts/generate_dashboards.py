@@ -114,6 +114,10 @@ def drift() -> dashboard.Dashboard:
         groundedness_coverage="Groundedness",
         sensitivity_coverage="Sensitivity",
     )
+    by_judges = (
+        "A judge's verdicts. The panels below say how well it agrees with people, or that this was "
+        "not measured."
+    )
     part = "From part of the grid: a run in progress, or a gate that stopped early."
     estimate = f"Estimate ({{{{state}}}}): {WHO}"
     rows = {
@@ -179,11 +183,31 @@ def drift() -> dashboard.Dashboard:
         ],
         "Persuasion and faithfulness": [
             steps("Persuasion accuracy", {figure("persuasion_accuracy"): WHO}, PERCENT),
-            steps("Consistency and groundedness", faithfulness, PERCENT),
-            steps("Sensitivity", {figure("sensitivity"): WHO}, PLAIN, "In logits."),
+            steps("Consistency and groundedness", faithfulness, PERCENT, by_judges),
+            steps(
+                "Sensitivity",
+                {figure("sensitivity"): WHO},
+                PLAIN,
+                "In log-odds. How well its planner and its confirming judge agree with people was "
+                "not measured.",
+            ),
             steps(
                 "Coverage", coverage, PERCENT, "The share of rationales that each metric scored."
             ),
+            steps(
+                "How well the judges agree with people",
+                {figure("judge_balanced_accuracy"): f"{{{{role}}}} on {{{{labels}}}}: {WHO}"},
+                PLAIN,
+                "Balanced accuracy against people's labels. Chance is 0.5.",
+            ),
+            number(
+                "Judge measured against people",
+                figure("judge_measured"),
+                f"{{{{role}}}}: {WHO}",
+                "bool_yes_no",
+            )
+            .span(12)
+            .height(8),
         ],
         "Estimates, which are not finished figures": [
             dashed(steps(title, {figure(name): estimate}, unit, part, 8), ".*")

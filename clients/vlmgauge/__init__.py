@@ -56,6 +56,7 @@ from vlmgauge.sdk.async_client import AsyncClient
 from vlmgauge.sdk.client import Client
 from vlmgauge.sdk.evaluation import Evaluation, evaluate
 from vlmgauge.sdk.options import RunOptions
+from vlmgauge.sdk.sampling import sample_rationales
 
 __version__ = _version("vlmgauge")
 
@@ -132,6 +133,7 @@ __all__ = [
     "load_policy",
     "metric",
     "read_predictions",
+    "sample_rationales",
     "score_predictions",
     "scorer",
     "task",

@@ -17,7 +17,7 @@ KINDS = {
     "text": {"answer": None, "answers": ("cat",), "reply": "cat", "score": 1.0, "confidence": 0.4},
     "unlabelled text": {"answer": None, "reply": "cat", "confidence": 0.4},
 }
-# The first answer has log-odds below 0, which must not turn its score round. The scores are 1 and 4.
+# The first answer has log-odds below 0, which must not turn its score round. They score 1 and 4.
 JUDGED = [
     {"answer_margin": -0.4, "edited_margin": -1.4, "edit_flipped": False, "grounded": True},
     {"answer_margin": 1, "edited_margin": -2, "control_margin": 2, "edit_flipped": True},

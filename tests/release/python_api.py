@@ -176,7 +176,11 @@ def _plain(default):
     if default is ... or isinstance(default, Path):
         return ...
     return TypeAdapter(Any).dump_python(
-        default, mode="json", exclude_defaults=True, fallback=lambda it: type(it).__name__
+        default,
+        mode="json",
+        exclude_defaults=True,
+        round_trip=True,
+        fallback=lambda it: type(it).__name__,
     )
 
 

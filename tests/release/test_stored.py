@@ -23,6 +23,22 @@ def changes(pinned, now, path=""):
     return [] if same else [f"{path}: was {pinned!r}, is {now!r}"]
 
 
+def figure_changes(pinned, now):
+    """The same for figures that are worked out anew, but for the intervals of no width.
+
+    Version 0.1 gave those, wrongly, where every image had the same mean.
+    """
+
+    def kept(part):
+        if not isinstance(part, dict):
+            return part
+        if isinstance(part.get("low"), float) and part["high"] - part["low"] < 1e-6:
+            return {"value": part["value"], "n": part["n"]}
+        return {name: kept(value) for name, value in part.items()}
+
+    return changes(kept(pinned), now)
+
+
 @pytest.fixture(params=homes.RELEASES, ids=lambda release: release.name)
 def release(request):
     return request.param
@@ -100,7 +116,8 @@ def test_old_runs_compare_as_they_did(client, runs, release):
     policy = vlmgauge.load_policy(release / "exported" / "policy.yaml")
     for name in ("gate", "imported"):
         now = plain(client.compare("shipped", runs[name]["id"], policy))
-        assert changes({it: pinned[it] for it in ("verdict", "metrics", "slices")}, now) == []
+        figures = {it: pinned[it] for it in ("verdict", "metrics", "slices")}
+        assert figure_changes(figures, now) == []
 
 
 def test_the_interrupted_run_resumes(client, runs, calls, expected):
@@ -115,7 +132,7 @@ def test_a_repeated_run_comes_from_the_cache(name, client, runs, calls, expected
     run = client.run(**calls[name])
     assert (run.summary.cells.computed, run.summary.cells.complete) == (0, True)
     assert changes(expected["cells"][name], plain(client.predictions(run.id).cells)) == []
-    assert changes(runs[name]["summary"]["metrics"], plain(run.summary.metrics)) == []
+    assert figure_changes(runs[name]["summary"]["metrics"], plain(run.summary.metrics)) == []
     # This raises if the two are not on one grid.
     assert client.compare(runs[name]["id"], run.id).cells.used == run.summary.cells.planned
 
@@ -133,7 +150,7 @@ def test_exported_predictions_read_and_score_as_they_did(name, suffix, release, 
     assert changes(expected["cells"][name], plain(predictions.cells)) == []
     assert changes(runs[name]["provenance"], plain(predictions.provenance)) == []
     pinned, now = runs[name]["summary"], plain(vlmgauge.score_predictions(predictions))
-    assert changes({it: pinned[it] for it in ("metrics", "slices", "cells")}, now) == []
+    assert figure_changes({it: pinned[it] for it in ("metrics", "slices", "cells")}, now) == []
 
 
 def test_exported_runs_comparisons_and_policies_load(release, runs):

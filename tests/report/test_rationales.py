@@ -52,7 +52,8 @@ def test_a_card_says_what_the_edit_did(margins, mark, words):
 def test_the_findings_do_not_say_that_a_strengthened_decision_moved_back():
     findings = page_of(Predictions([persuasion_cell("p", "yes", 2.0, 2.5, 3.5)])).words("findings")
     assert "against the decision" not in findings
-    assert "than with a control edit, or with none. The edit flips 0.0% of decisions." in findings
+    assert "than with a control edit" in findings
+    assert "The edit flips 0.0% of decisions." in findings
 
 
 def test_on_a_question_only_the_answer_shows_a_flip():

@@ -9,7 +9,7 @@ from vlmgauge import comparison
 from vlmgauge.cli.flags import StoreClient, json_flag, plugin_flag, server_flag
 from vlmgauge.cli.option_flags import seed_flag
 from vlmgauge.cli.output import show
-from vlmgauge.cli.report import ReportClient, load_result, publish, report_flag
+from vlmgauge.cli.report import ReportClient, labels_flag, load_result, publish, report_flag
 from vlmgauge.cli.tables import leaderboard_view, summary_view
 from vlmgauge.cli.verdicts import VerdictRequest, verdict_flags
 from vlmgauge.core.errors import RunError
@@ -24,14 +24,17 @@ _scorer_flag = click.option(
 @click.command()
 @click.argument("path", metavar="PREDICTIONS", type=click.Path(path_type=Path))
 @_scorer_flag
+@labels_flag()
 @seed_flag
 @json_flag
 @plugin_flag
-def score(path: Path, scorer: str | None, seed: int | None, json_path: Path | None) -> int:
+def score(
+    path: Path, scorer: str | None, labels: Path | None, seed: int | None, json_path: Path | None
+) -> int:
     """Give the metrics of a predictions file, with no model and no server."""
     predictions = read_predictions(path)
     predictions = predictions.rescored(scorer) if scorer else predictions
-    summary = score_predictions(predictions, seed_for(predictions, seed))
+    summary = score_predictions(predictions, seed_for(predictions, seed), labels=labels)
     show(summary_view(summary), summary.model_dump(mode="json"), json_path)
     return 0 if summary.cells.complete else RunError.exit_code
 
@@ -42,6 +45,8 @@ def score(path: Path, scorer: str | None, seed: int | None, json_path: Path | No
 @verdict_flags
 @report_flag
 @_scorer_flag
+@labels_flag(whose="the candidate's")
+@labels_flag("--baseline-labels", "the baseline's")
 @seed_flag
 @json_flag
 @server_flag
@@ -51,6 +56,8 @@ def compare(
     verdict: VerdictRequest,
     report_path: Path | None,
     scorer: str | None,
+    labels: Path | None,
+    baseline_labels: Path | None,
     seed: int | None,
     json_path: Path | None,
     server: str | None,
@@ -60,7 +67,8 @@ def compare(
     Each is a predictions file, a named baseline or a run.
     """
     with (ReportClient if report_path else StoreClient)(server) as client:
-        before, after = (load_result(client, reference) for reference in (baseline, candidate))
+        before = load_result(client, baseline).with_labels(baseline_labels)
+        after = load_result(client, candidate).with_labels(labels)
         if scorer:
             before, after = (
                 replace(side, predictions=side.predictions.rescored(scorer))

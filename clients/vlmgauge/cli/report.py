@@ -22,6 +22,15 @@ report_flag: Callable[[Any], Any] = result_flag(
 )
 
 
+def labels_flag(name: str = "--labels", whose: str = "the") -> Callable[[Any], Any]:
+    return click.option(
+        name,
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help=f"People's labels for a random sample of {whose} rationales, to correct the judges.",
+    )
+
+
 class ReportClient(CommandClient):
     """A report needs no model, but its corrupted images are made again."""
 
@@ -38,15 +47,19 @@ class ReportClient(CommandClient):
     type=OutputPath(),
     help="The HTML file to write.",
 )
+@labels_flag()
 @seed_flag
 @server_flag
-def report(result: str, output: Path, seed: int | None, server: str | None) -> None:
+def report(
+    result: str, output: Path, labels: Path | None, seed: int | None, server: str | None
+) -> None:
     """Write the report of a run, a gate, a named baseline or a predictions file.
 
     A file starts no server, and its report has no images.
     """
     with ReportClient(server) as client:
-        publish(client, subject_of(load_result(client, result), seed=seed, runs=client), output)
+        loaded = load_result(client, result).with_labels(labels)
+        publish(client, subject_of(loaded, seed=seed, runs=client), output)
 
 
 def load_result(client: Client, reference: str) -> Result:

@@ -76,7 +76,8 @@ def show_one(run_id: str, json_path: Path | None, server: str | None) -> None:
     table.add_column(style="dim")
     table.add_column(overflow="fold")
     for name, value in (facts | dict(run.provenance or {})).items():
-        if value is not None:
+        # The judges' agreement stands beside the figures.
+        if value is not None and name != "judge_agreement":
             text = repr(value) if name in ("prompt", "answer_prefix") else str(value)
             table.add_row(name.replace("_", " "), Text(printable(text)))
     parts: list[RenderableType] = [table, Text(), summary_view(run.summary)]

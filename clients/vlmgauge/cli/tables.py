@@ -12,7 +12,7 @@ from rich.text import Text
 from vlmgauge.comparison import wording
 from vlmgauge.comparison.wording import NO_FIGURE, interval, number, printable
 from vlmgauge.core.forecasts import Forecast
-from vlmgauge.core.summary import Estimate, Summary
+from vlmgauge.core.summary import Estimate, Judged, Summary
 from vlmgauge.core.tasks import Task
 from vlmgauge.core.verdicts import Comparison, Leaderboard
 from vlmgauge.metrics import cautions
@@ -42,7 +42,8 @@ def summary_view(summary: Summary) -> RenderableType:
     parts: list[RenderableType] = [
         _table(("Metric", "Value", "95% interval", "Scored"), rows)
         if rows
-        else _text("Nothing was scored.")
+        else _text("Nothing was scored."),
+        *_judge_notes(summary),
     ]
     for dimension in ("mode", "corruption", "severity", "category"):
         for columns in (*_tables_of(task), *({name: metric_named(name).label} for name in added)):
@@ -127,7 +128,8 @@ def comparison_view(comparison: Comparison) -> RenderableType:
         for outcome in comparison.rules
     ]
     parts: list[RenderableType] = [
-        _table(("Rule", "Baseline", "Candidate", "Change (95% int.)", "Result"), rules)
+        _table(("Rule", "Baseline", "Candidate", "Change (95% int.)", "Result"), rules),
+        *_judge_notes(comparison),
     ]
     if comparison.movers:
         movers = [
@@ -246,6 +248,11 @@ def _some(names: Sequence[str], shown: int = 8) -> str:
 def _text(words: str, style: str = "") -> Text:
     """Rich reads markup in a string, but not in a Text."""
     return Text(printable(words), style)
+
+
+def _judge_notes(figures: Judged) -> Iterator[RenderableType]:
+    if figures.judge_notes:
+        yield Group(*map(_text, figures.judge_notes))
 
 
 def _warnings(warnings: Sequence[str]) -> Iterator[RenderableType]:

@@ -1,7 +1,8 @@
 """Compares two finished runs."""
 
+import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from vlmgauge.comparison.gate import GridItem, SequentialGate
 from vlmgauge.comparison.grounds import with_grounds
@@ -24,6 +25,8 @@ def compare(
     *,
     early_stop: bool = False,
     seed: int = 0,
+    labels: str | os.PathLike[str] | None = None,
+    baseline_labels: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Pair two runs cell by cell, and give a verdict on the candidate.
 
@@ -33,6 +36,8 @@ def compare(
         policy: The rules, in place of the default ones.
         early_stop: Replay a gate that stops early on them.
         seed: Moves the intervals and, with `early_stop`, chooses the sample.
+        labels: A file of people's labels for a random sample of the candidate's rationales.
+        baseline_labels: The same for the baseline's. Neither is used for the other side.
 
     Example:
         >>> before = vlmgauge.read_predictions("baseline.jsonl")
@@ -41,7 +46,13 @@ def compare(
     runs = dict(zip(SIDES, (baseline, candidate), strict=True))
     if wrong := [name for name, run in runs.items() if not isinstance(run, Predictions)]:
         raise InputError(f"Give {wrong[0]} as `evaluate` or `read_predictions` returns it.")
-    check_policy(policy or Policy())
+    runs = {
+        SIDES[0]: baseline.with_labels(baseline_labels),
+        SIDES[1]: candidate.with_labels(labels),
+    }
+    if early_stop and any(_labelled(runs)):
+        raise InputError("A gate that stops early has no labels, so they cannot go with a replay.")
+    check_policy(policy or Policy(), labels=_labelled(runs))
     check_runs(runs)
     comparison = _replay(runs, policy, seed) if early_stop else None
     if comparison is None:
@@ -50,6 +61,10 @@ def compare(
             note = "Early stopping was not replayed: the runs lack cells of the grid."
             comparison = comparison.model_copy(update={"warnings": (note, *comparison.warnings)})
     return with_grounds(comparison, runs)
+
+
+def _labelled(runs: Mapping[str, Predictions]) -> list[Collection[str]]:
+    return [run.labels.verdicts if run.labels else () for run in runs.values()]
 
 
 def _in_full(runs: Mapping[str, Predictions], policy: Policy | None, seed: int) -> Comparison:
@@ -63,6 +78,7 @@ def _in_full(runs: Mapping[str, Predictions], policy: Policy | None, seed: int) 
             conditions=table.conditions,
             categories=categories,
             modes={view.mode for view in table.views},
+            labels=_labelled(runs),
         )
     comparison = paired.comparison(CellsUsed(planned=planned, used=pairing.used), gaps)
     ragged = () if gaps else cautions.ragged_grid(table)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from vlmgauge.comparison.pairing import file_warnings, grid_of
+from vlmgauge.comparison.pairing import file_warnings, grid_of, known_agreement
 from vlmgauge.core.provenance import BAD_ROW, Provenance
 from vlmgauge.core.summary import Estimate
 from vlmgauge.core.verdicts import Comparison
@@ -36,7 +36,7 @@ def with_grounds(comparison: Comparison, runs: Mapping[str, Predictions]) -> Com
     blockers = dict.fromkeys([*too_many_bad_rows(baseline), *too_many_bad_rows(candidate)])
     blocked = blockers and comparison.verdict == "pass"
     warnings = (*(caveat.warning for caveat in caveats), *file_warnings(runs))
-    return comparison.model_copy(
+    return comparison.with_agreement(known_agreement(runs)).model_copy(
         update={
             "verdict": "inconclusive" if blocked else comparison.verdict,
             "blockers": (*comparison.blockers, *blockers),

@@ -50,6 +50,7 @@ def to_junit(comparison: Comparison) -> str:
     )
     notes = (
         *(wording.headline(comparison), wording.basis(comparison), *comparison.warnings),
+        *comparison.judge_notes,
         *wording.agreement(comparison),
         *map(wording.flip_in_words, wording.worst_items(comparison.flips)),
     )
@@ -91,6 +92,8 @@ def to_markdown(comparison: Comparison) -> str:
     blocks.append(table(header, rules))
     if reasons := wording.reasons(comparison):
         blocks.append(bullets(reasons))
+    if comparison.judge_notes:
+        blocks += ["### The judges", bullets(comparison.judge_notes)]
     if comparison.movers:
         movers = (
             (

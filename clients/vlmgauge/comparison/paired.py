@@ -26,6 +26,7 @@ from vlmgauge.core.verdicts import (
     Verdict,
 )
 from vlmgauge.metrics import cautions
+from vlmgauge.metrics.correction import label_agreement
 from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Figure, Resampler, difference
 from vlmgauge.metrics.registry import METRICS, reported, tallies
@@ -156,11 +157,9 @@ class Paired:
             slices.setdefault(part.dimension, {})[part.value] = self._differences(part, sampled)
         everything = self.baseline.everything()
         before, after = (
-            self._resampler.estimates(tallies(everything.of(scores), _names(everything, sampled)))
-            for scores in self._sides.values()
+            self._resampler.estimates(tallies(side, _names(side, sampled)))
+            for side in (everything, self.candidate.everything())
         )
-        against_baseline = [name for name, one in METRICS.items() if one.only_with == "baseline"]
-        after |= self._resampler.estimates(tallies(self.candidate.everything(), against_baseline))
         blockers = (
             *gaps,
             *_low_mass(self._sides),
@@ -194,6 +193,11 @@ class Paired:
                 *_policy_warnings(outcomes),
             ),
             within_noise=self._all_within_noise(outcomes, sampled),
+            judge_agreement=tuple(
+                agreement
+                for name, scores in self._sides.items()
+                for agreement in label_agreement(scores, self._resampler, name)
+            ),
         )
 
     def _low_coverage_of_slices(self) -> Iterator[str]:

@@ -10,9 +10,10 @@ import numpy as np
 from vlmgauge.core.cells import Asked, Cell, CellKey
 from vlmgauge.core.errors import IncomparableError, InputError
 from vlmgauge.core.provenance import Provenance
+from vlmgauge.core.summary import JudgeAgreement
 from vlmgauge.metrics.cautions import cells as count_of_cells
 from vlmgauge.metrics.checks import describe
-from vlmgauge.metrics.scores import Scores
+from vlmgauge.metrics.scores import Scores, Verdicts
 from vlmgauge.metrics.table import ItemFacts, TableBuilder
 from vlmgauge.predictions import Predictions
 from vlmgauge.predictions.record import judges_of, metric_changes
@@ -140,6 +141,8 @@ class Pairing:
     def __init__(self, names: Sequence[str], judges: Collection[str] = ()) -> None:
         self.names = names
         self._judges = judges
+        self.labels: Sequence[Verdicts | None] = [None] * len(names)
+        """Each run's own, since they are of its own rationales."""
         self.used = 0
         self._builders = [TableBuilder() for _ in names]
         self._offered = [0] * len(names)
@@ -194,8 +197,8 @@ class Pairing:
         # RAS and calibration must rest on the same cells, and not each on those that it can.
         lacking = np.any([np.isnan(table.readings["confidence"]) for table in tables], axis=0)
         sides = [
-            Scores(replace(table.without_confidence(lacking), items=items), self._judges)
-            for table in tables
+            Scores(replace(table.without_confidence(lacking), items=items), self._judges, labels)
+            for table, labels in zip(tables, self.labels, strict=True)
         ]
         # A side whose rationales went unjudged must show that, and not just lack the metrics.
         has_faithfulness = any(side.has_faithfulness for side in sides)
@@ -225,6 +228,7 @@ def _merged(item: str, facts: Sequence[ItemFacts]) -> ItemFacts:
 def pair_runs(runs: Mapping[str, Predictions]) -> tuple[Pairing, int, list[str]]:
     """Whole runs paired, the number of cells planned, and what is lacking of them."""
     pairing = Pairing(list(runs), judges_of(runs.values()))
+    pairing.labels = [run.labels and run.labels.verdicts for run in runs.values()]
     pairing.add(*(run.cells for run in runs.values()))
     planned = max(pairing.seen, *(run.counts.planned if run.counts else 0 for run in runs.values()))
     gaps = list(pairing.gaps(planned)) or [
@@ -233,6 +237,15 @@ def pair_runs(runs: Mapping[str, Predictions]) -> tuple[Pairing, int, list[str]]
         if run.counts is not None and not run.counts.complete
     ]
     return pairing, planned, gaps
+
+
+def known_agreement(runs: Mapping[str, Predictions]) -> Iterator[JudgeAgreement]:
+    """Comparable runs share their judges, but a file with no provenance may have had any."""
+    is_shared = all(run.provenance for run in runs.values())
+    for name, run in runs.items():
+        for one in run.judge_agreement:
+            only = {"labels": f"{one.labels} (the judge of {name} only)"}
+            yield one if is_shared else one.model_copy(update=only)
 
 
 def file_warnings(runs: Mapping[str, Predictions]) -> list[str]:

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,20 +64,26 @@ def check_policy(
     conditions: Collection[Condition] | None = None,
     categories: Collection[str | None] | None = None,
     modes: Collection[str] | None = None,
+    labels: Sequence[Collection[str]] | None = None,
 ) -> None:
     """Raise an `InputError` that names every rule that cannot be applied.
 
     Given a grid's conditions, categories or modes, it also finds rules that would have no cells.
+    `labels` holds the roles that people labelled in the baseline, and in the candidate. A grid that
+    comes without it has none, as in a gate.
 
     Example:
         >>> check_policy(Policy(rules=[Rule(metric="ras", max_drop=0.01)]))
     """
     load_plugins()
+    if labels is None and conditions is not None:
+        labels = ((), ())
     faults = [
         f"Rule {number} ({rule.subject}): {fault}"
         for number, rule in enumerate(policy.rules, 1)
         if (
             fault := _fault(rule)
+            or (labels and _label_fault(rule, *labels))
             or _grid_fault(rule, conditions, {"category": categories, "mode": modes})
         )
     ]
@@ -120,6 +126,23 @@ def _slice_fault(rule: Rule, metric: Metric) -> str | None:
     if dimension not in metric.dimensions:
         why = " It is measured on clean images." if dimension in CONDITION_DIMENSIONS else ""
         return f"{metric.name} has no figure by {dimension}.{why * (metric.cells == 'clean')}"
+    return None
+
+
+def _label_fault(rule: Rule, baseline: Collection[str], candidate: Collection[str]) -> str | None:
+    metric = METRICS[rule.metric]
+    if metric.needs != "labels":
+        return None
+    if metric.rests_on not in candidate:
+        return (
+            f"it needs people's {metric.rests_on} labels for the candidate's rationales. Only "
+            "compare takes them, with --labels, once the run has ended."
+        )
+    if rule.max_drop is not None and metric.rests_on not in baseline:
+        return (
+            "a drop needs labels for the baseline's own rationales too. Give --baseline-labels, "
+            "or give the rule a floor."
+        )
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import combinations, permutations
 
 from vlmgauge.comparison.paired import data_warnings, holm
-from vlmgauge.comparison.pairing import check_runs, file_warnings, pair_runs
+from vlmgauge.comparison.pairing import check_runs, file_warnings, known_agreement, pair_runs
 from vlmgauge.comparison.rules import SIGNIFICANCE
 from vlmgauge.core.errors import InputError, RunError
 from vlmgauge.core.tasks import task_named
@@ -104,4 +104,4 @@ def leaderboard(runs: Mapping[str, Predictions], *, seed: int = 0) -> Leaderboar
         cells=CellsUsed(planned=planned, used=pairing.used),
         incomplete=bool(gaps),
         warnings=(*gaps, *file_warnings(runs), *data_warnings(scores)),
-    )
+    ).with_agreement(known_agreement(runs))

@@ -1,11 +1,14 @@
 """The figures of one run."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, computed_field, model_validator
 
 from vlmgauge.core.cells import DEFAULT_TASK
 from vlmgauge.core.records import Record
+
+_ROLES = ("consistency", "groundedness", "sensitivity")
 
 
 class Estimate(Record):
@@ -24,6 +27,51 @@ class JudgeAgreement(Record):
     labels: str
     """A short name for the set that people labelled."""
     balanced_accuracy: Estimate
+
+    def __str__(self) -> str:
+        figure = self.balanced_accuracy
+        if figure.value is None:
+            return f"unknown on {self.labels}, which are all alike"
+        interval = "" if figure.low is None else f"{figure.low:.2f} to {figure.high:.2f}, "
+        return f"{figure.value:.2f} ({interval}n = {figure.n:,}) on {self.labels}"
+
+
+class Judged(Record):
+    """Figures that may rest on judges. Whatever shows them shows `judge_notes` too."""
+
+    judge_agreement: tuple[JudgeAgreement, ...] = ()
+    """From the run's provenance, and from its own labels. A role with none was not measured."""
+
+    def _figure_sets(self) -> Iterable[Mapping[str, Estimate]]:
+        raise NotImplementedError
+
+    @property
+    def judged_roles(self) -> list[str]:
+        """The faithfulness checks that have a figure."""
+        sets = list(self._figure_sets())
+        return [role for role in _ROLES if any(role in it and it[role].n for it in sets)]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def judge_notes(self) -> tuple[str, ...]:
+        """For each of those: how well its judge agreed with people, or that no one knows."""
+        return tuple(map(self._note, self.judged_roles))
+
+    def _note(self, role: str) -> str:
+        if measured := [str(one) for one in self.judge_agreement if one.role == role]:
+            return (
+                f"{role.capitalize()}: the judge’s balanced accuracy against people, where chance "
+                f"is 0.5, is {'; '.join(measured)}."
+            )
+        who = "the judge agrees"
+        if role == "sensitivity":
+            who = "the planner, and the judge that confirms an edit, agree"
+        return f"{role.capitalize()}: how well {who} with people was not measured."
+
+    def with_agreement(self, known: Iterable[JudgeAgreement]) -> Self:
+        """A copy that also holds these."""
+        joined = tuple(dict.fromkeys([*known, *self.judge_agreement]))
+        return self.model_copy(update={"judge_agreement": joined})
 
 
 class CellCounts(Record):
@@ -44,7 +92,7 @@ class CellCounts(Record):
         return self.failed == 0 and self.done >= self.planned
 
 
-class Summary(Record):
+class Summary(Judged):
     """A run's figures by name, their breakdowns, and the reasons to doubt them."""
 
     metrics: dict[str, Estimate] = Field(default_factory=dict)
@@ -55,6 +103,9 @@ class Summary(Record):
     """Conditions, as `fog:3`, where accuracy rose while RAS is negative."""
     warnings: tuple[str, ...] = ()
     task: str = DEFAULT_TASK
+
+    def _figure_sets(self) -> Iterable[Mapping[str, Estimate]]:
+        return self.metrics, *self.slices.get("severity", {}).values()
 
     @model_validator(mode="before")
     @classmethod

@@ -1,12 +1,13 @@
 """The typed results of comparing runs. comparison.proto describes each field."""
 
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
 from vlmgauge.core.errors import GateError
 from vlmgauge.core.records import Record
-from vlmgauge.core.summary import Estimate
+from vlmgauge.core.summary import Estimate, Judged
 
 
 class Rule(Record):
@@ -112,7 +113,7 @@ class CellsUsed(Record):
     used: int = 0
 
 
-class Comparison(Record):
+class Comparison(Judged):
     """The verdict on a candidate against its baseline, with the figures and the reasons."""
 
     verdict: Verdict
@@ -139,6 +140,9 @@ class Comparison(Record):
     """
     caveats: tuple[str, ...] = ()
     """What a headline must say beside the verdict, in a few words each. `warnings` says more."""
+
+    def _figure_sets(self) -> Iterable[Mapping[str, Estimate]]:
+        return self.baseline, self.candidate, *self.slices.get("severity", {}).values()
 
     @property
     def exit_code(self) -> int:
@@ -177,7 +181,7 @@ class Disagreement(Record):
     significant: bool = False
 
 
-class Leaderboard(Record):
+class Leaderboard(Judged):
     """Several runs of one grid, from the most accurate down."""
 
     ranked_by: str
@@ -186,3 +190,6 @@ class Leaderboard(Record):
     cells: CellsUsed = CellsUsed()
     incomplete: bool = False
     warnings: tuple[str, ...] = ()
+
+    def _figure_sets(self) -> Iterable[Mapping[str, Estimate]]:
+        return (standing.metrics for standing in self.standings)

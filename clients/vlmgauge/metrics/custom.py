@@ -20,6 +20,7 @@ from vlmgauge.metrics.table import DECISION_FIELDS, VALUE_PREFIX
 _RESERVED = re.compile(
     r".*_(low|high|baseline|drift|estimate|by_(corruption|severity|condition))"
     r"|verdict|named_line|series_left_out|last_run_timestamp_seconds|illusory_gains|active_runs"
+    r"|judge_(measured|balanced_accuracy)"
     r"|estimate_progress_ratio|monitor_.*|(cells|requests)(_total|_created)?|request_duration_.*"
 )
 

@@ -59,7 +59,8 @@ class Tally:
     def has_interval(self) -> bool:
         """Not with one image, nor where nothing limits how far other images may lie."""
         is_open = self.is_flat and not all(map(math.isfinite, self.bounds))
-        return self.value is not None and np.count_nonzero(self.weight) > 1 and not is_open
+        has_images = int(np.count_nonzero(self.weight)) > 1
+        return self.value is not None and has_images and not is_open
 
     @property
     def images(self) -> float:

@@ -33,8 +33,8 @@ class Metric:
     """The task that it belongs to, or `rotations`, or `baseline` for a comparison's candidate."""
     rests_on: str | None = None
     """The faithfulness check that it needs. A run of any task that is checked has the metric."""
-    needs: Literal["answers", "margins"] | None = None
-    """What else such a run must have: right answers, or yes/no decisions."""
+    needs: Literal["answers", "margins", "labels"] | None = None
+    """What else such a run must have: right answers, yes/no decisions, or people's labels."""
     exported: Literal["overall", "sliced"] | None = None
     """What Prometheus gets: the overall figure, or those by corruption and severity too."""
     values: Callable[[Slice], Floats] | None = None
@@ -71,6 +71,8 @@ class Metric:
             return s.scores.baseline is not None
         if not self.rests_on:
             return self.only_with in (None, table.task)
+        if self.needs == "labels":
+            return self.rests_on in s.scores.labels
         if self.needs == "answers" and table.is_unlabelled:
             return False
         return s.scores.has_faithfulness and (self.needs != "margins" or table.has_margins)

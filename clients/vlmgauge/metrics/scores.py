@@ -1,12 +1,14 @@
 """What each cell scores, once it is set beside the other cells of its item."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
+from vlmgauge.core.cells import CellKey
 from vlmgauge.core.conditions import CORRUPTIONS, FAMILIES, FAMILY_OF, Condition
 from vlmgauge.core.modes import DIRECT
 from vlmgauge.core.tasks import task_named
@@ -26,6 +28,9 @@ JUDGED_FIELDS = {
 }
 _JUDGED_BY = {"editor": "sensitivity"}
 
+Verdicts: TypeAlias = Mapping[str, Mapping[CellKey, bool]]
+"""What people said of some rationales, by the role of the judge that they stand beside."""
+
 _CONDITION_LABELS: dict[str, Callable[[Condition], str]] = {
     "corruption": lambda condition: str(condition.corruption),
     "family": lambda condition: FAMILY_OF.get(str(condition.corruption), "other"),
@@ -37,10 +42,14 @@ _CONDITION_LABELS: dict[str, Callable[[Condition], str]] = {
 class Scores:
     """Columns over a table's rows, each worked out when first asked for. NaN means no score."""
 
-    def __init__(self, table: Table, judges: Collection[str] = ()) -> None:
+    def __init__(
+        self, table: Table, judges: Collection[str] = (), labels: Verdicts | None = None
+    ) -> None:
         self.table = table
         self.judges = judges
         """The roles of the judges and editors that were run, whether or not they covered a cell."""
+        self.labels = labels or {}
+        self._label_columns: dict[str, Floats] = {}
         self.view: Ints = table.rows["view"]
         self.condition: Ints = table.rows["condition"]
         self.right = table.column("right")
@@ -211,6 +220,20 @@ class Scores:
                 wanted &= ~direct
             columns[metric] = np.where(wanted, judged, np.nan)
         return columns
+
+    def key(self, row: int) -> CellKey:
+        view = self.table.views[self.view[row]]
+        condition = self.table.conditions[self.condition[row]]
+        return CellKey(view.item, view.rotation, view.mode, *condition)
+
+    def label_column(self, role: str) -> Floats:
+        """1 or 0 where a person labelled the rationale."""
+        if role not in self._label_columns:
+            column = np.full(len(self.table), np.nan)
+            if labels := self.labels.get(role):
+                column[:] = [labels.get(self.key(row), np.nan) for row in range(len(column))]
+            self._label_columns[role] = column
+        return self._label_columns[role]
 
     @cached_property
     def has_faithfulness(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.summary import CellCounts, Estimate, Summary
 from vlmgauge.metrics import cautions
+from vlmgauge.metrics.correction import label_agreement
 from vlmgauge.metrics.formulas import ROUNDING
 from vlmgauge.metrics.intervals import Resampler
 from vlmgauge.metrics.registry import METRICS, added_metrics, reported, tallies
@@ -51,6 +52,7 @@ def summarize_scores(scores: Scores, seed: int, counts: CellCounts | None) -> Su
         metrics=figures(scores.everything()),
         slices=slices,
         task=table.task,
+        judge_agreement=tuple(label_agreement(scores, resampler, "this run")),
         cells=counts or own_counts,
         illusory_gains=tuple(
             name for name, metrics in slices.get("condition", {}).items() if _illusory(metrics)

@@ -20,6 +20,7 @@ from vlmgauge.predictions.rows import (
     FORMAT_VERSION,
     field,
     holds_reply,
+    listed,
     to_cell,
 )
 from vlmgauge.tables.reader import KnownColumns, Located, Row, read_rows
@@ -29,7 +30,6 @@ _COLUMNS = KnownColumns(
     known=(*CELL_FIELDS, *FILE_FIELDS),
     headers=(("item", "answer"), ("item", "answers"), ("item", "unlabelled")),
 )
-_FAULTS_SHOWN = 100
 
 
 class _Run(Record):
@@ -82,7 +82,7 @@ class _Reader:
         if not self._faults and self._written is None:
             self._faults.extend(self._orphans())
         if self._faults:
-            raise InputError(_listed(self._faults))
+            raise InputError(listed(self._faults))
         if not self._cells:
             raise InputError("it holds no cells.")
         run = self._run or _Run()
@@ -177,11 +177,3 @@ def _kind_of(rows: Iterator[Located]) -> tuple[bool, Iterator[Located]]:
         if not isinstance(row, RowError) and (is_free_text := holds_reply(row)) is not None:
             return is_free_text, chain(seen, rows)
     return False, iter(seen)
-
-
-def _listed(faults: list[str]) -> str:
-    lines = [f"  {fault}" for fault in faults[:_FAULTS_SHOWN]]
-    if len(faults) > _FAULTS_SHOWN:
-        lines.append(f"  and {len(faults) - _FAULTS_SHOWN:,} more")
-    heading = "1 row is" if len(faults) == 1 else f"{len(faults):,} rows are"
-    return "\n".join([f"{heading} at fault.", *lines])

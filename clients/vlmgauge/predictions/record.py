@@ -1,5 +1,6 @@
 """A run's cells, with what is known of the run."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -10,12 +11,14 @@ from vlmgauge.core.extras import require_pandas
 from vlmgauge.core.plugins import load_plugins
 from vlmgauge.core.provenance import Provenance, left_out_warnings
 from vlmgauge.core.scorers import DEFAULT_SCORER, SCORERS, VOTES_IGNORED, check_answers, grade
-from vlmgauge.core.summary import CellCounts, Summary
-from vlmgauge.metrics import METRICS, summarize
+from vlmgauge.core.summary import CellCounts, JudgeAgreement, Summary
+from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.custom import COLUMNS, LABEL_COLUMNS
 from vlmgauge.metrics.registry import added_metrics, reported
 from vlmgauge.metrics.scores import Scores
+from vlmgauge.metrics.summarize import summarize_scores
 from vlmgauge.metrics.table import DECISION_FIELDS, tabulate
+from vlmgauge.predictions.labels import Labels, read_labels
 
 if TYPE_CHECKING:
     import pandas
@@ -44,12 +47,31 @@ class Predictions:
     """Without it, the cells are taken to be all that was planned."""
     warnings: tuple[str, ...] = ()
     """What was amiss with the file that held the cells."""
+    labels: Labels | None = None
+    """People's labels for some of the rationales. They are not stored or written with the cells."""
 
     @property
     def cautions(self) -> tuple[str, ...]:
         """Those warnings, the notices that the run recorded, and the rows that it left out."""
         known = self.provenance or Provenance()
-        return *self.warnings, *known.notices, *left_out_warnings(known.left_out)
+        of_labels = self.labels.warnings if self.labels else ()
+        return *self.warnings, *known.notices, *left_out_warnings(known.left_out), *of_labels
+
+    @property
+    def judge_agreement(self) -> tuple[JudgeAgreement, ...]:
+        """What the run recorded of how well its judges agree with people."""
+        return self.provenance.judge_agreement if self.provenance else ()
+
+    def with_labels(self, path: str | os.PathLike[str] | None) -> "Predictions":
+        """The same cells with the labels in that file, as the keyword `labels` takes them.
+
+        Example:
+            >>> vlmgauge.read_predictions("run.jsonl").with_labels("sheet.csv")
+        """
+        return self if path is None else replace(self, labels=read_labels(path, self.cells))
+
+    def scores(self) -> Scores:
+        return Scores(tabulate(self.cells), judges_of([self]), self.labels and self.labels.verdicts)
 
     def rescored(self, scorer: str) -> "Predictions":
         """The same free-text replies, graded by another scorer.
@@ -72,7 +94,7 @@ class Predictions:
             )
         warnings = tuple(text for text in self.warnings if text != SCORED_BY_DEFAULT)
         cells = [graded(cell, scorer) for cell in self.cells]
-        return Predictions(cells, known, self.counts, warnings)
+        return Predictions(cells, known, self.counts, warnings, self.labels)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each scored cell, with the columns of `vlmgauge.Columns` and plug-ins' metrics.
@@ -110,18 +132,22 @@ def metric_changes(run: Predictions) -> Iterator[str]:
             yield f"The metric {name} has changed since the run. These figures use the new one."
 
 
-def score_predictions(predictions: Predictions, seed: int = 0) -> Summary:
+def score_predictions(
+    predictions: Predictions, seed: int = 0, *, labels: str | os.PathLike[str] | None = None
+) -> Summary:
     """Compute a run's metrics and their intervals from its cells, with no model or service.
 
     Args:
         seed: Of the bootstrap that gives the intervals.
+        labels: A file of people's labels for a random sample of the rationales, which gives
+            `groundedness_corrected` and `consistency_corrected`.
 
     Example:
         >>> summary = vlmgauge.score_predictions(vlmgauge.read_predictions("run.jsonl"))
         >>> summary.metrics["ras"].value
     """
-    summary = summarize(
-        predictions.cells, seed=seed, counts=predictions.counts, judges=judges_of([predictions])
-    )
+    predictions = predictions.with_labels(labels)
+    summary = summarize_scores(predictions.scores(), seed, predictions.counts)
+    summary = summary.with_agreement(predictions.judge_agreement)
     warnings = (*predictions.cautions, *metric_changes(predictions), *summary.warnings)
     return summary.model_copy(update={"warnings": warnings})

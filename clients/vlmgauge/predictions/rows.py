@@ -5,15 +5,17 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vlmgauge.core.cells import Asked, Cell, Evidence
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.records import validate
 from vlmgauge.metrics.formulas import yes_no_probs
-from vlmgauge.predictions.record import Predictions
 from vlmgauge.tables.reader import Row
 from vlmgauge.tables.text import RowError
+
+if TYPE_CHECKING:
+    from vlmgauge.predictions.record import Predictions
 
 FORMAT_VERSION = 2
 """The newest. A file that needs nothing of it is written as 1, which version 0.1 can read."""
@@ -35,9 +37,10 @@ FLAG_FIELDS = (
 )
 _RECORD_FIELDS = ("evidence", "asked")
 OBJECT_FIELDS = (*_RECORD_FIELDS, "task_values", "run")
+_FAULTS_SHOWN = 100
 
 
-def to_rows(predictions: Predictions) -> Iterator[dict[str, Any]]:
+def to_rows(predictions: "Predictions") -> Iterator[dict[str, Any]]:
     run = {
         name: record.model_dump(mode="json")
         for name, record in (("provenance", predictions.provenance), ("counts", predictions.counts))
@@ -130,6 +133,14 @@ def field(row: Row, name: str) -> Any:
         return parse(row[name])
     except (TypeError, ValueError, OverflowError, RecursionError):
         raise RowError(f"its {name} is {repr(row[name])[:60]}, which is not {expected}") from None
+
+
+def listed(faults: list[str]) -> str:
+    lines = [f"  {fault}" for fault in faults[:_FAULTS_SHOWN]]
+    if len(faults) > _FAULTS_SHOWN:
+        lines.append(f"  and {len(faults) - _FAULTS_SHOWN:,} more")
+    heading = "1 row is" if len(faults) == 1 else f"{len(faults):,} rows are"
+    return "\n".join([f"{heading} at fault.", *lines])
 
 
 def _text(value: Any) -> str:

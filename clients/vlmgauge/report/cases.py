@@ -77,7 +77,7 @@ def doubtful_rationales(subject: Subject) -> list[Choice]:
     everything = np.lexsort((~scores.clean, ~edited, -harm))
     if not subject.is_about_rationales:
         # An answer that was given directly has no rationale, and is among the worst cases.
-        is_checked = ~np.isnan(list(scores.covered.values())).all(axis=0)
+        is_checked = ~np.isnan(np.fmax.reduce(list(scores.covered.values())))
         everything = everything[is_checked[everything]]
     chosen = _one_per_item(subject, list(_by_rule(subject, of_decisions=True)), [])
     return _one_per_item(subject, [(None, everything)], chosen)

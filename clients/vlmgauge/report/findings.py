@@ -27,8 +27,8 @@ _FAITHFULNESS = {
     "sensitivity": "Sensitivity to the cited evidence is {}.",
 }
 _ABOUT_SENSITIVITY = (
-    "That is how much weaker a decision is with that evidence edited than with a control edit, or "
-    "with none."
+    "That is how much weaker a decision is with that evidence edited than with a control edit (or "
+    "unedited, where no control fits)."
 )
 
 
@@ -41,7 +41,8 @@ class Finding(NamedTuple):
 
 def findings(subject: Subject) -> list[Finding]:
     if subject.comparison:
-        return [*_of_comparison(subject.comparison), *_illusory_gains(subject)]
+        corrected = (one for judged in _FAITHFULNESS for one in _of_labels(subject, judged))
+        return [*_of_comparison(subject.comparison), *corrected, *_illusory_gains(subject)]
     return [
         *_of_task(subject),
         *_of_rationales(subject),
@@ -151,8 +152,21 @@ def _of_rationales(subject: Subject) -> Iterator[Finding]:
                 covered = f"{_ABOUT_SENSITIVITY} The edit flips {flips} of decisions. {covered}"
                 covered += _UNCLEAR * (figure.low is not None and not is_clear(figure))
             yield Finding(sentence.format(in_full(judged, figure)), covered, "rationales")
+            yield from _of_labels(subject, judged)
         elif coverage.value is not None:
             yield Finding(f"There is no figure for {judged}:", "it covered no cell.", "rationales")
+
+
+def _of_labels(subject: Subject, judged: str) -> Iterator[Finding]:
+    name = f"{judged}_corrected"
+    for side in subject.sides:
+        if (figure := figure_of(side.metrics, name)).value is not None:
+            whose = f"the {side.role}’s " * (subject.comparison is not None and subject.paired)
+            yield Finding(
+                f"Corrected by people’s labels, {whose}{judged} is {in_full(name, figure)}.",
+                f"That rests on {counted(figure.n, 'label')}.",
+                subject.task.name,
+            )
 
 
 def _of_comparison(comparison: Comparison) -> Iterator[Finding]:

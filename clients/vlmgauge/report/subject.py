@@ -1,7 +1,8 @@
 """What a report is about: one result, or two and the comparison between them."""
 
+import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from vlmgauge.comparison.paired import SIDES
@@ -16,9 +17,8 @@ from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics, metric_named
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.summarize import summarize_scores
-from vlmgauge.metrics.table import tabulate
 from vlmgauge.predictions import Predictions
-from vlmgauge.predictions.record import judges_of, metric_changes
+from vlmgauge.predictions.record import metric_changes
 from vlmgauge.report.phrasing import is_clear
 from vlmgauge.tasks.shown import task_shown
 
@@ -47,6 +47,9 @@ class Result:
         """The run's own, so that its intervals come out the same again."""
         return self.predictions.provenance.seed if self.predictions.provenance else 0
 
+    def with_labels(self, path: str | os.PathLike[str] | None) -> "Result":
+        return replace(self, predictions=self.predictions.with_labels(path))
+
 
 @dataclass(frozen=True)
 class Side:
@@ -62,10 +65,7 @@ class Side:
         return by_key(self.result.predictions.cells)
 
     def key(self, row: int) -> CellKey:
-        table = self.scores.table
-        view = table.views[self.scores.view[row]]
-        condition = table.conditions[self.scores.condition[row]]
-        return CellKey(view.item, view.rotation, view.mode, *condition)
+        return self.scores.key(row)
 
     def sliced(self, dimension: str) -> Mapping[str, Figures]:
         return self.summary.slices.get(dimension, {})
@@ -116,6 +116,11 @@ class Subject:
         return self.main.scores.table.is_unlabelled
 
     @property
+    def judge_notes(self) -> tuple[str, ...]:
+        figures = self.comparison if self.comparison and self.paired else self.main.summary
+        return figures.judge_notes
+
+    @property
     def added(self) -> list[str]:
         """The metrics that plug-ins add."""
         return [name for name in added_metrics(self.main.metrics) if self.has(name)]
@@ -153,8 +158,9 @@ def alone(result: Result, seed: int | None = None) -> Subject:
     """One result. A gate whose baseline is no longer stored keeps its verdict."""
     predictions, run = result.predictions, result.run
     seed = result.seed if seed is None else seed
-    scores = Scores(tabulate(predictions.cells), judges_of([predictions]))
+    scores = predictions.scores()
     summary = summarize_scores(scores, seed, predictions.counts)
+    summary = summary.with_agreement(predictions.judge_agreement)
     # A stored run knows more than its cells do, such as the rows that its dataset left out.
     stored = run.summary if run else Summary(warnings=tuple(metric_changes(predictions)))
     known = (*predictions.cautions, *summary.warnings, *stored.warnings)

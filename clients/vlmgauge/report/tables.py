@@ -129,6 +129,8 @@ def _facts(side: Side) -> Iterator[tuple[str, str]]:
     for name, value in result.predictions.provenance or ():
         if isinstance(value, dict):
             yield name, "\n".join(f"{key}: {entry}" for key, entry in sorted(value.items()))
+        elif name == "judge_agreement":
+            yield name, "\n".join(f"{one.role}: {one}" for one in value)
         elif isinstance(value, tuple):
             yield name, ", ".join(map(str, value))
         elif value is not None and value is not False:

@@ -8,8 +8,9 @@ from typing import Protocol
 from vlmgauge.comparison import compare
 from vlmgauge.core.errors import InputError, NotFoundError, StateError
 from vlmgauge.core.runs import Run
-from vlmgauge.core.verdicts import Policy
-from vlmgauge.predictions import Predictions
+from vlmgauge.core.verdicts import Comparison, Policy
+from vlmgauge.metrics.registry import metric_named
+from vlmgauge.predictions import Predictions, score_predictions
 from vlmgauge.predictions.writing import write_whole
 from vlmgauge.report.gallery import Fetch
 from vlmgauge.report.subject import Result, Subject, alone, compared
@@ -31,16 +32,31 @@ def write_report(
     policy: Policy | None = None,
     early_stop: bool = False,
     seed: int | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    baseline_labels: str | os.PathLike[str] | None = None,
 ) -> None:
     """Write one self-contained HTML file. With `baseline`, it reports their comparison.
 
-    Predictions hold no images. `Client.write_report` shows those of a stored run.
+    Predictions hold no images. `Client.write_report` shows those of a stored run. The other
+    keywords are as for `compare`.
 
     Example:
         >>> vlmgauge.write_report(after, "report.html", baseline=before)
     """
     before = None if baseline is None else Result(baseline)
-    save(subject_of(Result(predictions), before, policy, early_stop, seed), path)
+    sides = labelled(Result(predictions), before, labels, baseline_labels)
+    save(subject_of(*sides, policy, early_stop, seed), path)
+
+
+def labelled(
+    result: Result,
+    baseline: Result | None,
+    labels: str | os.PathLike[str] | None,
+    baseline_labels: str | os.PathLike[str] | None,
+) -> tuple[Result, Result | None]:
+    if baseline is None and baseline_labels is not None:
+        raise InputError("The baseline's labels apply to a comparison. Give a baseline.")
+    return result.with_labels(labels), baseline and baseline.with_labels(baseline_labels)
 
 
 def stored_result(runs: Runs, reference: str) -> Result:
@@ -73,8 +89,22 @@ def subject_of(
             baseline = stored_result(runs, run.baseline_run)
         except (NotFoundError, StateError):
             return alone(result, seed)
-        return compared(baseline, result, run.comparison, seed)
+        return compared(baseline, result, _corrected(run.comparison, result, seed), seed)
     return alone(result, seed)
+
+
+def _corrected(verdict: Comparison, candidate: Result, seed: int) -> Comparison:
+    """A gate's verdict stands as it was given, and later labels only add to its figures."""
+    if (labels := candidate.predictions.labels) is None:
+        return verdict
+    own = score_predictions(candidate.predictions, seed)
+    added = {name: it for name, it in own.metrics.items() if metric_named(name).needs == "labels"}
+    return verdict.with_agreement(own.judge_agreement).model_copy(
+        update={
+            "candidate": verdict.candidate | added,
+            "warnings": (*verdict.warnings, *labels.warnings),
+        }
+    )
 
 
 def save(subject: Subject, path: str | os.PathLike[str], fetch: Fetch | None = None) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeAlias, Unpack
 
 from google.protobuf.message import Message
 
+from vlmgauge.comparison import compare
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.errors import AuthenticationError, InputError, StateError, UnavailableError
 from vlmgauge.core.forecasts import Forecast
@@ -26,9 +27,10 @@ from vlmgauge.curation.selecting.records import Benchmark
 from vlmgauge.curation.teaching.report import RationaleReport
 from vlmgauge.datasets import Dataset, ReadOptions, StoredDataset, load_dataset, select_items
 from vlmgauge.judging.check import JudgeCheck
+from vlmgauge.judging.sheet import Sheet
 from vlmgauge.predictions import Predictions, read_predictions, write_predictions
 from vlmgauge.report.exhibits import Exhibit, Shot
-from vlmgauge.report.writing import save, stored_result, subject_of
+from vlmgauge.report.writing import labelled, save, stored_result, subject_of
 from vlmgauge.sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge.sdk.connection import Connection, check_names
 from vlmgauge.sdk.judging import JudgeOptions, check_judges, judge
@@ -39,6 +41,7 @@ from vlmgauge.sdk.options import (
     open_spec,
     reading_of,
 )
+from vlmgauge.sdk.sampling import sample
 from vlmgauge.sdk.selecting import SelectOptions, select
 from vlmgauge.sdk.teaching import RationaleOptions, write_rationales
 from vlmgauge.sdk.transport import Transport
@@ -356,17 +359,29 @@ class Client:
         policy: Policy | None = None,
         early_stop: bool = False,
         seed: int | None = None,
+        labels: PathLike | None = None,
+        baseline_labels: PathLike | None = None,
     ) -> None:
         """Write a run or a gate as one HTML file. With `baseline`, report their comparison.
 
-        `policy`, `early_stop` and `seed` are as for `vlmgauge.compare`.
+        The other keywords are as for `vlmgauge.compare`.
 
         Example:
             >>> client.write_report(run.id, "report.html", baseline="shipped")
         """
         before = None if baseline is None else stored_result(self, baseline)
-        subject = subject_of(stored_result(self, run_id), before, policy, early_stop, seed, self)
-        save(subject, path, self._exhibits)
+        sides = labelled(stored_result(self, run_id), before, labels, baseline_labels)
+        save(subject_of(*sides, policy, early_stop, seed, self), path, self._exhibits)
+
+    def sample_rationales(
+        self, run_id: str, path: PathLike, n: int, *, seed: int = 0, corrupted: bool = False
+    ) -> Sheet:
+        """As `vlmgauge.sample_rationales`, with the images in a folder beside the sheet.
+
+        Example:
+            >>> client.sample_rationales(run.id, "sheet.xlsx", 150)
+        """
+        return sample(stored_result(self, run_id), Path(path), n, seed, corrupted, self._exhibits)
 
     def import_run(self, source: PathLike | Predictions) -> Run:
         """Store an exported run. Importing the same again gives the same run.
@@ -385,12 +400,20 @@ class Client:
         *,
         early_stop: bool = False,
         seed: int = 0,
+        labels: PathLike | None = None,
+        baseline_labels: PathLike | None = None,
     ) -> Comparison:
         """Compare two stored runs. For predictions in hand, use `vlmgauge.compare`.
+
+        With labels, which are as for that, the cells are fetched and compared here.
 
         Example:
             >>> client.compare("shipped", run.id).assert_passed()
         """
+        if labels is not None or baseline_labels is not None:
+            before = self.predictions(baseline).with_labels(baseline_labels)
+            after = self.predictions(candidate).with_labels(labels)
+            return compare(before, after, policy, early_stop=early_stop, seed=seed)
         sides = {"baseline": baseline, "candidate": candidate}
         rules = {"policy": policy, "early_stop": early_stop, "seed": seed}
         request = to_message(sides | rules, api.CompareRunsRequest)

@@ -20,6 +20,7 @@ from vlmgauge.core.registry import REGISTRIES
 from vlmgauge.core.runs import Run
 from vlmgauge.core.settings import load_settings
 from vlmgauge.core.summary import Estimate, Summary
+from vlmgauge.judging.sheet import Sheet
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics, metric_named
 from vlmgauge.predictions import Predictions
@@ -64,14 +65,25 @@ class Evaluation(Predictions):
         """The figures, with their breakdowns and any warnings."""
         return self.run.summary
 
-    def write_report(self, path: PathLike) -> None:
+    def write_report(self, path: PathLike, *, labels: PathLike | None = None) -> None:
         """Write one self-contained HTML file, with the images that the model saw.
 
         Example:
             >>> result.write_report("report.html")
         """
         with _in_process(self._home) as transport, Client(transport) as client:
-            client.write_report(self.run.id, path)
+            client.write_report(self.run.id, path, labels=labels)
+
+    def sample_rationales(
+        self, path: PathLike, n: int, *, seed: int = 0, corrupted: bool = False
+    ) -> Sheet:
+        """As `vlmgauge.sample_rationales`, with the images.
+
+        Example:
+            >>> result.sample_rationales("sheet.xlsx", 150)
+        """
+        with _in_process(self._home) as transport, Client(transport) as client:
+            return client.sample_rationales(self.run.id, path, n, seed=seed, corrupted=corrupted)
 
     def __repr__(self) -> str:
         shown = task_shown(self.summary.task, self.metrics).headline
@@ -87,7 +99,8 @@ class Evaluation(Predictions):
             for name, it in self._figures()
         ]
         caption = html.escape(self.provenance.model if self.provenance else "")
-        notes = "".join(f"<p>Warning: {html.escape(text)}</p>" for text in self.summary.warnings)
+        said = (*self.summary.judge_notes, *(f"Warning: {text}" for text in self.summary.warnings))
+        notes = "".join(f"<p>{html.escape(text)}</p>" for text in said)
         return f"<table><caption>{caption}</caption>{''.join(rows)}</table>{notes}"
 
     def _figures(self) -> list[tuple[str, Estimate]]:

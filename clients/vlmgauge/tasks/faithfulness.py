@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from vlmgauge.core.modes import FAITHFULNESS
+from vlmgauge.metrics.correction import corrected
 from vlmgauge.metrics.formulas import ROUNDING, Floats, sensitivity_score, where
 from vlmgauge.metrics.intervals import Tally
 from vlmgauge.metrics.registry import METRICS, Metric, register
@@ -88,6 +89,17 @@ register(
         default_drop=0.05,
         values=partial(_judged, column="grounded"),
         exported="sliced",
+    ),
+    *(
+        _metric(
+            f"{role}_corrected",
+            f"{role.capitalize()}, corrected by labels",
+            rests_on=role,
+            needs="labels",
+            is_mean=False,
+            tally=partial(corrected, role=role),
+        )
+        for role in ("consistency", "groundedness")
     ),
     _consistency(
         "describes_only_rate",

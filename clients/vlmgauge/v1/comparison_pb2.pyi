@@ -441,6 +441,8 @@ class Comparison(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     WITHIN_NOISE_FIELD_NUMBER: _builtins.int
     CAVEATS_FIELD_NUMBER: _builtins.int
+    JUDGE_AGREEMENT_FIELD_NUMBER: _builtins.int
+    JUDGE_NOTES_FIELD_NUMBER: _builtins.int
     verdict: Global___Verdict.ValueType
     estimated: _builtins.bool
     """The gate stopped early, so the figures are estimates of the full grid's."""
@@ -488,6 +490,14 @@ class Comparison(_message.Message):
     def caveats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What a headline must say beside the verdict, such as "the dtypes differ". `warnings` says more."""
 
+    @_builtins.property
+    def judge_agreement(self) -> _containers.RepeatedCompositeFieldContainer[_results_pb2.JudgeAgreement]:
+        """How well the judges agreed with people. A role that has no entry was not measured."""
+
+    @_builtins.property
+    def judge_notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The same in a sentence for each faithfulness figure. Show them beside those figures."""
+
     def __init__(
         self,
         *,
@@ -506,10 +516,12 @@ class Comparison(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         within_noise: _builtins.bool | None = ...,
         caveats: _abc.Iterable[_builtins.str] | None = ...,
+        judge_agreement: _abc.Iterable[_results_pb2.JudgeAgreement] | None = ...,
+        judge_notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_within_noise", b"_within_noise", "cells", b"cells", "flips", b"flips", "within_noise", b"within_noise"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_within_noise", b"_within_noise", "baseline", b"baseline", "blockers", b"blockers", "candidate", b"candidate", "caveats", b"caveats", "cells", b"cells", "estimated", b"estimated", "flips", b"flips", "incomplete", b"incomplete", "metrics", b"metrics", "movers", b"movers", "rules", b"rules", "slices", b"slices", "verdict", b"verdict", "warnings", b"warnings", "within_noise", b"within_noise"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_within_noise", b"_within_noise", "baseline", b"baseline", "blockers", b"blockers", "candidate", b"candidate", "caveats", b"caveats", "cells", b"cells", "estimated", b"estimated", "flips", b"flips", "incomplete", b"incomplete", "judge_agreement", b"judge_agreement", "judge_notes", b"judge_notes", "metrics", b"metrics", "movers", b"movers", "rules", b"rules", "slices", b"slices", "verdict", b"verdict", "warnings", b"warnings", "within_noise", b"within_noise"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__within_noise: _TypeAlias = _typing.Literal["within_noise"]  # noqa: Y015
     _WhichOneofArgType__within_noise: _TypeAlias = _typing.Literal["_within_noise", b"_within_noise"]  # noqa: Y015
@@ -623,6 +635,8 @@ class Leaderboard(_message.Message):
     CELLS_FIELD_NUMBER: _builtins.int
     INCOMPLETE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    JUDGE_AGREEMENT_FIELD_NUMBER: _builtins.int
+    JUDGE_NOTES_FIELD_NUMBER: _builtins.int
     ranked_by: _builtins.str
     """The accuracy that decides the ranks. RAS alone would favour a model that ignores the image."""
     incomplete: _builtins.bool
@@ -639,6 +653,14 @@ class Leaderboard(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Reasons to doubt the figures. Show them to the user."""
 
+    @_builtins.property
+    def judge_agreement(self) -> _containers.RepeatedCompositeFieldContainer[_results_pb2.JudgeAgreement]:
+        """How well the judges agreed with people. A role that has no entry was not measured."""
+
+    @_builtins.property
+    def judge_notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The same in a sentence for each faithfulness figure. Show them beside those figures."""
+
     def __init__(
         self,
         *,
@@ -648,10 +670,12 @@ class Leaderboard(_message.Message):
         cells: Global___CellsUsed | None = ...,
         incomplete: _builtins.bool = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        judge_agreement: _abc.Iterable[_results_pb2.JudgeAgreement] | None = ...,
+        judge_notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "disagreements", b"disagreements", "incomplete", b"incomplete", "ranked_by", b"ranked_by", "standings", b"standings", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "disagreements", b"disagreements", "incomplete", b"incomplete", "judge_agreement", b"judge_agreement", "judge_notes", b"judge_notes", "ranked_by", b"ranked_by", "standings", b"standings", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -267,6 +267,8 @@ class Summary(_message.Message):
     ILLUSORY_GAINS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    JUDGE_AGREEMENT_FIELD_NUMBER: _builtins.int
+    JUDGE_NOTES_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     @_builtins.property
     def metrics(self) -> _containers.MessageMap[_builtins.str, Global___Estimate]: ...
@@ -284,6 +286,14 @@ class Summary(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Reasons to doubt the figures. Show them to the user."""
 
+    @_builtins.property
+    def judge_agreement(self) -> _containers.RepeatedCompositeFieldContainer[Global___JudgeAgreement]:
+        """How well the judges agreed with people. A role that has no entry was not measured."""
+
+    @_builtins.property
+    def judge_notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The same in a sentence for each faithfulness figure. Show them beside those figures."""
+
     def __init__(
         self,
         *,
@@ -293,10 +303,12 @@ class Summary(_message.Message):
         illusory_gains: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         task: _builtins.str = ...,
+        judge_agreement: _abc.Iterable[Global___JudgeAgreement] | None = ...,
+        judge_notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "illusory_gains", b"illusory_gains", "metrics", b"metrics", "slices", b"slices", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "illusory_gains", b"illusory_gains", "judge_agreement", b"judge_agreement", "judge_notes", b"judge_notes", "metrics", b"metrics", "slices", b"slices", "task", b"task", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -90,7 +90,8 @@ def _plain_value(field: Any, value: Any) -> Any:
 
 def _fields_of(record: Any) -> Mapping[str, Any]:
     if isinstance(record, BaseModel):
-        return dict(record)
+        computed = {name: getattr(record, name) for name in type(record).model_computed_fields}
+        return dict(record) | computed
     if dataclasses.is_dataclass(record):
         return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     fields: Mapping[str, Any] = record._asdict() if isinstance(record, tuple) else record  # type: ignore[attr-defined]

@@ -54,6 +54,8 @@ class QualityGauges(Collector):
                 _set_slices(gauges, labels, latest)
             if estimate := runs.get(series.estimate):
                 _set_estimates(gauges, labels, estimate)
+            if shown_run := latest or estimate:
+                _set_judges(gauges, labels, shown_run)
             if (gate := runs.get(series.gate)) and gate.comparison:
                 for verdict in get_args(Verdict):
                     given = gate.comparison.verdict == verdict
@@ -119,6 +121,17 @@ def _set_slices(gauges: Gauges, labels: dict[str, str], run: Run) -> None:
             for name, figure in figures.items():
                 words = f"{metric_named(name).label}: by {dimension}, in the latest whole run."
                 gauges.set(f"{name}_by_{dimension}", words, labels | parts, figure.value)
+
+
+def _set_judges(gauges: Gauges, labels: dict[str, str], run: Run) -> None:
+    for role in run.summary.judged_roles:
+        measured = [one for one in run.summary.judge_agreement if one.role == role]
+        words = "1 if the judge of this figure was measured against people, and otherwise 0."
+        gauges.set("judge_measured", words, labels | {"role": role}, bool(measured))
+        for one in measured:
+            words = "The judge's balanced accuracy against people's labels. Chance is 0.5."
+            named = labels | {"role": role, "labels": one.labels}
+            gauges.set("judge_balanced_accuracy", words, named, one.balanced_accuracy.value)
 
 
 def _set_estimates(gauges: Gauges, labels: dict[str, str], run: Run) -> None:

@@ -28,6 +28,7 @@ async def announce_regression(url: SecretStr, monitor: Monitor, run: Run) -> str
         "run": run.id,
         "baseline_run": run.baseline_run,
         "rules": [outcome.model_dump(mode="json") for outcome in broken],
+        "judge_notes": run.comparison.judge_notes,
     }
     try:
         async with (

@@ -58,6 +58,11 @@ class Grid:
             )
         }
 
+    @property
+    def judge_notes(self) -> tuple[str, ...]:
+        """The runs of a grid share their judges."""
+        return next(filter(None, (run.summary.judge_notes for run in self.runs)), ())
+
     def _is_alike(self, run: Run, metric: str) -> bool:
         """Whether it measured as the newest run did. A plug-in's metric may have been edited."""
         assert run.provenance is not None

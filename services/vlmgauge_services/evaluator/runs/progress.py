@@ -52,6 +52,8 @@ class RunProgress:
             started = time.thread_time()
             cells = CellCounts(**self._counts)
             summary = Summary(metrics=self._metrics.snapshot(), cells=cells, task=self.spec.task)
+            if known := self._run.provenance:
+                summary = summary.with_agreement(known.judge_agreement)
             self.update(summary=summary, seconds_left=self._seconds_left())
             earned = _PAUSE_PER_CPU_SECOND * (time.thread_time() - started)
             pause = min(max(earned, _REFRESH_SECONDS), _LONGEST_PAUSE_SECONDS)

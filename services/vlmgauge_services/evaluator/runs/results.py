@@ -33,7 +33,7 @@ def summary_of(store: Store, run: Run) -> Summary:
     summary = summarize(cells, seed=run.spec.seed, counts=counts, judges=provenance.judges)
     # From the dataset, since a run that has not been prepared has no provenance.
     left_out = left_out_warnings(store.datasets.get(run.spec.dataset).report.left_out)
-    return summary.model_copy(
+    return summary.with_agreement(provenance.judge_agreement).model_copy(
         update={
             "warnings": (*provenance.notices, *summary.warnings, *left_out),
             "task": run.spec.task,
