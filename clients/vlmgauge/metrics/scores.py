@@ -1,14 +1,17 @@
 """What each cell scores, once it is set beside the other cells of its item."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
+from vlmgauge.core.cells import CellKey
 from vlmgauge.core.conditions import CORRUPTIONS, FAMILIES, FAMILY_OF, Condition
 from vlmgauge.core.modes import DIRECT
+from vlmgauge.core.tasks import task_named
 from vlmgauge.metrics import formulas
 from vlmgauge.metrics.formulas import Floats, Ints, Mask
 from vlmgauge.metrics.intervals import MAX_CLUSTERS
@@ -25,6 +28,9 @@ JUDGED_FIELDS = {
 }
 _JUDGED_BY = {"editor": "sensitivity"}
 
+Verdicts: TypeAlias = Mapping[str, Mapping[CellKey, bool]]
+"""What people said of some rationales, by the role of the judge that they stand beside."""
+
 _CONDITION_LABELS: dict[str, Callable[[Condition], str]] = {
     "corruption": lambda condition: str(condition.corruption),
     "family": lambda condition: FAMILY_OF.get(str(condition.corruption), "other"),
@@ -36,10 +42,14 @@ _CONDITION_LABELS: dict[str, Callable[[Condition], str]] = {
 class Scores:
     """Columns over a table's rows, each worked out when first asked for. NaN means no score."""
 
-    def __init__(self, table: Table, judges: Collection[str] = ()) -> None:
+    def __init__(
+        self, table: Table, judges: Collection[str] = (), labels: Verdicts | None = None
+    ) -> None:
         self.table = table
         self.judges = judges
         """The roles of the judges and editors that were run, whether or not they covered a cell."""
+        self.labels = labels or {}
+        self._label_columns: dict[str, Floats] = {}
         self.view: Ints = table.rows["view"]
         self.condition: Ints = table.rows["condition"]
         self.right = table.column("right")
@@ -211,6 +221,27 @@ class Scores:
             columns[metric] = np.where(wanted, judged, np.nan)
         return columns
 
+    def key(self, row: int) -> CellKey:
+        view = self.table.views[self.view[row]]
+        condition = self.table.conditions[self.condition[row]]
+        return CellKey(view.item, view.rotation, view.mode, *condition)
+
+    def label_column(self, role: str) -> Floats:
+        """1 or 0 where a person labelled the rationale."""
+        if role not in self._label_columns:
+            column = np.full(len(self.table), np.nan)
+            if labels := self.labels.get(role):
+                column[:] = [labels.get(self.key(row), np.nan) for row in range(len(column))]
+            self._label_columns[role] = column
+        return self._label_columns[role]
+
+    @cached_property
+    def has_faithfulness(self) -> bool:
+        """Whether the run checks its rationales, or is of a task that does so by default."""
+        is_asked = bool(self.judges or self.table.uncovered)
+        is_judged = not self.table.extras.keys().isdisjoint(JUDGED_FIELDS.values())
+        return is_asked or is_judged or bool(task_named(self.table.task).default_modes)
+
     @cached_property
     def circular(self) -> Floats:
         """On the unrotated row: whether every rotation is right, if all of them were scored."""
@@ -277,6 +308,11 @@ class Slice:
     def decided(self) -> Mask:
         """The cells with a yes/no decision: the clean ones, except in a slice of corrupted ones."""
         return ~np.isnan(self.column("margin")) & (self.clean | self.by_condition)
+
+    @property
+    def answered(self) -> Mask:
+        """The same in any task."""
+        return ~self.scores.unanswered[self.rows] & (self.clean | self.by_condition)
 
     @property
     def had_to_decide(self) -> Mask:

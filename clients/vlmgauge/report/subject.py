@@ -1,10 +1,9 @@
 """What a report is about: one result, or two and the comparison between them."""
 
+import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-
-import numpy as np
 
 from vlmgauge.comparison.paired import SIDES
 from vlmgauge.comparison.pairing import by_key, pair_runs
@@ -12,16 +11,16 @@ from vlmgauge.comparison.rules import apply_rule
 from vlmgauge.core.cells import Cell, CellKey
 from vlmgauge.core.runs import Run
 from vlmgauge.core.summary import Estimate, Summary
-from vlmgauge.core.tasks import Task, task_shown
+from vlmgauge.core.tasks import Task
 from vlmgauge.core.verdicts import Comparison, RuleOutcome
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics, metric_named
 from vlmgauge.metrics.scores import Scores
 from vlmgauge.metrics.summarize import summarize_scores
-from vlmgauge.metrics.table import tabulate
 from vlmgauge.predictions import Predictions
-from vlmgauge.predictions.record import judges_of, metric_changes
+from vlmgauge.predictions.record import metric_changes
 from vlmgauge.report.phrasing import is_clear
+from vlmgauge.tasks.shown import task_shown
 
 Figures = Mapping[str, Estimate]
 
@@ -48,6 +47,9 @@ class Result:
         """The run's own, so that its intervals come out the same again."""
         return self.predictions.provenance.seed if self.predictions.provenance else 0
 
+    def with_labels(self, path: str | os.PathLike[str] | None) -> "Result":
+        return replace(self, predictions=self.predictions.with_labels(path))
+
 
 @dataclass(frozen=True)
 class Side:
@@ -63,10 +65,7 @@ class Side:
         return by_key(self.result.predictions.cells)
 
     def key(self, row: int) -> CellKey:
-        table = self.scores.table
-        view = table.views[self.scores.view[row]]
-        condition = table.conditions[self.scores.condition[row]]
-        return CellKey(view.item, view.rotation, view.mode, *condition)
+        return self.scores.key(row)
 
     def sliced(self, dimension: str) -> Mapping[str, Figures]:
         return self.summary.slices.get(dimension, {})
@@ -103,16 +102,23 @@ class Subject:
     def task(self) -> Task:
         return task_shown(self.main.scores.table.task, self.main.metrics)
 
-    @cached_property
-    def has_margins(self) -> bool:
-        """Whether the cells are yes/no decisions that are shown with their rationales' checks."""
-        scores = self.main.scores
-        is_judged = any(not np.isnan(asked).all() for asked in scores.covered.values())
-        return scores.table.has_margins and (is_judged or bool(self.task.default_modes))
+    @property
+    def has_faithfulness(self) -> bool:
+        return self.main.scores.has_faithfulness
+
+    @property
+    def is_about_rationales(self) -> bool:
+        """Whether the task is there for its rationales, whose cards then show every clean cell."""
+        return self.has_faithfulness and bool(self.task.default_modes)
 
     @cached_property
     def is_unlabelled(self) -> bool:
         return self.main.scores.table.is_unlabelled
+
+    @property
+    def judge_notes(self) -> tuple[str, ...]:
+        figures = self.comparison if self.comparison and self.paired else self.main.summary
+        return figures.judge_notes
 
     @property
     def added(self) -> list[str]:
@@ -152,8 +158,9 @@ def alone(result: Result, seed: int | None = None) -> Subject:
     """One result. A gate whose baseline is no longer stored keeps its verdict."""
     predictions, run = result.predictions, result.run
     seed = result.seed if seed is None else seed
-    scores = Scores(tabulate(predictions.cells), judges_of([predictions]))
+    scores = predictions.scores()
     summary = summarize_scores(scores, seed, predictions.counts)
+    summary = summary.with_agreement(predictions.judge_agreement)
     # A stored run knows more than its cells do, such as the rows that its dataset left out.
     stored = run.summary if run else Summary(warnings=tuple(metric_changes(predictions)))
     known = (*predictions.cautions, *summary.warnings, *stored.warnings)
