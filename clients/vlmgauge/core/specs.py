@@ -57,7 +57,7 @@ _FIRST_FIELDS = {
     *("max_side", "prompt", "engine", "line", "no_cache", "gate", "modes", "faithfulness"),
     *("rationale_tokens", "prompts", "judges", "editor"),
 }
-_LATER_PARTS = {"judges": ("sentiment_model", "statements_threshold")}
+_LATER_PARTS = {"judges": ("sentiment_model", "statements_threshold"), "editor": ("segmenter",)}
 
 
 class Gate(Record):

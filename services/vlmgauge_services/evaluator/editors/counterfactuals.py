@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from vlmgauge.core.digests import digest_of
 from vlmgauge.core.edits import EDITORS, EditorSpec, EditOutcome, EditPlan, Mask, region_mask
+from vlmgauge.core.judges import Decision
 from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge.core.prompt_library import check_prompts, default_prompts, prompt_text
 from vlmgauge_services.evaluator.editors.editor import (
@@ -106,7 +107,7 @@ class Counterfactuals:
         image: Pixels,
         message: str,
         rationale: str,
-        decision: bool,
+        decision: Decision,
         seed: int,
         supplied: Sequence[SuppliedEdit] = (),
     ) -> Counterfactual:

@@ -15,6 +15,7 @@ from vlmgauge.core.errors import (
     ServiceError,
     StateError,
 )
+from vlmgauge.core.judges import Decision
 from vlmgauge.core.pixels import Pixels
 from vlmgauge_services.evaluator.editors.masks import Inside
 from vlmgauge_services.evaluator.judges import JudgeFault
@@ -39,7 +40,7 @@ class EditInput:
     image: Pixels
     message: str
     rationale: str
-    decision: bool
+    decision: Decision
     seed: int
     supplied: Sequence[SuppliedEdit] = ()
 

@@ -1,4 +1,4 @@
-"""The Entail, Embed, Locate and EditImage calls of the model service."""
+"""The Entail, Classify, Embed, Locate and EditImage calls of the model service."""
 
 import asyncio
 import base64
@@ -17,6 +17,8 @@ from vlmgauge.core.records import is_endpoint
 from vlmgauge.core.settings import Limits, Settings
 from vlmgauge.v1 import editing_pb2 as pb
 from vlmgauge.v1.instruments_pb2 import (
+    ClassifyRequest,
+    ClassifyResponse,
     Embedding,
     EmbedRequest,
     EmbedResponse,
@@ -52,6 +54,16 @@ class InstrumentCalls:
             lambda entailer: entailer.entail(request.premise, request.hypotheses),
         )
         return EntailResponse(model=pinned, entailments=entailments)
+
+    async def classify(self, request: ClassifyRequest) -> ClassifyResponse:
+        self._check_texts([request.text])
+        await in_daemon_thread(_import_models)
+        from vlmgauge_services.model.helpers.classification import load_classifier
+
+        pinned, probabilities = await self._helpers.run(
+            request.model, load_classifier, lambda classifier: classifier.classify(request.text)
+        )
+        return ClassifyResponse(model=pinned, probabilities=probabilities)
 
     async def embed(self, request: EmbedRequest) -> EmbedResponse:
         self._check_texts(list(request.texts), len(request.images))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
-# A run uses entailment, similarity, a detector, a searcher, a segmenter and an editor at most.
+# The most that one run uses: three for its judges, three to find an object, and an editor.
 _CAPACITY = 7
 
 
