@@ -2,6 +2,8 @@
 
 The statements judge's threshold was chosen on the facts and captions. So its figures there are also
 given out of fold: each image is judged with the threshold that is best on all the others.
+
+With --record, it also writes the figures that runs show beside those of these judges.
 """
 
 import json
@@ -20,10 +22,19 @@ from vlmgauge.core.judges import Ratings
 from vlmgauge.judging.agreement import Outcome, confusion_figures
 from vlmgauge.judging.check import JudgeCheck
 from vlmgauge.judging.ratings_file import read_ratings
+from vlmgauge_services.evaluator.judges.measured import RECORD, DecisionKind, Measurement
 
 FIVE = ("facts", "captions", "caption-pairs", "advert-comments", "question-rationales")
 SETS = (*FIVE, "answers", "free-text")
 _THRESHOLDS = np.arange(0.05, 1, 0.05)
+_RECORDED: dict[str, tuple[str, str, DecisionKind | None]] = {
+    "facts": ("groundedness", "FaithScore's single facts", None),
+    "captions": ("groundedness", "SugarCrepe's captions", None),
+    "answers": ("groundedness", "FaithScore's whole answers", None),
+    "advert-comments": ("consistency", "people's comments on adverts, a proxy", "persuasion"),
+    "question-rationales": ("consistency", "A-OKVQA's rationales, a proxy", "multiple choice"),
+    "free-text": ("consistency", "A-OKVQA's rationales without options, a proxy", "free text"),
+}
 
 
 def ratings_of(name: str) -> Ratings:
@@ -74,6 +85,8 @@ def _check(client: Client, name: str) -> tuple[JudgeCheck, dict[str, Any]]:
 
 
 def measure(names: Sequence[str] = SETS) -> dict[str, Any]:
+    if "VLMGAUGE_TEST_DATA" not in os.environ:
+        return {"skipped": "it needs VLMGAUGE_TEST_DATA."}
     checks, result = {}, {}
     with serving("vlmgauge_services.model.bento") as (_, client):
         for name in names:
@@ -85,5 +98,24 @@ def measure(names: Sequence[str] = SETS) -> dict[str, Any]:
     return result
 
 
+def record(result: dict[str, Any]) -> None:
+    entries = []
+    for name, (role, labels, kind) in _RECORDED.items():
+        figure = result["out_of_fold"].get(name) or result[name]["balanced_accuracy"]
+        entry = Measurement(
+            role=role,
+            labels=labels,
+            kind=kind,
+            judge=result[name]["judge"],
+            balanced_accuracy={part: round(number, 3) for part, number in figure.items()},
+        )
+        entries.append(entry.model_dump())
+    Path(str(RECORD)).write_text(json.dumps(entries, indent=2) + "\n")
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1:] or SETS), indent=2))
+    is_recorded = sys.argv[1:] == ["--record"]
+    found = measure(SETS if is_recorded else sys.argv[1:] or SETS)
+    print(json.dumps(found, indent=2))
+    if is_recorded:
+        record(found)

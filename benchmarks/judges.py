@@ -20,8 +20,10 @@ from vlmgauge.core.judges import LabelledRationale, Ratings
 
 PLANTED = Path(__file__).with_name("planted")
 ROLES = {
+    "support": "consistency",
     "entailment": "consistency",
     "llm": "consistency",
+    "statements": "groundedness",
     "atomic": "groundedness",
     "direct": "groundedness",
     "similarity": "groundedness",

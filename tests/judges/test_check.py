@@ -127,6 +127,46 @@ def test_every_faulty_row_is_listed(tmp_path):
         assert words in line
 
 
+QUESTION = {"question": "Which?", "options": ["cat", "B", "fox"], "rationale": "It purrs."}
+
+
+def ratings_from(tmp_path, **fields):
+    path = tmp_path / "labels.jsonl"
+    path.write_text(json.dumps(QUESTION | {"consistent": "yes"} | fields))
+    return read_ratings(path)
+
+
+@pytest.mark.parametrize(
+    ("fields", "answer"),
+    [
+        ({"decision": "A"}, "cat"),
+        ({"decision": "(c)"}, "fox"),
+        ({"decision": "Fox", "options": '["cat", "fox"]'}, "fox"),
+        ({"decision": "No", "options": ["yes", "no"]}, "no"),
+        ({"decision": "a lynx", "options": None}, "a lynx"),
+    ],
+)
+def test_a_label_on_a_question(tmp_path, fields, answer):
+    (label,) = ratings_from(tmp_path, **fields).labels
+    assert (label.rationale.decided.answer, label.rationale.decision) == (answer, None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"decision": "D"}, "'D' is no option"),
+        ({"decision": "A", "options": ["B", "A"]}, "could be either of two options"),
+        ({}, "needs the decision"),
+        ({"decision": "A", "options": "cat or fox"}, "options must list two or more"),
+        ({"decision": "yes", "question": None}, "has options, and no question"),
+        ({"decision": "A", "message": "Adopt"}, "in place of a message"),
+    ],
+)
+def test_a_faulty_label_on_a_question(tmp_path, fields, words):
+    with pytest.raises(InputError, match=f"ine 1.*{words}"):
+        ratings_from(tmp_path, **fields)
+
+
 def test_the_command(judged_stack, command, tmp_path):
     rows = [
         {
@@ -146,7 +186,7 @@ def test_the_command(judged_stack, command, tmp_path):
     assert outcome.code == 0
     for role in ("consistency", "groundedness"):
         assert outcome.json["metrics"][role]["balanced_accuracy"]["value"] == 1
-    assert "--atomic-threshold 1." in outcome.err
+    assert "--statements-threshold 0.9" in outcome.err
 
     path.write_text(json.dumps(rows[0] | {"rationale": "A gremlin."}))
     outcome = command(*check, "--consistency-judge", "none")

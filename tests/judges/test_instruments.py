@@ -5,7 +5,7 @@ import transformers
 
 from vlmgauge.core.errors import InputError, ModelError, StateError
 from vlmgauge.core.settings import Settings
-from vlmgauge.v1.instruments_pb2 import EmbedRequest, EntailRequest, Instrument
+from vlmgauge.v1.instruments_pb2 import ClassifyRequest, EmbedRequest, EntailRequest, Instrument
 from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.model.helpers.calls import InstrumentCalls
 from vlmgauge_services.model.helpers.pool import HelperPool
@@ -52,6 +52,19 @@ async def test_entailment_is_the_label_of_that_name(calls, tmp_path):
     inputs = tokenizer()("a dog [ sep ]", "a cat", return_tensors="pt")
     expected = network(**inputs).logits.softmax(-1)[0, 1].item()
     assert response.entailments[0].windows == pytest.approx([expected], abs=1e-5)
+
+
+async def test_a_classifier_gives_each_label_and_reads_a_long_text_whole(calls, tmp_path):
+    network = classifier(("NEGATIVE", "POSITIVE"))
+    model = save(tmp_path, network, tokenizer())
+
+    async def positive(text):
+        response = await calls.classify(ClassifyRequest(model=model, text=text))
+        return response.probabilities["POSITIVE"]
+
+    expected = network(**tokenizer()("a dog", return_tensors="pt")).logits.softmax(-1)[0, 1]
+    assert await positive("a dog") == pytest.approx(expected.item(), abs=1e-5)
+    assert await positive("a " * 60 + "dog") != await positive("a " * 60 + "cat")
 
 
 async def test_no_word_of_a_long_premise_is_lost(calls, tmp_path):

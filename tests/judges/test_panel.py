@@ -22,7 +22,8 @@ def ground(judged_stack, tmp_path):
 
 
 def test_one_invented_object_fails_a_rationale(ground):
-    true, invented = ground("A cat sits on a table.", "A cat sits on a table beside a unicorn.")
+    texts = "A cat sits on a table.", "A cat sits on a table beside a unicorn."
+    true, invented = ground(*texts, groundedness="atomic")
     assert (true.passed, invented.passed) == (True, False)
     assert [(claim.text, claim.supported) for claim in invented.claims] == [
         ("a cat", True),
@@ -32,6 +33,41 @@ def test_one_invented_object_fails_a_rationale(ground):
     assert invented.score == invented.supported_share == pytest.approx(2 / 3)
     (lenient,) = ground("A cat sits on a table beside a unicorn.", atomic_threshold=0.6)
     assert lenient.passed
+
+
+def test_each_whole_statement_is_checked_and_the_weakest_is_the_score(ground):
+    (judged,) = ground("Two cats sit on a red mat. The mat is under a unicorn, which is calming.")
+    assert [(claim.text, claim.supported) for claim in judged.claims] == [
+        ("Two cats sit on a red mat.", True),
+        ("The mat is under a unicorn.", False),
+    ]
+    # The unicorn alone adds half of its own log-odds to those of its statement.
+    assert (judged.passed, judged.score) == (False, pytest.approx(1 / (1 + 99**1.5)))
+    assert judged.claims[0].probability == pytest.approx(0.99)
+
+
+@pytest.mark.parametrize(
+    ("text", "passed"),
+    [
+        ("The image fails to show a unicorn.", True),
+        ("The image fails to show a cat.", False),
+        ("There is no unicorn, only a dog.", True),
+        ("There is no unicorn horn, only a unicorn.", False),
+        ("It shows not only a unicorn but also a cat.", False),
+        ("It shows not only a dog but also a unicorn.", False),
+    ],
+)
+def test_both_what_is_denied_and_what_is_asserted_are_checked(ground, text, passed):
+    assert ground(text)[0].passed == passed
+
+
+def test_judges_may_be_given_as_their_fields(judged_stack):
+    rationale = Rationale(text="The view is lovely.", decision=True)
+    judges = {"consistency": "llm", "groundedness": "none"}
+    (judged,) = judged_stack.client.judge([rationale], judges=judges)
+    assert (judged.consistency.passed, judged.groundedness) == (True, None)
+    with pytest.raises(InputError, match="groundednes"):
+        judged_stack.client.judge([rationale], judges={"groundednes": "none"})
 
 
 def test_a_claim_of_absence_holds_when_the_thing_is_not_seen(ground):
@@ -65,7 +101,7 @@ def test_only_what_may_pass_is_asked_again(ground, judged_stack):
     ground("A gremlin.", "A parrot.", "A cat.")
     judged_stack.backend.asked.clear()
     ground("A gremlin.", "A parrot.", "A cat.")
-    assert ["gremlin" in text for text in judged_stack.backend.asked] == [True]
+    assert {"gremlin" in text for text in judged_stack.backend.asked} == {True}
 
 
 @pytest.mark.parametrize("change", ["weights", "unpinned"])
@@ -75,7 +111,7 @@ def test_the_cache_never_answers_for_other_weights(ground, judged_stack, change)
     if change == "weights":
         judged_stack.backend.weights = "2"
     ground("A cat.")
-    assert len(judged_stack.backend.asked) == 2
+    assert judged_stack.backend.asked.count('Does the image show "A cat"? Answer Yes or No.') == 2
 
 
 @pytest.mark.parametrize(
@@ -129,6 +165,8 @@ def test_the_identity_follows_all_that_moves_a_judgement(judged_stack):
             assert await identity() == await identity(timeout_seconds=5)
             return [
                 await identity(),
+                await identity(statements_threshold=0.5),
+                await identity({"groundedness_statement": "Is {statement} so?"}),
                 await identity(atomic_threshold=0.5),
                 await identity(claim_threshold=0.9),
                 await identity(claim_splitter="model"),
@@ -182,6 +220,8 @@ async def test_how_entailments_become_a_verdict(text, yes, no, against_yes, verd
             return EntailResponse(entailments=[sides[one] for one in request.hypotheses])
 
     prompts = {"consistency_hypothesis_yes": "Good.", "consistency_hypothesis_no": "Bad."}
-    panel = await Panel.open(Peer(), JudgeSpec(groundedness="none"), prompts)
+    panel = await Panel.open(
+        Peer(), JudgeSpec(consistency="entailment", groundedness="none"), prompts
+    )
     judged = await panel.ask("consistency", text, True)
     assert (judged.passed, judged.describes_only) == (verdict == "passes", verdict == "describes")

@@ -30,6 +30,27 @@ async def judged_by(plugin, result):
     return await panel.ask("consistency", "It is lovely.", True)
 
 
+def test_a_users_judge_takes_questions_only_if_it_asks_for_them(plugin, judged_stack):
+    plugin(
+        SOURCE
+        + """
+@vlmgauge.judge("echo", role="consistency")
+def echo(rationale, decision, question, options):
+    return rationale == f"{decision}|{question}|{','.join(options)}"
+"""
+    )
+    rationales = [
+        Rationale(
+            text="cat|Which?|cat,dog", question="Which?", answer="cat", options=["cat", "dog"]
+        ),
+        Rationale(text="True||", decision=True),
+    ]
+    judged = judged_stack.client.judge(rationales, judges={"consistency": "echo"})
+    assert [one.consistency.passed for one in judged] == [True, True]
+    with pytest.raises(InputError, match="'keywords' judges persuasion, and not answers"):
+        judged_stack.client.judge(rationales, judges=MINE)
+
+
 def test_a_users_judges_need_no_model(plugin, judged_stack, tmp_path):
     plugin(SOURCE)
     cases = [("It is red.", 204), ("Red fails, for it is not red.", 51), ("It is blue.", 0)]
@@ -109,6 +130,6 @@ def test_a_bad_registration_is_refused(plugin, old, new, words):
 
 def test_a_judge_that_is_not_loaded_can_be_read_and_not_run(judged_stack):
     spec = from_message(judging_pb2.JudgeSpec(groundedness="llm"), JudgeSpec)
-    words = "Unknown groundedness judge 'llm'. Choose from: atomic, direct, similarity"
+    words = "Unknown groundedness judge 'llm'. Choose from: statements, atomic, direct, similarity"
     with pytest.raises(InputError, match=words):
         judged_stack.client.judge([Rationale(text="A cat.", decision=True)], judges=spec)

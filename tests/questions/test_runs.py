@@ -210,8 +210,9 @@ def test_every_task_takes_every_mode(stack, writer, model, tmp_path, task, think
     }
     reason, rationale, decide = next(turns for turns in writer.asked if len(turns) == 3)
     assert (reason.parts[0], rationale.parts, len(decide.parts)) == (0, ("I see it.",), 1)
-    assert ("B. cat" in reason.parts[1]) == (task == "robustness")
-    assert any(f"You answered: {TASKS[task][0]}\n" in turns[0].parts[1] for turns in writer.asked)
+    assert ("(options: " in reason.parts[1]) == (task == "robustness")
+    answer = "cat" if task == "robustness" else TASKS[task][0]
+    assert any(f'your answer "{answer}"' in turns[0].parts[1] for turns in writer.asked)
     assert set(run.provenance.prompts) == {"question_reason", "question_explain"}
 
 
@@ -248,7 +249,7 @@ def test_thinking_past_its_budget_is_counted_and_never_read(stack, writer, model
         ({"scorer": "bleu"}, InputError, "Unknown scorer 'bleu'"),
         ({"rotate_options": True}, InputError, "Only the robustness task takes rotate_options"),
         ({"prompt": "{question} {options}"}, InputError, "lists no options"),
-        ({"faithfulness": "consistency"}, InputError, "Only the persuasion task"),
+        ({"judges": {"consistency": "llm"}}, InputError, "Add --faithfulness all"),
         ({"rationale_tokens": 9}, InputError, "The direct mode asks for no rationale"),
     ],
 )

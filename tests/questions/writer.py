@@ -51,7 +51,7 @@ class _Loaded:
             shape = next(shape for shape in _PROBES if shape in text)
             return _PROBES[shape] if "Options" in text else "Yes"
         self._writer.asked.append(turns)
-        if "step by step" in text or "You answered" in text:
+        if "What is shown" in text:
             return "I see it."
         is_corrupted = images[0].std() < 30
         return "Blur" if (is_corrupted and "Options" not in text) or self._is_broken else told[1]

@@ -161,7 +161,8 @@ def test_the_filter_keeps_what_passes_and_spares_the_held_out_items(rationales, 
     monkeypatch.setattr(EntailmentJudge, "judge", judge)
     monkeypatch.setattr(ModelServicer, "Entail", entail)
     done = rationales(
-        "--filter", "--groundedness-judge", "none", "--test-share", 0.6, "--json", "-"
+        *("--filter", "--consistency-judge", "entailment", "--groundedness-judge", "none"),
+        *("--test-share", 0.6, "--json", "-"),
     )
     assert done.code == 0, done.err
     report = done.json

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.judges import JUDGES, Judgement, JudgeSpec, Role
 from vlmgauge.core.prompt_library import check_prompts
+from vlmgauge.core.summary import JudgeAgreement
 from vlmgauge_services.evaluator.judges.judge import FunctionJudge, Judge
+from vlmgauge_services.evaluator.judges.measured import DecisionKind, measured
 from vlmgauge_services.evaluator.judges.vlm import JudgeFault, VlmJudge, as_faults
 from vlmgauge_services.evaluator.peers.model import ModelPeer, model_identity
 
@@ -89,6 +91,16 @@ class Panel:
         if self._vlm:
             warnings += [f"The judge: {notice}" for notice in self._vlm.info.notices]
         return warnings + [text for judge in self._judges.values() for text in judge.warnings]
+
+    def agreement(self, kind: DecisionKind) -> tuple[JudgeAgreement, ...]:
+        """What is known of how well these very judges agree with people, on such decisions."""
+        is_set_up = bool(self._spec.processor_options) or self._spec.answer_prefix is not None
+        return tuple(
+            figure
+            for role, judge in self._judges.items()
+            if not (judge.asks_vlm and is_set_up)
+            for figure in measured(role, self.identity[role], kind)
+        )
 
     def _vlm_of(self, role: Role) -> VlmJudge | None:
         return self._vlm if self._judges[role].asks_vlm else None

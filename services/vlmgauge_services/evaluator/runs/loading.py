@@ -13,6 +13,7 @@ from vlmgauge.datasets import dataset_digest
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.v1.model_pb2 import ModelInfo
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.judges.measured import kind_of
 from vlmgauge_services.evaluator.peers.faults import cell_fault
 from vlmgauge_services.evaluator.peers.model import checkpoint_of, load_reporting
 from vlmgauge_services.evaluator.runs.progress import RunProgress
@@ -62,9 +63,14 @@ async def prepare(context: Context, progress: RunProgress, plan: Plan) -> Sweep:
     instruments = None
     if spec.checks_faithfulness:
         progress.update(activity="Loading the judges")
-        instruments = await Instruments.open(context, spec, plan.items[0].message is None)
+        kind = kind_of(plan.items[0])
+        instruments = await Instruments.open(context, spec, on_questions=kind != "persuasion")
         notices = (*notices, *instruments.panel.warnings_for(model.checkpoint.digest))
-        provenance = provenance.model_copy(update={"judges": instruments.identity})
+        judges = {
+            "judges": instruments.identity,
+            "judge_agreement": instruments.panel.agreement(kind),
+        }
+        provenance = provenance.model_copy(update=judges)
     provenance = provenance.model_copy(update={"notices": (*provenance.notices, *notices)})
     if earlier and (changes := _changes(earlier, provenance)):
         raise StateError(
@@ -119,6 +125,7 @@ def _has_votes(item: Item) -> bool:
 
 def _changes(earlier: Provenance, now: Provenance) -> list[str]:
     descriptive = {"libraries", "notices", "metrics", "unpinned", "rows", "left_out"}
+    descriptive.add("judge_agreement")
     before, after = (one.model_dump(exclude=descriptive) | one.libraries for one in (earlier, now))
     # A new vlmgauge alone changes nothing: each part that can has a version of its own.
     names = sorted((before.keys() | after.keys()) - {"vlmgauge"})

@@ -46,7 +46,7 @@ class Instruments:
     turns: asyncio.Semaphore
 
     @classmethod
-    async def open(cls, context: Context, spec: RunSpec, on_questions: bool) -> "Instruments":
+    async def open(cls, context: Context, spec: RunSpec, *, on_questions: bool) -> "Instruments":
         assert spec.judges is not None
         assert spec.editor is not None
         unwanted: dict[str, str] = {role: "none" for role in ROLES if role not in spec.faithfulness}
