@@ -59,11 +59,12 @@ def test_the_default_judges():
 
 @pytest.mark.skipif("VLMGAUGE_TEST_DATA" not in os.environ, reason="needs VLMGAUGE_TEST_DATA")
 def test_attributes_states_and_relations_of_a_red_guitar():
+    ruined = "A drum is lying on top of the guitar, and the guitar is smashed in half and burning."
     grounded = {
         "The image depicts a guitar. The guitar is a vibrant red.": True,
         "The image depicts a guitar. The guitar is a vibrant blue.": False,
         "A drum is lying on top of the guitar.": False,
-        "A drum is lying on top of the guitar, and the guitar is smashed in half and burning.": False,
+        ruined: False,
     }
     with Client() as client:
         guitar = Path(os.environ["VLMGAUGE_TEST_DATA"], "photos", "guitar.png")
