@@ -7,8 +7,10 @@ import pytest
 import vlmgauge
 from tests.metrics.synthetic import make_cells, persuasion_cell
 from vlmgauge import Cell, Predictions
+from vlmgauge.core.modes import FAITHFULNESS
 from vlmgauge.metrics import RunningMetrics, summarize
 from vlmgauge.tasks.shown import task_shown
+from vlmgauge_services.evaluator.runs import dry_run
 
 CUT = "The rationale was cut short: at 8 tokens"
 KINDS = {
@@ -80,6 +82,15 @@ def test_the_default_policy_guards_them(kind):
     verdicts = {outcome.rule.metric: outcome.verdict for outcome in comparison.rules}
     assert (verdicts["groundedness"], verdicts["consistency"]) == ("fail", "pass")
     assert ("correct_support_rate" in verdicts) == ("unlabelled" not in kind)
+
+
+@pytest.mark.parametrize("kind", ["options", "unlabelled options"])
+def test_a_dry_run_foresees_those_rules(kind):
+    run = Predictions(judged(kind))
+    spec = vlmgauge.RunSpec(model="m", dataset="d", corruptions=["none"])
+    spec = spec.model_copy(update={"faithfulness": FAITHFULNESS})
+    foreseen = dry_run._rules(spec, unlabelled="unlabelled" in kind)
+    assert foreseen == tuple(outcome.rule for outcome in vlmgauge.compare(run, run).rules)
 
 
 def test_a_baseline_that_was_not_judged_blocks_a_pass():

@@ -272,7 +272,10 @@ def test_every_registered_metric_is_computed_and_survives_the_contract():
     cells = [persuasion_cell(f"p{n}", "yes", n, 1.0, rotation=n % 2) for n in range(4)]
     summary = summarize(cells)
     others = ("baseline", "yes-no", "free-text")
-    assert list(summary.metrics) == [n for n in METRICS if METRICS[n].only_with not in others]
+    expected = [
+        n for n, it in METRICS.items() if it.only_with not in others and it.needs != "labels"
+    ]
+    assert list(summary.metrics) == expected
     assert from_message(to_message(summary, results_pb2.Summary), Summary) == summary
     assert from_message(to_message(cells[0], results_pb2.Cell), Cell) == cells[0]
 

@@ -26,13 +26,14 @@ def changes(pinned, now, path=""):
 def figure_changes(pinned, now):
     """The same for figures that are worked out anew, but for the intervals of no width.
 
-    Version 0.1 gave those, wrongly, where every image had the same mean.
+    Version 0.1 gave those, wrongly, where every image had the same mean. Rounding left them up to
+    a few millionths wide.
     """
 
     def kept(part):
         if not isinstance(part, dict):
             return part
-        if isinstance(part.get("low"), float) and part["high"] - part["low"] < 1e-6:
+        if isinstance(part.get("low"), float) and part["high"] - part["low"] < 1e-5:
             return {"value": part["value"], "n": part["n"]}
         return {name: kept(value) for name, value in part.items()}
 
