@@ -41,6 +41,20 @@ BARS: dict[str, list[Bar]] = {
         Bar("  time a byte against a quarter", lambda r: r["time_per_byte_ratio"], at_most=1.5),
     ],
     "replicas": [Bar("Four replicas against one", lambda r: r["speedup"], at_least=3.4)],
+    "agreement": [
+        Bar("People's facts", lambda r: r["out_of_fold"]["facts"]["value"], at_least=0.7),
+        Bar("  captions", lambda r: r["out_of_fold"]["captions"]["value"], at_least=0.67),
+        Bar("  pairs", lambda r: r["caption-pairs"]["preference_agreement"]["value"], at_least=0.8),
+        Bar(
+            "  adverts", lambda r: r["advert-comments"]["balanced_accuracy"]["value"], at_least=0.8
+        ),
+        Bar(
+            "  rationales",
+            lambda r: r["question-rationales"]["balanced_accuracy"]["value"],
+            at_least=0.72,
+        ),
+        Bar("  minutes for those five", lambda r: r["minutes_for_five"], at_most=25),
+    ],
     "judges": [
         Bar(
             "Planted verdicts: entailment judge",

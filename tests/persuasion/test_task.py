@@ -51,6 +51,14 @@ def test_options_that_cannot_be_honoured_are_refused(given, message):
         build_spec("m", {"task": "persuasion", **given})
 
 
+def test_a_judges_or_an_editors_folder_is_made_absolute(tmp_path, monkeypatch):
+    (tmp_path / "mine").mkdir()
+    monkeypatch.chdir(tmp_path)
+    parts = {"judges": vlmgauge.JudgeSpec(model="./mine"), "editor": {"segmenter": "mine"}}
+    spec = build_spec("m", {"task": "persuasion", **parts})
+    assert spec.judges.model == spec.editor.segmenter == str(tmp_path / "mine")
+
+
 def test_items_that_do_not_fit_the_task_are_refused(client, model, questions):
     bare = vlmgauge.Example(image=picture(0), message="Play", answer="yes")
     two = vlmgauge.Example(image=[picture(0), picture(1)], message="Play", answer="yes")

@@ -128,7 +128,7 @@ def test_the_interrupted_run_resumes(client, runs, calls, expected):
     assert 0 < cells.computed == cells.planned - kept
 
 
-@pytest.mark.parametrize("name", ["choice", "gate", "rotations", "persuasion", "monitor"])
+@pytest.mark.parametrize("name", ["choice", "gate", "rotations", "monitor"])
 def test_a_repeated_run_comes_from_the_cache(name, client, runs, calls, expected):
     run = client.run(**calls[name])
     assert (run.summary.cells.computed, run.summary.cells.complete) == (0, True)
@@ -136,6 +136,24 @@ def test_a_repeated_run_comes_from_the_cache(name, client, runs, calls, expected
     assert figure_changes(runs[name]["summary"]["metrics"], plain(run.summary.metrics)) == []
     # This raises if the two are not on one grid.
     assert client.compare(runs[name]["id"], run.id).cells.used == run.summary.cells.planned
+
+
+def test_a_persuasion_run_repeats_with_its_own_prompts_and_judges(client, runs, calls, expected):
+    stored = runs["persuasion"]
+    call = calls["persuasion"] | {
+        "prompts": stored["provenance"]["prompts"],
+        "rationale_tokens": stored["provenance"]["rationale_tokens"],
+        "judges": stored["spec"]["judges"],
+    }
+    judged = client.run(**call, faithfulness="consistency,groundedness")
+    assert (judged.summary.cells.computed, judged.summary.cells.complete) == (0, True)
+    assert judged.provenance.judges.items() <= stored["provenance"]["judges"].items()
+    # Edits are planned anew, since they are now made otherwise than the release made them.
+    run = client.run(**call)
+    assert changes(expected["cells"]["persuasion"], plain(client.predictions(run.id).cells)) == []
+    assert figure_changes(stored["summary"]["metrics"], plain(run.summary.metrics)) == []
+    with pytest.raises(vlmgauge.IncomparableError, match="judges"):
+        client.compare(stored["id"], run.id)
 
 
 def test_a_fresh_run_passes_against_the_stored_baseline(client, calls):

@@ -29,7 +29,6 @@ _COMMANDS = {
     "score": "vlmgauge.cli.compare:score",
     "select": "vlmgauge.cli.select:select",
 }
-_SUBCOMMANDS = {"judge": "vlmgauge.cli.sample:sample"}
 
 
 class _Commands(click.Group):
@@ -45,16 +44,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if (target := self._targets().get(cmd_name)) is None:
             return None
-        command = _imported(target)
-        if cmd_name in _SUBCOMMANDS and isinstance(command, click.Group):
-            command.add_command(_imported(_SUBCOMMANDS[cmd_name]))
+        module, _, name = target.partition(":")
+        command: click.Command = getattr(import_module(module), name)
         return command
-
-
-def _imported(target: str) -> click.Command:
-    module, _, name = target.partition(":")
-    command: click.Command = getattr(import_module(module), name)
-    return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -12,6 +12,7 @@ from rich.table import Table
 from vlmgauge.cli.flags import CommandClient, json_flag, server_flag
 from vlmgauge.cli.option_flags import flags_of, judge_flags, seed_flag, take_judges
 from vlmgauge.cli.output import note, show
+from vlmgauge.cli.sample import sample
 from vlmgauge.comparison.wording import interval, number, printable
 from vlmgauge.core.errors import RunError
 from vlmgauge.core.specs import RunSpec
@@ -23,7 +24,10 @@ _PROGRESS_SECONDS = 10.0
 
 @click.group()
 def judge() -> None:
-    """Measure the judges of consistency and groundedness."""
+    """Measure the judges of consistency and groundedness, or draw a sample to correct them."""
+
+
+judge.add_command(sample)
 
 
 @judge.command()

@@ -8,7 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from vlmgauge.core.edits import EditorSpec
 from vlmgauge.core.errors import InputError
+from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.options import options_of
 from vlmgauge.core.records import validate
 from vlmgauge.core.specs import RunSpec, Selection
@@ -40,6 +42,9 @@ def build_spec(model: str | os.PathLike[str], options: RunOptions) -> RunSpec:
             key: value if isinstance(value, str) else json.dumps(value)
             for key, value in fields.get(name, {}).items()
         }
+    for name, record in (("judges", JudgeSpec), ("editor", EditorSpec)):
+        if isinstance(fields.get(name), Mapping | record):
+            fields[name] = plain_fields(dict(fields[name]), record)
     named = {"model": checkpoint_name(model), "dataset": "unset"}
     return validate(plain_fields(fields, RunSpec) | named, RunSpec)
 
