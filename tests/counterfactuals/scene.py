@@ -70,6 +70,7 @@ class Services:
         self.outlines = [mask_of(BALL)]
         """What each search finds in turn. The last is found again and again."""
         self.found_by = "detector"
+        self.searches = []
         self.version = "1"
         self.faults = {}
 
@@ -82,6 +83,7 @@ class Services:
             return await self.editing.edit_image(request)
         found = mask_of()
         if request.HasField("image"):
+            self.searches.append(request)
             found = self.outlines.pop(0) if len(self.outlines) > 1 else self.outlines[0]
         return editing_pb2.LocateResponse(
             detector=Instrument(name=request.detector.name, digest="d" * 64),

@@ -144,6 +144,7 @@ def test_only_a_phrase_that_says_more_than_its_class_narrows_it():
     assert says_more("a red bus", "bus")
     assert says_more("a woman", "person")
     assert not says_more("two buses", "bus")
+    assert not says_more("a table", "dining table")
     assert not says_more("some people", "person")
 
 
@@ -158,6 +159,9 @@ def test_a_whole_gives_way_to_the_part_through_which_it_matches():
     assert best_matches(found, [0.07, 0.06, 0.05]) == [1, 2]
     assert best_matches(found, [0.11, 0.07, 0.05]) == [0]
     assert best_matches(found, [0.03, 0.02, 0.01]) == []
+    # The neck is a guitar's most telling part, but the body holds its share of the heat.
+    guitar = [candidate(whole, 0.25), candidate(part, 0.55)]
+    assert best_matches(guitar, [0.1, 0.09]) == [0, 1]
 
 
 def test_stray_patches_that_touch_a_match_do_not_stretch_its_window():

@@ -121,6 +121,7 @@ async def test_what_the_first_removal_left_goes_in_the_second(opened, services):
     outcome = (await (await opened()).make(image, "", RATIONALE, True, 0)).outcome
     assert (outcome.covered, outcome.seen_after, len(outcome.region)) == (True, 0.01, 2)
     assert outcome.method == "inpaint, found by detector and again by detector"
+    assert [search.whole_class for search in services.searches] == [False, True]
     assert outcome.mask.array()[mask_of(BALL, other)].all()
     assert outcome.control_mask.array().sum() == outcome.mask.array().sum()
 

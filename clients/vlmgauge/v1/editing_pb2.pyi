@@ -355,8 +355,13 @@ class LocateRequest(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     ELEMENT_FIELD_NUMBER: _builtins.int
     SEGMENTER_FIELD_NUMBER: _builtins.int
+    WHOLE_CLASS_FIELD_NUMBER: _builtins.int
     element: _builtins.str
     """A noun phrase, such as "a red bus"."""
+    whole_class: _builtins.bool
+    """With a segmenter, instances that plainly differ from the element are left out, such as a blue
+    bus for "a red bus". This keeps them.
+    """
     @_builtins.property
     def detector(self) -> _instruments_pb2.Instrument:
         """An object detector that transformers can run."""
@@ -379,10 +384,11 @@ class LocateRequest(_message.Message):
         image: _image_pb2.RawImage | None = ...,
         element: _builtins.str = ...,
         segmenter: _instruments_pb2.Instrument | None = ...,
+        whole_class: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "image", b"image", "searcher", b"searcher", "segmenter", b"segmenter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "element", b"element", "image", b"image", "searcher", b"searcher", "segmenter", b"segmenter"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detector", b"detector", "element", b"element", "image", b"image", "searcher", b"searcher", "segmenter", b"segmenter", "whole_class", b"whole_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

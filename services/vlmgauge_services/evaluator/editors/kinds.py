@@ -61,7 +61,8 @@ class InpaintingEditor(Editor):
         """Looks in the edited image for what is left: another instance, or a piece of this one."""
         if plan.action != "remove":
             return None
-        if (found := await self._locator.find(edit.change.pixels, plan.element)) is None:
+        found = await self._locator.find(edit.change.pixels, plan.element, whole_class=True)
+        if found is None:
             return None
         change = await self._remove_element(case, plan, found, edit.change.mask)
         method = f"{edit.method} and again by {found.found_by}"

@@ -43,14 +43,17 @@ class Locator:
             raise StateError("The model service is too old to outline objects. Upgrade it.")
         return cls(peer, pinned)
 
-    async def find(self, image: Pixels, element: str) -> Location | None:
-        """Every instance, or None if there is none."""
+    async def find(
+        self, image: Pixels, element: str, *, whole_class: bool = False
+    ) -> Location | None:
+        """Its instances, or None. `whole_class` takes a blue bus too for "a red bus"."""
         request = LocateRequest(
             detector=self._pinned.detector,
             searcher=self._pinned.searcher,
             segmenter=self._pinned.segmenter,
             image=pixels_to_message(image),
             element=element,
+            whole_class=whole_class,
         )
         with at_stage("locate"):
             found: LocateResponse = await self._peer.call("Locate", request, timeout=CALL_SECONDS)

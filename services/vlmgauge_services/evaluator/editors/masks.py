@@ -93,7 +93,7 @@ def _blob(taken: Inside, size: int, rng: np.random.Generator) -> Inside:
 
 
 def _cell(mask: Inside) -> int:
-    return math.ceil(max(mask.shape) / _GRID)
+    return math.ceil(int(max(mask.shape)) / _GRID)
 
 
 def _coarse(mask: Inside, cell: int) -> Inside:

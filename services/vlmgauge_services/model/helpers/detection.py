@@ -97,10 +97,9 @@ def names_class(element: str, label: str) -> bool:
 
 def says_more(element: str, label: str) -> bool:
     """Whether it could mean only some of the class: "a woman" or "a red bus", but not "buses"."""
-    words = [
-        word for word in re.findall(r"\w+", element.lower()) if not _SAYS_NOTHING.fullmatch(word)
-    ]
-    return " ".join(words) not in ("", *(label.lower() + end for end in ("", "s", "es")))
+    own = {word + end for word in label.lower().split() for end in ("", "s", "es")}
+    words = set(re.findall(r"\w+", element.lower())) - own
+    return not all(map(_SAYS_NOTHING.fullmatch, words))
 
 
 _BACKGROUNDS = (

@@ -15,6 +15,7 @@ from vlmgauge.wire.messages import to_message
 from vlmgauge_services.model.helpers import outlining
 from vlmgauge_services.model.helpers.detection import (
     Detection,
+    Detector,
     Extent,
     check_searcher,
     load_detector,
@@ -35,9 +36,10 @@ _R = TypeVar("_R")
 async def locate(
     helpers: HelperPool, request: pb.LocateRequest, image: Pixels | None
 ) -> pb.LocateResponse:
-    detector, objects = await helpers.run(
-        request.detector, load_detector, lambda model: [] if image is None else model.detect(image)
-    )
+    def detect(model: Detector) -> list[Detection]:
+        return [] if image is None else model.detect(image)
+
+    detector, objects = await helpers.run(request.detector, load_detector, detect)
     searcher, _ = await helpers.run(request.searcher, load_embedder, check_searcher)
     response = pb.LocateResponse(detector=detector, searcher=searcher, version=_VERSION)
     if request.HasField("segmenter"):
@@ -49,7 +51,10 @@ async def locate(
     finder = _Finder(helpers, response, image, request.element)
     named = [one for one in objects if names_class(request.element, one.label)]
     if request.HasField("segmenter"):
-        instances = await (finder.outline(named) if named else finder.search_outlines(objects))
+        if named:
+            instances = await finder.outline(named, request.whole_class)
+        else:
+            instances = await finder.search_outlines(objects)
         await asyncio.to_thread(_describe, instances, response)
     else:
         extents = [extent for _, extent in named] or await finder.search_boxes(objects)
@@ -71,10 +76,11 @@ class _Finder:
         self._image = image
         self._element = element
 
-    async def outline(self, named: list[Detection]) -> list[Inside]:
+    async def outline(self, named: list[Detection], whole_class: bool) -> list[Inside]:
         extents = [extent for _, extent in named]
         instances = await self._segmenter(outlining.outline_instances, extents)
-        if len(instances) > 1 and any(says_more(self._element, label) for label, _ in named):
+        is_narrower = any(says_more(self._element, label) for label, _ in named)
+        if is_narrower and len(instances) > 1 and not whole_class:
             return await self._searcher(outlining.as_described, instances)
         return instances
 

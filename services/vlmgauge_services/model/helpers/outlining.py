@@ -4,6 +4,7 @@ SigLIP's map of patches says roughly where to look, but it also lights up the ba
 photo's main subject. So each likely outline is cut out, and SigLIP looks at it alone.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,6 +34,7 @@ _GRID_POINTS, _HOT_POINTS = 6, 12
 _LEAST_QUALITY, _LEAST_STABILITY = 0.7, 0.6
 _LEAST_CELLS, _LARGEST_SHARE = 12, 0.6
 _SAME, _MOSTLY = 0.6, 0.7
+_LEAST_SHARE_OF_HEAT = 0.25
 _MOST_CUT_OUT = 8
 """Each costs a pass of SigLIP."""
 
@@ -55,6 +57,11 @@ class Candidate(NamedTuple):
     """The mean within it."""
     label: str
     """The class of a detected object that this outline is, more or less. Empty if there is none."""
+
+    @property
+    def promise(self) -> float:
+        """Halfway between the mean heat, which favours a speck, and the sum, which favours all."""
+        return self.heat * math.sqrt(_area(self.outline > 0))
 
 
 def find_hints(
@@ -92,7 +99,7 @@ def _in_boxes(segmenter: Segmenter, image: Pixels, extents: Sequence[Extent]) ->
 def propose(
     segmenter: Segmenter, image: Pixels, hints: Hints, objects: Sequence[Detection]
 ) -> list[Candidate]:
-    """The few distinct outlines that hold the most heat for their size."""
+    """The few distinct outlines of most promise."""
     outlines, quality = segmenter.at_points(image, _points(hints.heat))
     # A stable outline hardly changes when its threshold moves.
     stability = _area(outlines > 1) / np.maximum(_area(outlines > -1), 1)
@@ -104,24 +111,23 @@ def propose(
     known = [(label, outline > 0) for (label, _), outline in zip(objects, boxed, strict=False)]
     outlines = np.concatenate([outlines, boxed])
 
-    insides = outlines > 0
-    heat = _resized(hints.heat, *insides.shape[1:])
-    areas, heats = _area(insides), (insides * heat).sum(axis=(1, 2))
-    kept: list[int] = []
-    for at in np.argsort(-heats / np.sqrt(areas + 1), kind="stable"):
-        is_new = all(_overlap(insides[at], insides[other]) < _SAME for other in kept)
-        if is_new and _LEAST_CELLS <= areas[at] <= _LARGEST_SHARE * heat.size:
-            kept.append(at)
+    heat = _resized(hints.heat, *outlines.shape[1:])
+    candidates = [
+        Candidate(outline, float(heat[inside].mean()), _label(inside, known))
+        for outline, inside in zip(outlines, outlines > 0, strict=True)
+        if _LEAST_CELLS <= _area(inside) <= _LARGEST_SHARE * inside.size
+    ]
+    kept: list[Candidate] = []
+    for one in sorted(candidates, key=lambda one: -one.promise):
+        if all(_overlap(one.outline > 0, other.outline > 0) < _SAME for other in kept):
+            kept.append(one)
         if len(kept) == _MOST_CUT_OUT:
             break
-    return [
-        Candidate(
-            outlines[at],
-            float(heats[at] / areas[at]),
-            next((label for label, other in known if _overlap(insides[at], other) > _SAME), ""),
-        )
-        for at in kept
-    ]
+    return kept
+
+
+def _label(inside: Inside, known: Sequence[tuple[str, Inside]]) -> str:
+    return next((label for label, other in known if _overlap(inside, other) > _SAME), "")
 
 
 def choose(
@@ -149,7 +155,7 @@ def best_matches(candidates: Sequence[Candidate], scores: Sequence[float]) -> li
     def has_better_part(whole: int) -> bool:
         return any(
             scores[part] >= scores[whole] - _NEARLY_AS_GOOD
-            and candidates[part].heat > 1.5 * candidates[whole].heat
+            and candidates[part].promise > candidates[whole].promise
             and _share_within(candidates[part].outline > 0, candidates[whole].outline > 0) > _MOSTLY
             for part in matching
         )
@@ -162,7 +168,7 @@ def best_matches(candidates: Sequence[Candidate], scores: Sequence[float]) -> li
         at
         for at in left
         if scores[at] >= scores[best] - _ALSO_AN_INSTANCE
-        and candidates[at].heat >= candidates[best].heat / 3
+        and candidates[at].heat >= candidates[best].heat * _LEAST_SHARE_OF_HEAT
     ]
 
 

@@ -52,7 +52,7 @@ class Segmenter:
             self.network(
                 image_embeddings=embedding, multimask_output=several, **{kind: batch[None]}
             )
-            for batch in batches.split(_PROMPTS_AT_ONCE)
+            for batch in torch.split(batches, _PROMPTS_AT_ONCE)
         ]
         maps = torch.cat([output.pred_masks.flatten(0, 2) for output in outputs])
         quality = torch.cat([output.iou_scores.flatten() for output in outputs])
