@@ -61,7 +61,9 @@ async def test_an_edit_to_the_source_changes_that_editors_identity_alone(plugin,
     assert before[0].startswith("speckle 2+")
     assert after[0] != before[0]
     locator = f"locator 1 (weights@{'d' * 16}, weights@{'5' * 16}, weights@{'6' * 16})"
-    assert before[1:] == after[1:] == [f"inpaint {_regions.VERSION}, {locator}", "dataset"]
+    assert before[1:] == after[1:]
+    assert before[1].startswith(f"inpaint {_regions.VERSION}, masks 1, ")
+    assert (before[1].endswith(locator), before[2]) == (True, "dataset")
 
 
 @pytest.mark.parametrize(

@@ -25,13 +25,16 @@ from vlmgauge_services.evaluator.editors.kinds import (
 )
 from vlmgauge_services.evaluator.editors.planner import Planner, cited_elements
 from vlmgauge_services.evaluator.editors.regions import NoControl
-from vlmgauge_services.evaluator.editors.wholes import check_only_element_went
+from vlmgauge_services.evaluator.editors.wholes import WHOLE_PROMPTS, check_only_element_went
 from vlmgauge_services.evaluator.judges import VlmJudge
 from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
 from vlmgauge_services.evaluator.peers.model import ModelPeer
 
-_VERSION = "4"
-"""Raise it when a change in this package, or in the claims that it reads, can change an edit."""
+_VERSION = "3"
+"""Raise it when a change in this package, or in the claims that it reads, can change an edit.
+
+A change to one kind of editor goes in that editor's identity, so that the others keep their cache.
+"""
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,10 @@ class Counterfactuals:
         self._judge = judge
         self._prompts = prompts
         self._planner = Planner(judge, prompts)
-        names = (name for name in default_prompts() if name.startswith("edit_"))
-        wording = digest_of({name: prompt_text(name, prompts) for name in names})
+        names = {name for name in default_prompts() if name.startswith("edit_")} - set(
+            WHOLE_PROMPTS
+        )
+        wording = digest_of({name: prompt_text(name, prompts) for name in sorted(names)})
         self.identity = {
             "planner": f"ranking {_VERSION}, {judge.identity}, prompts {wording[:8]}",
             "editor": identity,

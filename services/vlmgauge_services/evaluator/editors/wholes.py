@@ -14,6 +14,7 @@ from vlmgauge_services.evaluator.editors.editor import Edit, NotCovered
 from vlmgauge_services.evaluator.editors.planner import is_cited
 from vlmgauge_services.evaluator.judges import VlmJudge
 
+WHOLE_PROMPTS = ("edit_name", "edit_which")
 _NAME_TOKENS = 8
 _NAME = re.compile(r"(?:(?:an?|the) )?([^\W\d_]+(?:[ -][^\W\d_]+){0,2})")
 
