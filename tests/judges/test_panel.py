@@ -41,8 +41,8 @@ def test_each_whole_statement_is_checked_and_the_weakest_is_the_score(ground):
         ("Two cats sit on a red mat.", True),
         ("The mat is under a unicorn.", False),
     ]
-    # The unicorn alone adds half of its own log-odds to those of its statement.
-    assert (judged.passed, judged.score) == (False, pytest.approx(1 / (1 + 99**1.5)))
+    # The unicorn alone adds half of its own log-odds, and two statements double the odds.
+    assert (judged.passed, judged.score) == (False, pytest.approx(2 / (2 + 99**1.5)))
     assert judged.claims[0].probability == pytest.approx(0.99)
 
 

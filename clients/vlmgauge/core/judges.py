@@ -118,7 +118,7 @@ class JudgeSpec(Record):
         ModelName, _model("The similarity judge's model.", flag="--similarity-model")
     ] = "google/siglip-base-patch16-224"
     statements_threshold: Annotated[
-        _Share, Option("The least probability of a true statement.", "X", "--statements-threshold")
+        _Share, Option("The least that a lone statement needs.", "X", "--statements-threshold")
     ] = 0.7
     entailment_threshold: Annotated[
         _Share, Option("The least that counts as arguing.", "X", "--entailment-threshold")

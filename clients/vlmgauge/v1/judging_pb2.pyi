@@ -97,7 +97,7 @@ class JudgeSpec(_message.Message):
     distilbert/distilbert-base-uncased-finetuned-sst-2-english.
     """
     statements_threshold: _builtins.float
-    """For the statements judge: the probability at which a statement holds. The default is 0.7."""
+    """For the statements judge: the least score that passes. The default is 0.7."""
     @_builtins.property
     def processor_options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Options of that model's processor."""
@@ -232,7 +232,7 @@ class Judgement(_message.Message):
     """Whether the rationale is consistent, or grounded. Unset if it is not covered."""
     score: _builtins.float
     """Higher is better. Consistency: the support for the decision less that for its best rival.
-    Statements: the probability of the least likely one.
+    Statements: the probability of the least likely one, with its odds times their number.
     Atomic: the share of claims supported. Direct: the probability of yes. Similarity: the cosine.
     A plug-in's judge: the probability that it gave, or 1 or 0.
     """

@@ -28,8 +28,12 @@ from vlmgauge_services.evaluator.editors.locator import Location, Locator
 from vlmgauge_services.evaluator.editors.masks import Inside
 from vlmgauge_services.evaluator.editors.planner import Element, is_cited, mood_named
 from vlmgauge_services.evaluator.editors.regions import NoControl
+from vlmgauge_services.evaluator.editors.wholes import WHOLE_PROMPTS
 from vlmgauge_services.evaluator.judges.judge import in_plugin_thread
 from vlmgauge_services.evaluator.judges.vlm import weights_identity
+
+_MASKS_VERSION = "1"
+"""Raise it when a change in masks.py, wholes.py or the retouching can change an edit."""
 
 
 @editor("inpaint")
@@ -40,7 +44,11 @@ class InpaintingEditor(Editor):
         self._locator = await Locator.open(self._model, self._spec)
         response = await self._corruption.call("EditRegion", Request(), timeout=CALL_SECONDS)
         self._version = response.version
-        return f"inpaint {self._version}, {self._locator.identity}"
+        wording = digest_of([prompt_text(name, self._prompts) for name in WHOLE_PROMPTS])
+        return (
+            f"inpaint {self._version}, masks {_MASKS_VERSION}, prompts {wording[:8]}, "
+            f"{self._locator.identity}"
+        )
 
     async def edit(self, case: EditInput, plan: EditPlan) -> Edit:
         if plan.action == "modify" and (mood := mood_named(plan.element)):
@@ -61,7 +69,8 @@ class InpaintingEditor(Editor):
         """Looks in the edited image for what is left: another instance, or a piece of this one."""
         if plan.action != "remove":
             return None
-        if (found := await self._locator.find(edit.change.pixels, plan.element)) is None:
+        found = await self._locator.find(edit.change.pixels, plan.element, whole_class=True)
+        if found is None:
             return None
         change = await self._remove_element(case, plan, found, edit.change.mask)
         method = f"{edit.method} and again by {found.found_by}"

@@ -57,21 +57,28 @@ class StatementsJudge(Judge):
         odds = dict(
             zip(questions, map(_log_odds, await self.vlm.ask(image, questions)), strict=True)
         )
-        claims = []
+        margins = []
         for statement, (whole, *things) in zip(statements, asked, strict=True):
             margin = odds[whole] + _WEIGHT_OF_A_THING * min([0.0, *(odds[one] for one in things)])
-            chance = 1 / (1 + math.exp(margin if statement.is_denial else -margin))
-            claims.append(
-                Claim(text=statement.text, supported=chance >= self._threshold, probability=chance)
-            )
-        weakest = min(claims, key=lambda claim: claim.probability)
-        return Judgement(passed=weakest.supported, score=weakest.probability, claims=tuple(claims))
+            margins.append(-margin if statement.is_denial else margin)
+        # Each statement is another chance of a false alarm, and one fails the rationale. So, as in
+        # Bonferroni's correction, one of n statements needs only an nth of the odds.
+        allowed = [_chance(margin + math.log(len(margins))) for margin in margins]
+        claims = tuple(
+            Claim(text=one.text, supported=chance >= self._threshold, probability=_chance(margin))
+            for one, margin, chance in zip(statements, margins, allowed, strict=True)
+        )
+        return Judgement(passed=min(allowed) >= self._threshold, score=min(allowed), claims=claims)
 
     def _questions(self, statement: Statement) -> list[str]:
         """About the whole of it, and then about each thing that it says is there."""
         whole = fill(self._of_statement, statement=quoted(statement.affirmed.rstrip(".")))
         things = () if statement.is_denial else statement.things
         return [whole, *(fill(self._of_thing, thing=thing) for thing in things)]
+
+
+def _chance(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-log_odds))
 
 
 def _log_odds(yes: float) -> float:

@@ -40,6 +40,7 @@ _PARAPHRASES = tuple(
         (r"(?:the |an? )?(?:absence|lack) of", "no"),
         (r"no (?:signs?|traces?|evidence|indication) of|neither", "no"),
         (r"nor", "or"),
+        (r"^(?:\w+ly|also|furthermore|moreover|overall), ", ""),
         (r"nobody|no one", "no person"),
         (r"(is|are) (?:missing|absent|nowhere to be seen)", r"\1 not visible"),
         (r"(?:appears|seems) to be", "is"),
