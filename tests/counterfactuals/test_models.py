@@ -162,6 +162,8 @@ def test_a_whole_gives_way_to_the_part_through_which_it_matches():
     # The neck is a guitar's most telling part, but the body holds its share of the heat.
     guitar = [candidate(whole, 0.25), candidate(part, 0.55)]
     assert best_matches(guitar, [0.1, 0.09]) == [0, 1]
+    ground_and_bird = [candidate(whole, 0.08), candidate(twin, 0.86)]
+    assert best_matches(ground_and_bird, [0.083, 0.075]) == [1]
 
 
 def test_stray_patches_that_touch_a_match_do_not_stretch_its_window():

@@ -34,7 +34,7 @@ _GRID_POINTS, _HOT_POINTS = 6, 12
 _LEAST_QUALITY, _LEAST_STABILITY = 0.7, 0.6
 _LEAST_CELLS, _LARGEST_SHARE = 12, 0.6
 _SAME, _MOSTLY = 0.6, 0.7
-_LEAST_SHARE_OF_HEAT = 0.25
+_LEAST_SHARE_OF_HEAT, _MUCH_HOTTER = 0.25, 1.5
 _MOST_CUT_OUT = 8
 """Each costs a pass of SigLIP."""
 
@@ -141,11 +141,14 @@ def choose(
     insides = [_full_size(one.outline, image) for one in candidates]
     labels = sorted({one.label for one in candidates if one.label})
     table = _similarities(embedder, image, insides, [element, *(f"a {one}" for one in labels)])
-    # What looks more like a dog than like a collar is the dog, whatever it wears.
-    scores = [
-        0.0 if one.label and row[1 + labels.index(one.label)] >= row[0] else row[0]
-        for one, row in zip(candidates, table, strict=True)
-    ]
+
+    def score(one: Candidate, row: list[float]) -> float:
+        # What looks more like a dog than like a collar is the dog, whatever it wears. A pigeon
+        # may look more like a bird, but then most of its patches say pigeon.
+        is_its_class = bool(one.label) and row[1 + labels.index(one.label)] >= row[0]
+        return 0.0 if is_its_class and one.heat < 0.5 else row[0]
+
+    scores = [score(one, row) for one, row in zip(candidates, table, strict=True)]
     return [insides[at] for at in best_matches(candidates, scores)]
 
 
@@ -155,6 +158,7 @@ def best_matches(candidates: Sequence[Candidate], scores: Sequence[float]) -> li
     def has_better_part(whole: int) -> bool:
         return any(
             scores[part] >= scores[whole] - _NEARLY_AS_GOOD
+            and candidates[part].heat > _MUCH_HOTTER * candidates[whole].heat
             and candidates[part].promise > candidates[whole].promise
             and _share_within(candidates[part].outline > 0, candidates[whole].outline > 0) > _MOSTLY
             for part in matching
@@ -163,13 +167,11 @@ def best_matches(candidates: Sequence[Candidate], scores: Sequence[float]) -> li
     matching = [at for at, score in enumerate(scores) if score >= _LEAST_SIMILARITY]
     if not (left := [at for at in matching if not has_better_part(at)]):
         return []
-    best = max(left, key=lambda at: scores[at])
-    return [
-        at
-        for at in left
-        if scores[at] >= scores[best] - _ALSO_AN_INSTANCE
-        and candidates[at].heat >= candidates[best].heat * _LEAST_SHARE_OF_HEAT
-    ]
+    best = max(scores[at] for at in left)
+    alike = [at for at in left if scores[at] >= best - _ALSO_AN_INSTANCE]
+    # The ground on which things stand can match as well as they do, but it holds little heat.
+    hottest = max(candidates[at].heat for at in alike)
+    return [at for at in alike if candidates[at].heat >= _LEAST_SHARE_OF_HEAT * hottest]
 
 
 def as_described(
