@@ -195,3 +195,19 @@ async def test_a_supplied_edit_that_does_not_serve_costs_coverage(opened, suppli
 def test_a_spec_that_contradicts_itself_is_refused(fields, words):
     with pytest.raises(InputError, match=words):
         from_message(editing_pb2.EditorSpec(**fields), EditorSpec)
+
+
+async def test_an_element_that_cannot_be_edited_gives_way_to_the_next_and_is_named(opened):
+    made = await make(opened(ColourJudge(favourite="park")), "A red ball lies in a park.")
+    assert (made.outcome.covered, made.outcome.plan.element) == (True, "a red ball")
+    assert made.outcome.passed_over == ("The edit needs a generative editor: modify a park",)
+
+
+@pytest.mark.parametrize(
+    "rationale",
+    ["A red ball has a blue stripe.", "The stripe of a red ball.", "A ball. Its stripe is thin."],
+)
+async def test_a_whole_never_stands_in_for_its_part(opened, rationale):
+    made = await make(opened(ColourJudge(favourite="stripe")), rationale)
+    assert (made.outcome.covered, made.edited) == (False, None)
+    assert made.outcome.reason.endswith("stripe")

@@ -51,6 +51,23 @@ def test_options_that_cannot_be_honoured_are_refused(given, message):
         build_spec("m", {"task": "persuasion", **given})
 
 
+def test_options_that_the_release_lacked_leave_a_specs_digest_alone():
+    spec = build_spec(
+        "m",
+        {
+            "task": "persuasion",
+            "rationale_tokens": 128,
+            "judges": {"claim_threshold": 0.15, "consistency": "entailment"},
+        },
+    )
+    # As it was before they were added.
+    assert spec.digest == "617f2fafbae44af08711e672a88a1470ebac6fc2274cee838d9d82bd5bc1834e"
+    assert (
+        build_spec("m", dict(task="persuasion", editor={"segmenter": "a/b"})).digest
+        != build_spec("m", {"task": "persuasion"}).digest
+    )
+
+
 def test_a_judges_or_an_editors_folder_is_made_absolute(tmp_path, monkeypatch):
     (tmp_path / "mine").mkdir()
     monkeypatch.chdir(tmp_path)

@@ -219,6 +219,8 @@ class EditOutcome(Record):
     """The pixels that the edit could change, all within `region`. None for a whole image's mood."""
     control_mask: Mask | None = None
     """The same for the control."""
+    passed_over: tuple[str, ...] = ()
+    """For each element that the planner ranked above this one, why it could not be edited."""
 
     @property
     def covered(self) -> bool:

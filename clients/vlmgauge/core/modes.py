@@ -13,7 +13,7 @@ REASON_THEN_DECIDE = "reason_then_decide"
 DECIDE_THEN_EXPLAIN = "decide_then_explain"
 MODES = (DIRECT, REASON_THEN_DECIDE, DECIDE_THEN_EXPLAIN)
 FAITHFULNESS = ("consistency", "groundedness", "sensitivity")
-DEFAULT_RATIONALE_TOKENS = 256
+DEFAULT_RATIONALE_TOKENS = 512
 
 RATIONALE_OPTIONS = ("rationale_tokens", "prompts")
 MODE_OPTIONS = ("modes", *RATIONALE_OPTIONS, "faithfulness", "judges", "editor")

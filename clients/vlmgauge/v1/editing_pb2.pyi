@@ -279,6 +279,7 @@ class EditOutcome(_message.Message):
     SEEN_AFTER_FIELD_NUMBER: _builtins.int
     MASK_FIELD_NUMBER: _builtins.int
     CONTROL_MASK_FIELD_NUMBER: _builtins.int
+    PASSED_OVER_FIELD_NUMBER: _builtins.int
     failed_stage: Global___EditOutcome.Stage.ValueType
     """Unspecified if the item is covered."""
     reason: _builtins.str
@@ -313,6 +314,10 @@ class EditOutcome(_message.Message):
     def control_mask(self) -> Global___Mask:
         """The same for the control edit."""
 
+    @_builtins.property
+    def passed_over(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For each element that the planner ranked above this one, why it could not be edited."""
+
     def __init__(
         self,
         *,
@@ -328,10 +333,11 @@ class EditOutcome(_message.Message):
         seen_after: _builtins.float | None = ...,
         mask: Global___Mask | None = ...,
         control_mask: Global___Mask | None = ...,
+        passed_over: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after", "_seen_before", b"_seen_before", "control_mask", b"control_mask", "mask", b"mask", "plan", b"plan", "seen_after", b"seen_after", "seen_before", b"seen_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after", "_seen_before", b"_seen_before", "control_mask", b"control_mask", "control_region", b"control_region", "failed_stage", b"failed_stage", "mask", b"mask", "method", b"method", "no_control_reason", b"no_control_reason", "plan", b"plan", "reason", b"reason", "region", b"region", "seen_after", b"seen_after", "seen_before", b"seen_before", "transient", b"transient"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after", "_seen_before", b"_seen_before", "control_mask", b"control_mask", "control_region", b"control_region", "failed_stage", b"failed_stage", "mask", b"mask", "method", b"method", "no_control_reason", b"no_control_reason", "passed_over", b"passed_over", "plan", b"plan", "reason", b"reason", "region", b"region", "seen_after", b"seen_after", "seen_before", b"seen_before", "transient", b"transient"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seen_after: _TypeAlias = _typing.Literal["seen_after"]  # noqa: Y015
     _WhichOneofArgType__seen_after: _TypeAlias = _typing.Literal["_seen_after", b"_seen_after"]  # noqa: Y015

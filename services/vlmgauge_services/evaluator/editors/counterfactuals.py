@@ -24,9 +24,9 @@ from vlmgauge_services.evaluator.editors.kinds import (
     SuppliedEditor,
     supplied_elements,
 )
-from vlmgauge_services.evaluator.editors.planner import Planner, cited_elements
+from vlmgauge_services.evaluator.editors.planner import Element, Planner, cited_elements
 from vlmgauge_services.evaluator.editors.regions import NoControl
-from vlmgauge_services.evaluator.editors.wholes import WHOLE_PROMPTS, check_only_element_went
+from vlmgauge_services.evaluator.editors.wholes import TookTheWhole, check_only_element_went
 from vlmgauge_services.evaluator.judges import VlmJudge
 from vlmgauge_services.evaluator.peers.corruption import CorruptionPeer
 from vlmgauge_services.evaluator.peers.model import ModelPeer
@@ -47,6 +47,9 @@ class Counterfactual:
 
     def noting(self, **facts: object) -> "Counterfactual":
         return replace(self, outcome=self.outcome.model_copy(update=facts))
+
+    def failing(self, fault: NotCovered) -> "Counterfactual":
+        return self.noting(failed_stage=fault.stage, reason=str(fault), transient=fault.transient)
 
     def with_edit(self, edit: Edit) -> "Counterfactual":
         change = edit.change
@@ -78,10 +81,8 @@ class Counterfactuals:
         self._judge = judge
         self._prompts = prompts
         self._planner = Planner(judge, prompts)
-        names = {name for name in default_prompts() if name.startswith("edit_")} - set(
-            WHOLE_PROMPTS
-        )
-        wording = digest_of({name: prompt_text(name, prompts) for name in sorted(names)})
+        names = [name for name in default_prompts() if name.startswith("edit_")]
+        wording = digest_of({name: prompt_text(name, prompts) for name in names})
         self.identity = {
             "planner": f"ranking {_VERSION}, {judge.identity}, prompts {wording[:8]}",
             "editor": identity,
@@ -120,10 +121,28 @@ class Counterfactuals:
         # Or the controls of all images would fall in the same part of the picture.
         own_seed = int(digest_of([seed, await asyncio.to_thread(pixel_digest, image)])[:8], 16)
         case = EditInput(image, message, rationale, decision, own_seed, supplied)
+        try:
+            with at_stage("plan"):
+                leading = await self._leading(case)
+        except NotCovered as fault:
+            return Counterfactual(EditOutcome()).failing(fault)
+        failed: list[Counterfactual] = []
+        for element in leading:
+            made, is_final = await self._attempt(case, element)
+            if is_final:
+                return made.noting(passed_over=tuple(one.outcome.reason for one in failed))
+            failed.append(made)
+        # An edit that was tried says more than an element that the judge did not see.
+        return next((one for one in failed if one.outcome.plan), failed[0])
+
+    async def _attempt(
+        self, case: EditInput, element: Element | None
+    ) -> tuple[Counterfactual, bool]:
+        """What came of it, and whether that settles the item or the next element may be tried."""
         made = Counterfactual(EditOutcome())
         try:
             with at_stage("plan"):
-                plan, seen = await self._plan(case)
+                plan, seen = await self._planner.plan(case, element) if element else (UNNAMED, None)
             made = made.noting(plan=plan, seen_before=seen)
 
             with at_stage("edit"):
@@ -146,25 +165,25 @@ class Counterfactuals:
                     )
 
             with at_stage("edit"):
-                return made.with_control(await self._editor.control(case, plan, edit))
+                return made.with_control(await self._editor.control(case, plan, edit)), True
         except NoControl as lack:
-            return made.noting(no_control_reason=str(lack))
+            return made.noting(no_control_reason=str(lack)), True
         except NotCovered as fault:
-            return made.noting(
-                failed_stage=fault.stage, reason=str(fault), transient=fault.transient
-            )
+            # A figure must not depend on a timeout. Nor may a whole be edited next, for its part.
+            return made.failing(fault), fault.transient or isinstance(fault, TookTheWhole)
 
     async def _look(self, plan: EditPlan, edit: Edit) -> float:
         with at_stage("confirm"):
             return await self._planner.seen(edit.change.pixels, plan.element)
 
-    async def _plan(self, case: EditInput) -> tuple[EditPlan, float | None]:
+    async def _leading(self, case: EditInput) -> Sequence[Element | None]:
+        """None stands for a supplied edit that names no element."""
         elements = await asyncio.to_thread(cited_elements, case.rationale, case.message)
         if isinstance(self._editor, SuppliedEditor):
             elements = supplied_elements(case, elements)
             if not elements:
-                return UNNAMED, None
-        return await self._planner.plan(case, elements)
+                return [None]
+        return await self._planner.leading(case, elements)
 
 
 def _took_effect(outcome: EditOutcome) -> bool:

@@ -28,7 +28,6 @@ from vlmgauge_services.evaluator.editors.locator import Location, Locator
 from vlmgauge_services.evaluator.editors.masks import Inside
 from vlmgauge_services.evaluator.editors.planner import Element, is_cited, mood_named
 from vlmgauge_services.evaluator.editors.regions import NoControl
-from vlmgauge_services.evaluator.editors.wholes import WHOLE_PROMPTS
 from vlmgauge_services.evaluator.judges.judge import in_plugin_thread
 from vlmgauge_services.evaluator.judges.vlm import weights_identity
 
@@ -44,11 +43,7 @@ class InpaintingEditor(Editor):
         self._locator = await Locator.open(self._model, self._spec)
         response = await self._corruption.call("EditRegion", Request(), timeout=CALL_SECONDS)
         self._version = response.version
-        wording = digest_of([prompt_text(name, self._prompts) for name in WHOLE_PROMPTS])
-        return (
-            f"inpaint {self._version}, masks {_MASKS_VERSION}, prompts {wording[:8]}, "
-            f"{self._locator.identity}"
-        )
+        return f"inpaint {self._version}, masks {_MASKS_VERSION}, {self._locator.identity}"
 
     async def edit(self, case: EditInput, plan: EditPlan) -> Edit:
         if plan.action == "modify" and (mood := mood_named(plan.element)):

@@ -99,7 +99,7 @@ def moods_in(text: str) -> Iterator[tuple[Mood, re.Match[str]]]:
 _WITHOUT_OUTLINE = re.compile(
     r"\b(?:airport|bar|bathroom|beach|bedroom|city|cityscape|classroom|countryside|desert|field"
     r"|forest|garden|gym|habitat|kitchen|landscape|meadow|office|park|restaurant|room|savannah?"
-    r"|street|town|village|frown|gaze|gesture|pose|posture|smile)s?$"
+    r"|street|town|village|floor|ground|road|sky|wall|frown|gaze|gesture|pose|posture|smile)s?$"
 )
 _LONGEST_ELEMENT = 100
 
@@ -136,12 +136,22 @@ def is_cited(element: str, rationale: str, message: str = "") -> bool:
     )
 
 
+_OWNS = r"(?:\b(?:its|his|her|their|with|ha(?:s|ve|ving)|w(?:ear\w*|orn)|hold\w*|carr\w+)|'s)"
+
+
+def is_a_part(element: Element, rationale: str) -> bool:
+    """Whether it is cited as another thing's: "its collar", "with a hat" or "the wheel of"."""
+    head = re.escape(_words(element.name)[-1])
+    pattern = rf"{_OWNS}(?: [\w-]+,?){{0,4}} {head}\b|\b{head} (?:of|around)\b"
+    return element.action == "remove" and bool(re.search(pattern, rationale, re.IGNORECASE))
+
+
 def _words(text: str) -> list[str]:
     return re.findall(r"\w+", text.lower())
 
 
 _OPTIONS_AT_ONCE = 8
-_MOST_LOOKED_FOR = 3
+_MOST_LOOKED_FOR = 4
 _SURE = 0.8
 """A judge half sees an abstraction such as "a country", and any edit can tip that answer."""
 
@@ -157,22 +167,23 @@ class Planner:
         self._judge = judge
         self._prompts = prompts
 
-    async def plan(self, case: EditInput, elements: Sequence[Element]) -> tuple[EditPlan, float]:
-        """The plan, and how sure the judge is that the original image shows its element."""
+    async def leading(self, case: EditInput, elements: Sequence[Element]) -> list[Element]:
+        """The few to try, in turn. They end at a part, so that its whole never stands in for it."""
         if not elements:
             raise NotCovered("plan", "The rationale cites no visual element")
-        leading = (await self._ranked(case, elements))[:_MOST_LOOKED_FOR]
-        for element in leading:
-            seen = await self.seen(case.image, element.name)
-            # What is not there cannot be taken out, and what is there cannot be added.
-            if (1 - seen if element.action == "add" else seen) >= _SURE:
-                instruction = self._instruction(element)
-                plan = EditPlan(
-                    element=element.name, action=element.action, instruction=instruction
-                )
-                return plan, seen
-        names = ", ".join(element.name for element in leading)
-        raise NotCovered("plan", f"The judge does not see what the rationale cites: {names}")
+        ranked = (await self._ranked(case, elements))[:_MOST_LOOKED_FOR]
+        parts = (at for at, one in enumerate(ranked, 1) if is_a_part(one, case.rationale))
+        return ranked[: next(parts, None)]
+
+    async def plan(self, case: EditInput, element: Element) -> tuple[EditPlan, float]:
+        """The plan, and how sure the judge is that the original image shows its element."""
+        seen = await self.seen(case.image, element.name)
+        # What is not there cannot be taken out, and what is there cannot be added.
+        if (1 - seen if element.action == "add" else seen) < _SURE:
+            reason = f"The judge does not see what the rationale cites: {element.name}"
+            raise NotCovered("plan", reason)
+        instruction = self._instruction(element)
+        return EditPlan(element=element.name, action=element.action, instruction=instruction), seen
 
     async def seen(self, image: Pixels, element: str) -> float:
         question = fill(prompt_text("edit_confirm", self._prompts), element=element)

@@ -14,9 +14,12 @@ from vlmgauge_services.evaluator.editors.editor import Edit, NotCovered
 from vlmgauge_services.evaluator.editors.planner import is_cited
 from vlmgauge_services.evaluator.judges import VlmJudge
 
-WHOLE_PROMPTS = ("edit_name", "edit_which")
 _NAME_TOKENS = 8
 _NAME = re.compile(r"(?:(?:an?|the) )?([^\W\d_]+(?:[ -][^\W\d_]+){0,2})")
+
+
+class TookTheWhole(NotCovered):
+    """The removal took something else than the element."""
 
 
 async def check_only_element_went(
@@ -37,7 +40,9 @@ async def check_only_element_went(
             continue
         # The two may still be names of one thing.
         if await _prefers(judge, prompts, removed, other, element):
-            raise NotCovered("confirm", f"The edit removed something else: {other}, for {element}")
+            raise TookTheWhole(
+                "confirm", f"The edit removed something else: {other}, for {element}"
+            )
 
 
 async def _name(judge: VlmJudge, prompts: Mapping[str, str], picture: Pixels) -> str:

@@ -31,13 +31,16 @@ _OTHER_NAMES = {
     "|player|soldier|rider|cyclist|skier|surfer|skateboarder|snowboarder|pedestrian|worker",
     "airplane": "plane|aeroplane|aircraft|jet",
     "bicycle": "bike",
-    "cat": "kitten",
+    "boat": "ferr(?:y|ie)|ship|sailboat|yacht|canoe|kayak",
+    "car": "cab|taxi|sedan|suv",
+    "cat": "kitten|housecat",
     "couch": "sofa",
     "cow": "cattle",
     "dog": "pupp(?:y|ie)",
+    "laptop": "computer",
     "motorcycle": "motorbike",
     "refrigerator": "fridge",
-    "tv": "television|monitor",
+    "tv": "television|monitor|computer",
 }
 """Patterns for everyday names of COCO's classes."""
 _SAYS_NOTHING = re.compile(r"an?|the|some|several|many|people|two|three|four|five|six|\d+")
