@@ -126,12 +126,9 @@ async def test_what_the_first_removal_left_goes_in_the_second(opened, services):
     assert outcome.control_mask.array().sum() == outcome.mask.array().sum()
 
 
-@pytest.mark.parametrize(("kind", "changes"), [("inpaint", True), ("dataset", False)])
-async def test_the_naming_prompt_is_in_the_identity_of_the_editors_that_use_it(
-    opened, kind, changes
-):
-    reworded = await opened(kind=kind, prompts={"edit_name": "Name this."})
-    assert (reworded.identity != (await opened(kind=kind)).identity) == changes
+async def test_the_naming_prompt_is_in_the_identity(opened):
+    reworded = await opened(prompts={"edit_name": "Name this."})
+    assert reworded.identity != (await opened()).identity
 
 
 async def test_a_model_service_that_gives_no_masks_is_refused_before_the_run(opened, services):

@@ -36,7 +36,7 @@ def test_one_invented_object_fails_a_rationale(ground):
 
 
 def test_each_whole_statement_is_checked_and_the_weakest_is_the_score(ground):
-    (judged,) = ground("Two cats sit on a red mat. The mat is under a unicorn, which is calming.")
+    (judged,) = ground("Two cats sit on a red mat. The mat is under a unicorn, which evokes calm.")
     assert [(claim.text, claim.supported) for claim in judged.claims] == [
         ("Two cats sit on a red mat.", True),
         ("The mat is under a unicorn.", False),

@@ -63,7 +63,7 @@ def test_options_that_the_release_lacked_leave_a_specs_digest_alone():
     # As it was before they were added.
     assert spec.digest == "617f2fafbae44af08711e672a88a1470ebac6fc2274cee838d9d82bd5bc1834e"
     assert (
-        build_spec("m", dict(task="persuasion", editor={"segmenter": "a/b"})).digest
+        build_spec("m", {"task": "persuasion", "editor": {"segmenter": "a/b"}}).digest
         != build_spec("m", {"task": "persuasion"}).digest
     )
 
