@@ -14,6 +14,8 @@ from vlmgauge_services.evaluator.editors.editor import Edit, NotCovered
 from vlmgauge_services.evaluator.editors.planner import is_cited
 from vlmgauge_services.evaluator.judges import VlmJudge
 
+_PLAINLY = 0.8
+"""Between two names of one thing, the judge's choice is near a toss."""
 _NAME_TOKENS = 8
 _NAME = re.compile(r"(?:(?:an?|the) )?([^\W\d_]+(?:[ -][^\W\d_]+){0,2})")
 
@@ -65,4 +67,4 @@ async def _prefers(
     which, letters = prompt_text("edit_which", prompts), ["A", "B"]
     as_first, _ = await judge.choose(picture, fill(which, first=name, second=rival), letters)
     _, as_second = await judge.choose(picture, fill(which, first=rival, second=name), letters)
-    return (as_first + as_second) / 2 > 0.5
+    return (as_first + as_second) / 2 > _PLAINLY
