@@ -205,9 +205,20 @@ async def test_an_element_that_cannot_be_edited_gives_way_to_the_next_and_is_nam
 
 @pytest.mark.parametrize(
     "rationale",
-    ["A red ball has a blue stripe.", "The stripe of a red ball.", "A ball. Its stripe is thin."],
+    [
+        "A red ball has a blue stripe.",
+        "The stripe of a red ball.",
+        "A ball. Its stripe is thin.",
+        "A ball. Her thin stripe shines.",
+    ],
 )
 async def test_a_whole_never_stands_in_for_its_part(opened, rationale):
     made = await make(opened(ColourJudge(favourite="stripe")), rationale)
     assert (made.outcome.covered, made.edited) == (False, None)
     assert made.outcome.reason.endswith("stripe")
+
+
+async def test_what_lies_beside_someone_is_no_part_of_them(opened):
+    rationale = "A woman sees a red ball. Beside her there is a stripe."
+    made = await make(opened(ColourJudge(favourite="stripe")), rationale)
+    assert (made.outcome.covered, made.outcome.plan.element) == (True, "a red ball")

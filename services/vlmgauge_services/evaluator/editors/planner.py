@@ -136,7 +136,9 @@ def is_cited(element: str, rationale: str, message: str = "") -> bool:
     )
 
 
-_OWNS = r"(?:\b(?:its|his|her|their|with|ha(?:s|ve|ving)|w(?:ear\w*|orn)|hold\w*|carr\w+)|'s)"
+_HER = r"her(?! (?:there|is|are|an?|the)\b)"
+"""In "beside her is a bag" it owns nothing."""
+_OWNS = rf"(?:\b(?:its|his|{_HER}|their|with|ha(?:s|ve|ving)|w(?:ear\w*|orn)|hold\w*|carr\w+)|'s)"
 
 
 def is_a_part(element: Element, rationale: str) -> bool:
