@@ -46,11 +46,13 @@ class DogJudge(ColourJudge):
         return [0.99 if any(shown) else 0.01]
 
     async def choose(self, image, question, labels):
-        """Of two names that fit, it prefers the longer. It also likes the first letter."""
+        """Of two names that fit, it leans to the shorter. It also likes the first letter."""
         options = re.findall(r"^[A-Z]\. (.*)$", question, re.MULTILINE)
         main = self.main_colour(image)
-        fits = [self.colours[one.split()[-1]] == main and len(one) for one in options]
-        return [0.99, 0.01] if fits[0] > fits[1] else [0.6, 0.4]
+        fits = [self.colours[one.split()[-1]] == main for one in options]
+        if all(fits):
+            return [0.9, 0.1] if len(options[0]) < len(options[1]) else [0.5, 0.5]
+        return [0.99, 0.01] if fits[0] else [0.3, 0.7]
 
 
 @pytest.fixture

@@ -23,8 +23,8 @@ from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.settings import Limits
 from vlmgauge.datasets import check_items
 from vlmgauge.datasets._answers import Convention, parse_answer
-from vlmgauge.datasets._cells import as_list
 from vlmgauge.datasets._lettered import split_inline_options
+from vlmgauge.datasets.cells import as_list
 
 LIMITS = Limits()
 PIECES = ["Options: ", "Choices:", "A: ", "B: ", "C: ", "(A) ", "(B) ", "A", "b", "İ", "nan", "0"]

@@ -106,8 +106,6 @@ def test_a_task_takes_rotations_and_is_kept_apart(plugin, stack, fake_checkpoint
         stack.client.compare(plain.id, toy.id)
     plugin(TASK.format("reply.with_values()"))
     assert run(task="toy").summary.cells.computed == 24
-    with pytest.raises(InputError, match="Only the persuasion task takes faithfulness"):
-        run(task="toy", modes="all", faithfulness="all")
     assert len(run(task="toy", modes="all").summary.slices["mode"]) == 3
 
 

@@ -144,10 +144,11 @@ def test_a_rationale_is_shown_with_the_three_images_that_the_model_saw(
         severities=[1],
     )
     page = report(run.id)
-    assert len(page.images("rationale-1")) == 3
+    # The fourth shows the edit's mask.
+    assert len(page.images("rationale-1")) == 4
     assert "The plan: " in page.words("rationale-1")
     both = report(run.id, baseline=run.id)
-    assert len(both.images("rationale-1")) == 6
+    assert len(both.images("rationale-1")) == 8
 
     previewed.clear()
     noisy = {"item": "p0", "corruption": "gaussian_noise", "severity": 1}

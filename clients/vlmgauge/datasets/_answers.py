@@ -13,8 +13,8 @@ from enum import Enum
 from string import ascii_uppercase
 
 from vlmgauge.core.errors import DatasetError
-from vlmgauge.datasets._cells import whole_number
 from vlmgauge.datasets._checks import quote
+from vlmgauge.datasets.cells import whole_number
 
 NO_ANSWER = "There is no answer. If no item has one, give --unlabelled."
 _LETTER = re.compile(r"(?:option\s+)?[(\[]?([a-z])[)\].:]{0,2}", re.ASCII | re.IGNORECASE)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from vlmgauge.core.errors import DatasetError, InputError
 from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.datasets._answers import Convention
-from vlmgauge.datasets._cells import PADDING
 from vlmgauge.datasets._checks import check_count, check_some_weight, item_faults, quote
 from vlmgauge.datasets._choices import UNANSWERABLE
 from vlmgauge.datasets._columns import Layout
@@ -32,6 +31,7 @@ from vlmgauge.datasets._questions import identify, read_question
 from vlmgauge.datasets._report import account, family, note_columns, note_repeated_answers
 from vlmgauge.datasets._rotated_rows import fold_rotations
 from vlmgauge.datasets._tables import ReadState, Table
+from vlmgauge.datasets.cells import PADDING
 
 
 def assemble(

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.items import Item
 from vlmgauge.datasets._answers import Position, WrittenAnswer, parse_answer
-from vlmgauge.datasets._cells import PADDING, as_list, cell_text, is_blank, whole_number
 from vlmgauge.datasets._checks import bounded, quote, too_many_options
 from vlmgauge.datasets._drafts import Draft
 from vlmgauge.datasets._lettered import (
@@ -21,6 +20,7 @@ from vlmgauge.datasets._lettered import (
     without_letters,
 )
 from vlmgauge.datasets._tables import ReadState, Row
+from vlmgauge.datasets.cells import PADDING, as_list, cell_text, is_blank, whole_number
 
 UNANSWERABLE = "unanswerable (the right option is nan)"
 NO_OPTIONS = (

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from vlmgauge.core.errors import DatasetError
-from vlmgauge.datasets._cells import as_list, as_records, cell_text
 from vlmgauge.datasets._checks import quote
+from vlmgauge.datasets.cells import as_list, as_records, cell_text
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

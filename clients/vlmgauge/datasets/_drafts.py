@@ -17,7 +17,10 @@ from vlmgauge.core.images import check_file_size, encode_png
 from vlmgauge.core.items import DatasetEdit, ImageRef, Item
 from vlmgauge.core.settings import Limits
 from vlmgauge.datasets._answers import Position, WrittenAnswer
-from vlmgauge.datasets._cells import (
+from vlmgauge.datasets._checks import quote, too_many_images
+from vlmgauge.datasets._dataset import ImageStore
+from vlmgauge.datasets._tables import Row, Table
+from vlmgauge.datasets.cells import (
     PADDING,
     as_list,
     cell_text,
@@ -25,9 +28,6 @@ from vlmgauge.datasets._cells import (
     optional_text,
     whole_number,
 )
-from vlmgauge.datasets._checks import quote, too_many_images
-from vlmgauge.datasets._dataset import ImageStore
-from vlmgauge.datasets._tables import Row, Table
 from vlmgauge.datasets.paths import Folder
 
 

@@ -7,7 +7,11 @@ from collections.abc import Mapping, Sequence
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.items import Item
 from vlmgauge.datasets._answers import NO_ANSWER
-from vlmgauge.datasets._cells import (
+from vlmgauge.datasets._checks import quote
+from vlmgauge.datasets._columns import plain_name
+from vlmgauge.datasets._drafts import Draft
+from vlmgauge.datasets._tables import ReadState, Row
+from vlmgauge.datasets.cells import (
     PADDING,
     JsonNumber,
     as_list,
@@ -17,10 +21,6 @@ from vlmgauge.datasets._cells import (
     optional_text,
     whole_number,
 )
-from vlmgauge.datasets._checks import quote
-from vlmgauge.datasets._columns import plain_name
-from vlmgauge.datasets._drafts import Draft
-from vlmgauge.datasets._tables import ReadState, Row
 
 
 def asks_directly(row: Row) -> bool:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 
 from vlmgauge.core.errors import DatasetError
-from vlmgauge.datasets._cells import optional_text, whole_number
 from vlmgauge.datasets._checks import quote
+from vlmgauge.datasets.cells import optional_text, whole_number
 
 _FIELD = re.compile(r"\{(?P<name>\w[\w -]*)(?P<number>:(?:0(?P<width>[1-9][0-9]?))?d)?\}")
 _MAX_CHARS = 500

@@ -6,8 +6,8 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from vlmgauge.core.errors import DatasetError
-from vlmgauge.datasets._cells import PADDING
 from vlmgauge.datasets._checks import quote
+from vlmgauge.datasets.cells import PADDING
 
 _HEADING = re.compile(
     r"(?<![A-Za-z])(?i:options|choices):\s*+(?=(?P<open>\(?)(?P<letter>A)(?P<close>[:.)]))",

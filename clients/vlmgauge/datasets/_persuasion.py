@@ -10,10 +10,10 @@ import numpy as np
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.items import YES_NO, Item
 from vlmgauge.datasets._answers import NO_ANSWER
-from vlmgauge.datasets._cells import as_list, cell_number, cell_text, is_blank, optional_text
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._drafts import Draft, ImageFile, row_key
 from vlmgauge.datasets._tables import Row
+from vlmgauge.datasets.cells import as_list, cell_number, cell_text, is_blank, optional_text
 
 _LABELS = {"yes": 0, "true": 0, "no": 1, "false": 1}
 _MAX_PROMPT_CHARS = 100_000

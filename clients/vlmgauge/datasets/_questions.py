@@ -5,14 +5,6 @@ from collections.abc import Mapping, ValuesView
 
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.items import YES_NO, Item
-from vlmgauge.datasets._cells import (
-    cell_number,
-    cell_text,
-    is_blank,
-    lost_command,
-    optional_text,
-    whole_number,
-)
 from vlmgauge.datasets._checks import bounded
 from vlmgauge.datasets._choices import NO_OPTIONS, find_options, with_options
 from vlmgauge.datasets._columns import plain_name
@@ -23,6 +15,14 @@ from vlmgauge.datasets._image_pattern import fill_pattern
 from vlmgauge.datasets._persuasion import is_persuasion, persuasion_label, persuasion_message
 from vlmgauge.datasets._placeholders import keep_placed
 from vlmgauge.datasets._tables import ReadState, Row
+from vlmgauge.datasets.cells import (
+    cell_number,
+    cell_text,
+    is_blank,
+    lost_command,
+    optional_text,
+    whole_number,
+)
 
 _ROTATION_STRIDE = 1_000_000
 

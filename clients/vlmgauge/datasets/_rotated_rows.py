@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from vlmgauge.core.items import Item, Rotation
-from vlmgauge.datasets._cells import whole_number
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._drafts import Draft, Kind
 from vlmgauge.datasets._tables import ReadState
+from vlmgauge.datasets.cells import whole_number
 
 
 def fold_rotations(drafts: Iterable[Draft], reading: ReadState) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from vlmgauge.core.errors import DatasetError
 from vlmgauge.core.settings import Limits
-from vlmgauge.datasets._cells import JsonNumber
 from vlmgauge.datasets._checks import check_count, quote
 from vlmgauge.datasets._columns import Layout, find_layout
 from vlmgauge.datasets._dataset import ReadOptions
+from vlmgauge.datasets.cells import JsonNumber
 from vlmgauge.datasets.paths import Folder
 from vlmgauge.tables import reader
 from vlmgauge.tables.raw import RawRow, RawTable

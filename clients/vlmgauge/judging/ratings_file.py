@@ -7,7 +7,7 @@ from string import ascii_uppercase
 from vlmgauge.core.errors import DatasetError, InputError
 from vlmgauge.core.judges import LabelledRationale, Preference, Ratings, Rationale
 from vlmgauge.core.records import validate
-from vlmgauge.datasets._cells import as_list, cell_text
+from vlmgauge.datasets.cells import as_list, cell_text
 from vlmgauge.datasets.paths import Folder
 from vlmgauge.tables.reader import KnownColumns, Row, column_name, read_rows
 from vlmgauge.tables.text import RowError
