@@ -96,7 +96,8 @@ def test_every_panel_has_data_and_the_drift_alert_fires(tmp_path, command, monke
         # An early-stopped gate, a monitor, a persuasion run and real batches, for their panels.
         stopped_gate(client, first, poor, questions, **GRID)
         client.set_monitor("daily", good, questions, interval_seconds=86_400, corruptions="none")
-        judges = {"model": str(good), "consistency": "llm", "groundedness": "direct"}
+        # The consistency judge is the real default, since only a measured one has an agreement.
+        judges = {"model": str(good), "groundedness": "direct"}
         persuasion = {"task": "persuasion", "judges": judges, "editor": {"kind": "dataset"}}
         balls = [replace(example(number), edited_element=None) for number in range(6)]
         client.run(good, balls, **persuasion)
