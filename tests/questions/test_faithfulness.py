@@ -129,6 +129,18 @@ def test_all_three_figures_on_every_kind_of_question(run, kind, mode):
     assert figures["sensitivity_flip_rate"] == figures["correct_support_rate"] == 1
 
 
+def test_a_plugins_task_gets_the_same_figures(plugin, run):
+    plugin("""
+        @vlmgauge.task("toy")
+        class Toy(vlmgauge.Task):
+            pass
+    """)
+    (built_in, _), (toy, _) = run(CHOICE), run(CHOICE, task="toy")
+    assert toy.task == "toy"
+    for name in ("consistency", "groundedness", "sensitivity"):
+        assert toy.metrics[name].value == pytest.approx(built_in.metrics[name].value)
+
+
 def test_a_flip_is_another_answer_and_not_a_negative_margin(run):
     _, (cell,) = run(CHOICE | {"options": ["ball", "kite", "doll", "drum", "bat"]})
     assert (cell.edited_margin < 0, cell.edit_flipped) == (True, False)
