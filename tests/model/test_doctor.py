@@ -1,6 +1,8 @@
 """`vlmgauge doctor` passes a sound machine, and finds faults that are planted in its kernels."""
 
 import json
+import time
+from unittest.mock import AsyncMock
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from click.testing import CliRunner
 from vlmgauge.cli import cli
 from vlmgauge.core.errors import ModelError
 from vlmgauge_services.model import hardware
+from vlmgauge_services.model.backends.transformers.model import TransformersModel
 from vlmgauge_services.model.doctor import checks, passes
 
 functional = torch.nn.functional
@@ -124,6 +127,25 @@ def test_a_planted_fault_is_found(doctor, monkeypatch, plant, check):
     assert code == 4
     assert check in failed
     assert text.endswith("checks failed. Do not rely on this machine's results.")
+
+
+@pytest.mark.parametrize(
+    ("fault", "check"), [(wrong_in_a_large_batch, "parity"), (wrong_in_decoding, "replies")]
+)
+def test_batches_are_tried_on_a_device_that_outruns_preprocessing(
+    doctor, monkeypatch, fault, check
+):
+    prompt = TransformersModel._prompt
+
+    def slowly(*given):
+        time.sleep(0.1)
+        return prompt(*given)
+
+    monkeypatch.setattr(TransformersModel, "_prompt", slowly)
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    monkeypatch.setattr(passes, "served_pace", AsyncMock(return_value=1.0))
+    attention_that(fault)(monkeypatch)
+    assert check in doctor()[2]
 
 
 def test_a_driver_that_torch_cannot_use_fails(doctor, monkeypatch):

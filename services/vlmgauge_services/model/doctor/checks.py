@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -117,8 +117,10 @@ async def _try(settings: Settings, trial: _Trial) -> AsyncIterator[Finding]:
             opened.push_async_callback((model := await backend.load(checkpoint)).close)
             yield _loaded(subject, model, trial)
             stage = "served passes"
-            together = await passes.served_probabilities(model, cases)
-            replies = await passes.served_replies(model, repliers)
+            # A small model outruns its preprocessing, and would never be given a batch.
+            with model.filling_batches() if isinstance(model, TransformersModel) else nullcontext():
+                together = await passes.served_probabilities(model, cases)
+                replies = await passes.served_replies(model, repliers)
             pace = await passes.served_pace(model, timed)
             if isinstance(model, TransformersModel):
                 model.forget_images()

@@ -51,6 +51,9 @@ class Device:
         self.images = ImageCache(settings.image_cache_bytes)
         self.exclusive = threading.Lock()
         """No model runs while this is held."""
+        self.fills_batches = False
+        """Whether model work waits for all that is being prepared. That slows a server down."""
+        self._preparing: set[asyncio.Future[Any]] = set()
         self._without_gradients = without_gradients
         self._runner = ThreadPoolExecutor(1, "vlmgauge-model")
         # A CPU that runs the model needs its cores for that.
@@ -81,10 +84,15 @@ class Device:
 
     async def prepare(self, work: Callable[[], _T]) -> _T:
         """Run CPU work beside the model."""
-        return await self._on(self._preparers, work)
+        preparing = asyncio.ensure_future(self._on(self._preparers, work))
+        self._preparing.add(preparing)
+        preparing.add_done_callback(self._preparing.discard)
+        return await preparing
 
     async def run(self, work: Callable[[], _T]) -> _T:
         """Run model work in its turn. If the caller is cancelled, it stops at the next layer."""
+        while self.fills_batches and self._preparing:
+            await asyncio.wait(self._preparing)
         abandoned = threading.Event()
         try:
             return await self._on(self._runner, partial(self._run, work, abandoned))

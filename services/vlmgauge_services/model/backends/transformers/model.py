@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -192,6 +192,16 @@ class TransformersModel:
             yield running.result()
         finally:
             running.cancel()
+
+    @contextmanager
+    def filling_batches(self) -> Iterator[None]:
+        """Calls that are made at once then share batches, even if the device could take each as
+        soon as it has been prepared."""
+        self._device.fills_batches = True
+        try:
+            yield
+        finally:
+            self._device.fills_batches = False
 
     def forget_images(self) -> None:
         """Whatever is asked next is computed anew."""
