@@ -2,14 +2,21 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import model_pb2
 from vlmgauge_services.hosting.bento import HostedService
-from vlmgauge_services.model.backend import Backend, Checkpoint, ModelInfo, Prediction, Question
+from vlmgauge_services.model.backend import (
+    Backend,
+    Checkpoint,
+    Finish,
+    ModelInfo,
+    Prediction,
+    Question,
+)
 from vlmgauge_services.model.servicer import ModelServicer
 
 
@@ -27,6 +34,11 @@ class FreeModel:
         self, images: Any, questions: Sequence[Question], answer_prefix: str
     ) -> list[Prediction]:
         return [_guess(len(question.labels)) for question in questions]
+
+    async def generate(self, images: Any, turns: Any, max_new_tokens: int) -> AsyncIterator[Any]:
+        """Only the check of a run's reading asks for this."""
+        yield "A"
+        yield Finish(truncated=False)
 
     async def close(self) -> None:
         pass

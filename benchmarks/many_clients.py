@@ -8,18 +8,17 @@ with a wrong token or a bad request now and then. The run queue is too short for
 import json
 import random
 import secrets
-import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import psutil
 from PIL.Image import Image
 
+from benchmarks.under_load import PAUSE_WHEN_BUSY_SECONDS, Outcomes, count_unclean, sample_memory
 from benchmarks.workloads import FREE_MODEL, examples, photos
 from tests.stack.processes import ProcessStack
 from vlmgauge import Client
@@ -28,7 +27,6 @@ from vlmgauge_services.hosting import SERVICE_NAMES
 
 CLIENTS = 50
 _GRID: dict[str, Any] = {"corruptions": "contrast,gaussian_noise", "severities": [1, 5]}
-_PAUSE_WHEN_BUSY_SECONDS = 0.5
 
 
 def measure(seconds: float = 120) -> dict[str, Any]:
@@ -50,33 +48,15 @@ def measure(seconds: float = 120) -> dict[str, Any]:
         ]
         end = time.monotonic() + seconds
         working = [pool.submit(user.work_until, end) for user in users]
-        memory = _sample_memory(processes, end)
+        memory = sample_memory(processes, end)
         outcomes = sum((one.result() for one in working), Counter[str]())
-
-    def quarter(samples: list[int], number: int) -> float:
-        return statistics.mean(
-            samples[len(samples) * (number - 1) // 4 : len(samples) * number // 4]
-        )
 
     return {
         "outcomes": dict(outcomes),
-        "unclean": sum(count for name, count in outcomes.items() if name.startswith("unclean")),
-        "memory_mb_by_quarter": {
-            name: [round(quarter(samples, n) / 1e6, 1) for n in (1, 2, 3, 4)]
-            for name, samples in memory.items()
-        },
-        "memory_growth": max(quarter(one, 4) / quarter(one, 3) for one in memory.values()),
+        "unclean": count_unclean(outcomes),
+        "memory_mb_by_quarter": memory,
+        "memory_growth": max(quarters[3] / quarters[2] for quarters in memory.values()),
     }
-
-
-def _sample_memory(processes: dict[str, psutil.Process], end: float) -> dict[str, list[int]]:
-    """Raises if a service has died, though its supervisor would have replaced it."""
-    samples: dict[str, list[int]] = {name: [] for name in processes}
-    while time.monotonic() < end:
-        for name, process in processes.items():
-            samples[name].append(process.memory_info().rss)
-        time.sleep(0.5)
-    return samples
 
 
 class _User:
@@ -85,7 +65,8 @@ class _User:
         self._stranger = Client(address, token=token[::-1], timeout=60)
         self._items = examples(images)
         self._random = random.Random(number)
-        self._outcomes = Counter[str]()
+        self._outcomes = Outcomes()
+        self._try = self._outcomes.attempt
 
     def work_until(self, end: float) -> Counter[str]:
         with self._client, self._stranger:
@@ -104,25 +85,13 @@ class _User:
             errors.BusyError,
         )
         if run is None:
-            time.sleep(_PAUSE_WHEN_BUSY_SECONDS)
+            time.sleep(PAUSE_WHEN_BUSY_SECONDS)
             return
         self._outcomes["runs completed"] += self._try(lambda: client.wait(run.id)) is not None
         self._try(lambda: client.predictions(run.id))
         self._try(lambda: client.compare(run.id, run.id))
         self._try(client.list_runs)
         self._try(lambda: client.delete_run(run.id))
-
-    def _try(self, call: Callable[[], Any], *clean: type[errors.VlmgaugeError]) -> Any:
-        try:
-            result = call()
-        except clean as error:
-            self._outcomes[f"refused: {type(error).__name__}"] += 1
-        except errors.VlmgaugeError as error:
-            self._outcomes[f"unclean: {type(error).__name__}: {str(error)[:80]}"] += 1
-        else:
-            self._outcomes["answered"] += 1
-            return result
-        return None
 
 
 if __name__ == "__main__":

@@ -4,9 +4,8 @@ The images are small, so that a cost which grows with the run is not hidden behi
 """
 
 import json
-from pathlib import Path
 
-from benchmarks.workloads import FREE_MODEL, photos, serving, timed_run
+from benchmarks.workloads import FREE_MODEL, peak_memory_mb, photos, serving, timed_run
 
 ITEMS = 849
 SIZE = (64, 48)
@@ -26,13 +25,8 @@ def _sweep(items: int) -> dict[str, float]:
     with serving(FREE_MODEL) as (stack, client):
         timed_run(client, "free", photos(1, SIZE, seed=1), answer_prefix="")
         cells, seconds = timed_run(client, "free", photos(items, SIZE), answer_prefix="")
-        status = Path(f"/proc/{stack.process('evaluator').pid}/status").read_text()
-    peak_kib = int(status.split("VmHWM:")[1].split()[0])
-    return {
-        "cells": cells,
-        "ms_per_cell": 1000 * seconds / cells,
-        "peak_memory_mb": peak_kib * 1024 / 1e6,
-    }
+        peak = peak_memory_mb(stack.process("evaluator").pid)
+    return {"cells": cells, "ms_per_cell": 1000 * seconds / cells, "peak_memory_mb": peak}
 
 
 if __name__ == "__main__":

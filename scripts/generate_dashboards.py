@@ -241,6 +241,17 @@ def health() -> dashboard.Dashboard:
                 "Since the last run", f"time() - {figure('last_run_timestamp_seconds')}", WHO, "s"
             ),
         ],
+        "Monitors": [
+            steps(
+                "Findings",
+                {"vlmgauge_monitor_finding == 1": "{{monitor}}: {{event}}"},
+                PLAIN,
+                "Whatever was not a pass, and monitors that are overdue.",
+            ),
+            steps(
+                "Not yet taken by the webhook", {"vlmgauge_undelivered_findings": "Findings"}, PLAIN
+            ),
+        ],
         "Requests": [
             graph("Requests", {requests: rpc}, "reqps", span=8),
             graph("Errors", {f"{errors} or 0 * {requests}": rpc}, "reqps", span=8),

@@ -41,6 +41,7 @@ def main(report: Path, output: Path, through: str) -> None:
         page = browser.new_page(viewport={"width": _WIDTH, "height": 800}, device_scale_factor=1.5)
         page.set_default_timeout(_PATIENCE_MILLISECONDS)
         page.goto(report.resolve().as_uri())
+        page.wait_for_selector(".chart:not(.drawn):visible", state="detached")
         last = page.query_selector(through)
         if last is None or (box := last.bounding_box()) is None:
             raise click.BadParameter(f"The report shows no {through}.", param_hint="--through")

@@ -29,6 +29,7 @@ from vlmgauge.core.errors import (
     VlmgaugeError,
 )
 from vlmgauge.core.forecasts import Forecast
+from vlmgauge.core.housekeeping import PruneReport
 from vlmgauge.core.items import Item
 from vlmgauge.core.judges import JudgeSpec, Rationale, judge
 from vlmgauge.core.models import Model, backend
@@ -104,6 +105,7 @@ __all__ = [
     "Policy",
     "Predictions",
     "Provenance",
+    "PruneReport",
     "Question",
     "Rationale",
     "RationaleReport",

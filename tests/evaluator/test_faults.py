@@ -106,13 +106,3 @@ def test_a_full_disk_ends_the_run_and_it_resumes(tmp_path, database_url):
         assert resumed.summary.cells.cached > 0
         calm = client.run(write_checkpoint(tmp_path / "quick"), dataset, **GRID)
         assert resumed.summary.metrics == calm.summary.metrics
-
-
-def test_an_item_that_crashes_the_model_service_fails_alone(tmp_path):
-    dataset = write_dataset(tmp_path / "data", 4, {2: {"question": "crash the process"}})
-    checkpoint = write_checkpoint(tmp_path / "model", delay=0.05)
-    with ProcessStack(home=tmp_path / "home") as stack, vlmgauge.Client(stack.grpc) as client:
-        *_, run = client.watch(client.create_run(checkpoint, dataset, corruptions="none").id)
-        (failed,) = (cell for cell in client.predictions(run.id).cells if cell.error)
-    assert (run.state, run.summary.cells.computed, failed.item) == ("incomplete", 3, "q2")
-    assert "crashed or timed out" in failed.error

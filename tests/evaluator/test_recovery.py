@@ -1,6 +1,7 @@
 """Restarts, outages and a store that cannot be written, on SQLite and on PostgreSQL."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -54,6 +55,22 @@ def test_a_repeated_request_id_resumes_but_not_on_other_weights(stack, fake_chec
     write_checkpoint(fake_checkpoint, seed=1)
     with pytest.raises(vlmgauge.InputError, match="has been overwritten"):
         stack.client.run(fake_checkpoint, questions, **options)
+
+
+def test_interrupted_runs_go_on_in_order_and_before_any_new_one(stack, fake_checkpoint, questions):
+    stack.hold_model()
+    create = partial(stack.client.create_run, fake_checkpoint, questions, no_cache=True, **GRID)
+    older, newer = create(), create()
+    stack.restart("evaluator", max_active_runs=1)
+    eventually(lambda: stack.store.runs.get(older.id).lease_holder)
+    assert stack.store.runs.get(newer.id).abandoned
+
+    stack.client.cancel_run(older.id)
+    with pytest.raises(vlmgauge.BusyError):
+        stack.client.create_run(fake_checkpoint, questions, **GRID)
+    stack.release_model()
+    stack.client.wait(newer.id)
+    assert stack.client.run(fake_checkpoint, questions, **GRID).state == "succeeded"
 
 
 def test_cancels_that_race_all_succeed(stack, fake_checkpoint, questions):

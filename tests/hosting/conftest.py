@@ -4,18 +4,15 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-import uvicorn
 from prometheus_client import CollectorRegistry
 from starlette.responses import HTMLResponse
 
 from tests.hosting.keys import issue
 from tests.stack import background
+from tests.stack.http import serve_http
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import evaluator_pb2, run_pb2
-from vlmgauge_services.hosting.gateway import Gateway
 from vlmgauge_services.hosting.grpc_server import serve_grpc
-from vlmgauge_services.hosting.http_guard import HttpGuard
-from vlmgauge_services.hosting.ports import listen
 from vlmgauge_services.hosting.rpcs import Rpcs
 
 
@@ -67,28 +64,21 @@ async def _page(servicer, request):
 @asynccontextmanager
 async def _hosting(settings):
     contract = evaluator_pb2.DESCRIPTOR.services_by_name["EvaluatorService"]
-    registry, gateway = CollectorRegistry(), Gateway(contract, {"/page": _page})
+    registry = CollectorRegistry()
     rpcs = Rpcs(contract, _Servicer(), registry, settings)
-    gateway.attach(rpcs, registry, 3000)
-    listener = listen("127.0.0.1", 0)
-    guard = HttpGuard(gateway.app, gateway)
-    server = uvicorn.Server(uvicorn.Config(guard, log_config=None, lifespan="off"))
-    serving = asyncio.create_task(server.serve([listener]))
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    try:
-        async with serve_grpc(rpcs, "127.0.0.1", 0, 3000) as address:
-            with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60) as client:
-                yield SimpleNamespace(
-                    grpc=address,
-                    http=url,
-                    client=client,
-                    guard=guard,
-                    rpcs=rpcs,
-                    servicer=rpcs.servicer,
-                )
-    finally:
-        server.should_exit = True
-        await serving
+    async with (
+        serve_http(rpcs, {"/page": _page}, registry) as (url, guard),
+        serve_grpc(rpcs, "127.0.0.1", 0, 3000) as address,
+    ):
+        with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60) as client:
+            yield SimpleNamespace(
+                grpc=address,
+                http=url,
+                client=client,
+                guard=guard,
+                rpcs=rpcs,
+                servicer=rpcs.servicer,
+            )
 
 
 @pytest.fixture

@@ -109,6 +109,10 @@ def test_the_whole_stack_completes_a_run_and_drains(environment, tmp_path, quest
         assert (run.state, run.summary.cells.computed) == ("succeeded", 12)
         assert http.get(f"/v1/runs/{run.id}").status_code == 401
         assert "vlmgauge_ras{" in http.get("/metrics", headers=bearer(WRITER)).text
+        browser = bearer(WRITER) | {"accept": "text/html"}
+        front = http.get("/", headers=browser).text
+        assert ('href="/runs"' in front, "BentoML" in front) == (True, False)
+        assert "There is no page at /absent." in http.get("/absent", headers=browser).text
         form = {"model": str(checkpoint), "question": "Which?", "options": ["cat", "dog"]}
         photo = {"image": questions.with_name("0.png").read_bytes()}
         scored = http.post("/v1/images:score", data=form, files=photo, headers=bearer(WRITER))
@@ -145,6 +149,7 @@ def test_it_serves_one_service(environment, tmp_path):
     with serving(one, tmp_path, "corruption") as (process, http, _):
         assert http.get("/v1/engine", headers=bearer(WRITER)).json()["name"] == "fast"
         assert http.get("/v1/runs", headers=bearer(WRITER)).status_code == 404
+        assert "The corruption service" in http.get("/", headers=bearer(WRITER)).text
         assert not any("hosting.worker" in str(it.cmdline()) for it in process.children(True))
 
 

@@ -81,3 +81,43 @@ tests:
             exp_annotations: {summary: vlmgauge-model does not answer.}
           - exp_labels: {job: vlmgauge-corruption, severity: critical}
             exp_annotations: {summary: vlmgauge-corruption does not answer.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'vlmgauge_monitor_finding{monitor="m",event="inconclusive"}', values: 0 1 1 0x20}
+      - {series: 'vlmgauge_monitor_finding{monitor="m",event="overdue"}', values: 0 0 1 0x20}
+      - {series: 'vlmgauge_monitor_finding{monitor="m",event="regression"}', values: 0x20}
+      - {series: vlmgauge_undelivered_findings, values: 0 1 2x10 0x5}
+      - {series: 'vlmgauge_has_baseline{line="a",dataset="d"}', values: 0x20}
+      - {series: 'vlmgauge_last_run_timestamp_seconds{line="a",dataset="d"}', values: 0x20}
+      - {series: 'vlmgauge_named_line{line="a"}', values: 1x20}
+      # A first run that is judged a moment later, a retired grid, and a line that no one named.
+      - {series: 'vlmgauge_has_baseline{line="a",dataset="new"}', values: 0 1x20}
+      - {series: 'vlmgauge_last_run_timestamp_seconds{line="a",dataset="new"}', values: 0x20}
+      - {series: 'vlmgauge_has_baseline{line="a",dataset="old"}', values: 0x20}
+      - {series: 'vlmgauge_last_run_timestamp_seconds{line="a",dataset="old"}', values: -2592000x20}
+      - {series: 'vlmgauge_has_baseline{line="unnamed",dataset="d"}', values: 0x20}
+      - {series: 'vlmgauge_last_run_timestamp_seconds{line="unnamed",dataset="d"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VlmgaugeMonitorFinding, exp_alerts: []}
+      - eval_time: 2m
+        alertname: VlmgaugeMonitorFinding
+        exp_alerts:
+          - exp_labels: {monitor: m, event: inconclusive, severity: warning}
+            exp_annotations: {summary: The monitor m reports inconclusive. `vlmgauge monitors list` says why.}
+          - exp_labels: {monitor: m, event: overdue, severity: warning}
+            exp_annotations: {summary: The monitor m reports overdue. `vlmgauge monitors list` says why.}
+      - {eval_time: 3m, alertname: VlmgaugeMonitorFinding, exp_alerts: []}
+      - {eval_time: 10m, alertname: VlmgaugeWebhookFailing, exp_alerts: []}
+      - eval_time: 11m
+        alertname: VlmgaugeWebhookFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: The webhook has not taken 2 of the monitors' findings.}
+      - {eval_time: 14m, alertname: VlmgaugeWebhookFailing, exp_alerts: []}
+      - {eval_time: 0m, alertname: VlmgaugeNoBaseline, exp_alerts: []}
+      - eval_time: 5m
+        alertname: VlmgaugeNoBaseline
+        exp_alerts:
+          - exp_labels: {line: a, dataset: d, severity: warning}
+            exp_annotations: {summary: "a has no run on d that passed, so its drift is not measured."}

@@ -1,8 +1,22 @@
 import pytest
 from prometheus_client import CollectorRegistry
 
+from tests.monitoring.receivers import receiver
 from vlmgauge_services.evaluator.monitoring.gauges import OperationGauges, QualityGauges
 from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
+from vlmgauge_services.evaluator.runs import scheduler
+
+
+@pytest.fixture(autouse=True)
+def _quick_ticks(monkeypatch):
+    monkeypatch.setattr(scheduler, "_TICK_SECONDS", 0.05)
+    monkeypatch.setattr("vlmgauge_services.evaluator.monitoring.webhook._RETRY_SECONDS", 0.1)
+
+
+@pytest.fixture
+def webhook():
+    with receiver() as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,72 +1,10 @@
-import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from tests.monitoring.turns import DAILY, settled
 from tests.stack.background import eventually
-from tests.stack.fake_model import write_checkpoint
 from vlmgauge import InputError, NotFoundError, Policy, Rule
-from vlmgauge_services.evaluator.runs import scheduler
-
-DAILY = {"interval_seconds": 86_400, "corruptions": "brightness", "severities": [1]}
-
-
-@pytest.fixture(autouse=True)
-def _quick_ticks(monkeypatch):
-    monkeypatch.setattr(scheduler, "_TICK_SECONDS", 0.05)
-    monkeypatch.setattr(scheduler, "_WEBHOOK_RETRY_SECONDS", 0.1)
-
-
-@pytest.fixture
-def webhook():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            server.taken += [body] * (server.status == 200)
-            self.send_response(server.status)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.taken, server.status = [], 200
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def settled(stack, after=""):
-    """The monitor, once a run other than `after` has been dealt with."""
-
-    def look():
-        (stored,) = stack.store.monitors.page()
-        return stored.settled and stored.monitor.last_run not in ("", after) and stored.monitor
-
-    return eventually(look)
-
-
-def test_a_moving_checkpoint_regresses_and_is_announced(stack, webhook, tmp_path, questions):
-    url = f"http://127.0.0.1:{webhook.server_port}/secret-path"
-    stack.restart("evaluator", webhook_url=url)
-    moving = write_checkpoint(tmp_path / "latest", skill=4)
-    stack.client.set_monitor("nightly", moving, questions, **DAILY)
-    first = stack.client.get_run(settled(stack).last_run)
-    assert (first.spec.line, first.comparison.verdict, webhook.taken) == ("nightly", "pass", [])
-
-    write_checkpoint(moving, skill=0)
-    webhook.status = 503
-    stack.client.set_monitor("nightly", moving, questions, **DAILY)
-    trouble = eventually(lambda: stack.client.list_monitors()["nightly"].trouble)
-    assert "answered 503" in trouble
-    assert "secret-path" not in trouble
-
-    stack.stop("evaluator")
-    webhook.status = 200
-    stack.start("evaluator", webhook_url=url)
-    monitor = settled(stack, after=first.id)
-    (body,) = webhook.taken
-    assert (body["run"], body["baseline_run"], monitor.trouble) == (monitor.last_run, first.id, "")
-    assert "corrupted_accuracy" in [outcome["rule"]["metric"] for outcome in body["rules"]]
 
 
 @pytest.mark.parametrize("database_url", [None])

@@ -29,12 +29,15 @@ GRID = {"corruptions": "brightness,contrast,pixelate", "line": "main"}
 
 
 @contextmanager
-def prometheus(stack, folder):
+def prometheus(stack, folder, alertmanager=None):
     """Gives a function that calls its API."""
     config = (DEPLOY / "compose/prometheus.yml").read_text().replace("30s", "1s")
     for name, port in (("evaluator", 7401), ("model", 7411), ("corruption", 7421)):
         address = stack.addresses[name]["http"].removeprefix("http://")
         config = config.replace(f"vlmgauge:{port}", address)
+    if alertmanager:
+        alerting = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]}
+        config += f"alerting: {json.dumps(alerting)}\n"
     (folder / "prometheus.yml").write_text(config.replace("/run/secrets", str(folder)))
     (folder / "read-token").write_text(READ)
     shutil.copy(FILES / "alerts.yml", folder)
@@ -96,6 +99,7 @@ def test_every_panel_has_data_and_the_drift_alert_fires(tmp_path, command, monke
         # An early-stopped gate, a monitor, a persuasion run and real batches, for their panels.
         stopped_gate(client, first, poor, questions, **GRID)
         client.set_monitor("daily", good, questions, interval_seconds=86_400, corruptions="none")
+        client.set_monitor("lost", tmp_path, questions, interval_seconds=86_400, corruptions="none")
         # The consistency judge is the real default, since only a measured one has an agreement.
         judges = {"model": str(good), "groundedness": "direct"}
         persuasion = {"task": "persuasion", "judges": judges, "editor": {"kind": "dataset"}}

@@ -16,12 +16,12 @@ from tests.predictions.test_faithfulness import AGREEMENT, MEASURED
 from tests.report.reading import Page, page_of
 from vlmgauge import Predictions, Summary
 from vlmgauge.core.monitors import line_of
-from vlmgauge.report.rendering import render_page
 from vlmgauge.v1 import results_pb2
 from vlmgauge.wire.messages import to_message
 from vlmgauge_services.evaluator.monitoring.gauges import QualityGauges
 from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
-from vlmgauge_services.evaluator.pages.site import history_of
+from vlmgauge_services.evaluator.pages.history import history_of
+from vlmgauge_services.evaluator.pages.site import render
 from vlmgauge_services.evaluator.runs.progress import RunProgress
 
 NOTES = (
@@ -92,12 +92,12 @@ def test_the_evaluator(plain_stack, client, model, options):
     gate = client.wait(client.create_gate(model, model, [example(0), example(1)], **options).id)
     assert gate.summary.judge_notes == gate.comparison.judge_notes == NOTES
 
-    store, pages = plain_stack.store, "vlmgauge_services.evaluator.pages"
+    store = plain_stack.store
     for name, shown in (
         ("progress", {"run": gate}),
         ("history", {"history": history_of(store, line_of(gate))}),
     ):
-        html = render_page(f"{name}.html", served=True, package=pages, line_of=line_of, **shown)
+        html = render(store, f"{name}.html", **shown).body
         assert has_notes(Page(html).words("judges"))
 
     (registry := CollectorRegistry()).register(QualityGauges(store, SeriesIndex(store), 10))

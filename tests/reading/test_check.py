@@ -149,7 +149,7 @@ def test_the_check_is_cached_with_its_notice(run, speaker):
 
 
 def test_a_prefix_that_was_cached_unchecked_is_checked(run, monkeypatch):
-    async def unchecked(context, loads, resolved, items):
+    async def unchecked(context, loads, resolved, items, quarantine):
         return resolved.answer_prefix, ()
 
     with monkeypatch.context() as patch:

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import zlib
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -13,7 +14,7 @@ from vlmgauge.report.rendering import Report, scripts
 from vlmgauge.report.subject import Result
 from vlmgauge.report.writing import subject_of
 
-_VOID = {"meta", "link", "img"}
+_VOID = {"meta", "link", "img", "input"}
 
 
 class Page(HTMLParser):
@@ -54,9 +55,27 @@ class Page(HTMLParser):
             if chart.get("aria-label").startswith(label)
         ]
 
+    def data(self, name):
+        return json.loads(self.by_id(name).text)
+
     def images(self, name):
-        files = (image.get("src").partition(",")[2] for image in self.by_id(name).iter("img"))
-        return [np.asarray(Image.open(io.BytesIO(base64.b64decode(file)))) for file in files]
+        """Those that the page's script would show in the element with that id."""
+        held = self.data("previews")
+        return [
+            np.asarray(Image.open(io.BytesIO(base64.b64decode(preview["src"].partition(",")[2]))))
+            for figure in self.by_class("shot", self.by_id(name))
+            for preview in held.get(figure.get("data-address"), {}).get("previews", ())
+        ]
+
+    def item(self, item_id):
+        """What the explorer shows when that item is opened."""
+        held = self.data("held")
+        place = json.loads(_unpacked(held["index"]))["ids"].index(item_id)
+        return Page(b"<div id='item'>" + _unpacked(held["items"][place]) + b"</div>")
+
+
+def _unpacked(packed):
+    return zlib.decompress(base64.b64decode(packed))
 
 
 def text(element):
@@ -65,4 +84,4 @@ def text(element):
 
 def page_of(predictions, baseline=None, **options):
     subject = subject_of(Result(predictions), baseline and Result(baseline), **options)
-    return Page(Report(subject).html())
+    return Page(Report(subject).file())

@@ -4,10 +4,12 @@ import dataclasses
 from datetime import UTC, datetime
 
 from tests.metrics.synthetic import persuasion_cell
-from vlmgauge import CellCounts, Summary
+from vlmgauge import Cell, CellCounts, Predictions, Summary, compare
 from vlmgauge.core.cells import Evidence, Trial
+from vlmgauge.core.conditions import CLEAN, Condition
 from vlmgauge.core.edits import Box, EditOutcome, EditPlan
 from vlmgauge.core.judges import Claim, Judgement
+from vlmgauge.core.specs import Selection
 from vlmgauge_services.evaluator.store.runs import new_run
 
 HOSTILE = (
@@ -55,3 +57,46 @@ def store_like(store, template, cells, state="succeeded", planned=None, **spec):
     )
     store.runs.create_ended(run, cells, run.id)
     return run
+
+
+def store_gate(store, template, baseline_cells, candidate_cells, policy=None):
+    """Store both as runs of the grid that their cells have, the second with its verdict."""
+    grid = {
+        "corruptions": tuple({cell.corruption for cell in candidate_cells} - {None}),
+        "severities": tuple({cell.severity for cell in candidate_cells} - {0}),
+        "selection": Selection(),
+    }
+    baseline, gate = (
+        store_like(store, template, cells, **grid) for cells in (baseline_cells, candidate_cells)
+    )
+    comparison = compare(Predictions(baseline_cells), Predictions(candidate_cells), policy)
+    return store.runs.amend(
+        store.runs.get(gate.id), baseline_run=baseline.id, comparison=comparison
+    )
+
+
+def sure_of(option):
+    return tuple(0.7 if number == option else 0.1 for number in range(4))
+
+
+def hidden_damage(items, conditions, broken):
+    """A baseline's cells and a candidate's, with equal accuracy under every condition.
+
+    Under fog at 3, the first `broken` items break, and as many are mended.
+    """
+
+    def cells(wrong):
+        return [
+            Cell(
+                f"q{n}",
+                n % 4,
+                *condition,
+                sure_of((n + (condition == Condition("fog", 3) and n in wrong)) % 4),
+                0.99,
+                category=("even", "odd")[n % 2],
+            )
+            for n in range(items)
+            for condition in (CLEAN, *conditions)
+        ]
+
+    return cells(range(broken, 2 * broken)), cells(range(broken))

@@ -70,9 +70,9 @@ def browse():
 
     # For one test at a time, since Playwright's event loop cannot run beside pytest-asyncio's.
     with report_picture.chromium() as browser:
-        open_page.faults = faults
+        open_page.faults, open_page.forgiven = faults, ()
         yield open_page
-    assert faults == []
+    assert [fault for fault in faults if not fault.startswith(open_page.forgiven)] == []
 
 
 def assert_sound(page):
@@ -87,7 +87,7 @@ def assert_failing_case(page):
     expect(case).to_be_in_viewport()
     expect(case).to_contain_text(HOSTILE)
     assert case.locator(".odd.no").count() >= 1
-    assert case.locator("img").last.evaluate("image => image.naturalWidth") == 40
+    expect(case.locator("img").last).to_have_js_property("naturalWidth", 40)
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -98,13 +98,14 @@ def test_a_gates_report_leads_to_a_failing_case(site, browse, tmp_path, width):
     page.get_by_role("link", name="See the worst cases").click()
     assert_failing_case(page)
     page.locator(".case:target img").last.click()
-    expect(page.locator("dialog")).to_contain_text("given 40 × 32 pixels")
-    page.locator("dialog").click()
+    expect(page.locator("#zoom")).to_contain_text("given 40 × 32 pixels")
+    page.locator("#zoom").click()
 
     page.get_by_role("button", name="Baseline").click()
     expect(page.locator("#where h3:visible").first).to_contain_text("from clean")
     page.locator(".heat td a:visible").last.click()
-    assert_failing_case(page)
+    expect(page.locator("#entries a").first).to_contain_text(HOSTILE)
+    assert "against=baseline-clean" in page.url
 
     dot = page.get_by_role("img", name="The ΔS–ΔC plane").last.locator(".textpoint").last
     dot.scroll_into_view_if_needed()
@@ -116,7 +117,7 @@ def test_a_gates_report_leads_to_a_failing_case(site, browse, tmp_path, width):
     page.evaluate("location.hash = '#case-8'")
     expect(page.locator("#case-8")).to_be_in_viewport()
 
-    page.get_by_label("Corruption", exact=True).select_option(label="Contrast")
+    page.locator("#severity").get_by_label("Corruption", exact=True).select_option(label="Contrast")
     assert_sound(page)
     assert page.locator("#severity .drawn").count() == 4
 

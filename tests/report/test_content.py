@@ -86,9 +86,10 @@ def test_an_illusory_gain_is_marked_in_words_map_and_curves():
     page = page_of(
         Predictions(item("a", (0.49, 0.51), (0.51, 0.49)) + item("b", (1, 0), (0.6, 0.4)))
     )
-    assert "1 illusory gain. Accuracy rose while RAS is negative under fog" in page.words(
-        "findings"
-    )
+    assert (
+        "1 illusory gain. Under fog at severity 2, RAS is negative, and yet accuracy is above its "
+        "own on clean images."
+    ) in page.words("findings")
     assert len(page.by_class("illusory")) == 2
     accuracy, ras = (page.charts(title)[0]["data"][-1] for title in ("Accuracy", "Robustness"))
     assert (accuracy["x"], accuracy["y"]) == ([2], [1.0])
@@ -187,7 +188,7 @@ def test_odd_runs_have_a_report_whose_links_all_lead_somewhere(cells):
     run = Predictions(cells)
     for page in (page_of(run), page_of(run, run)):
         anchors = {link.get("href") for link in page.root.iter("a")}
-        assert all(page.by_id(a[1:]) is not None for a in anchors if a.startswith("#"))
+        assert all(page.by_id(a[1:].partition("?")[0]) is not None for a in anchors if a[0] == "#")
         assert not {"nan", "nan%", "None"} & set(text(page.root.find(".//header")).split())
 
 

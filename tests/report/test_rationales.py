@@ -114,7 +114,7 @@ def test_the_mask_the_edit_and_the_control_of_a_rotation(tmp_path, fake_checkpoi
         stack.close()
     page = Page(tmp_path / "page.html")
     card = page.by_id("rationale-1")
-    assert [image.get("alt") for image in card.iter("img")] == [
+    assert [caption[0].text for caption in card.iter("figcaption")] == [
         *("Original", "Mask", "Edited", "Control")
     ]
     (overlay,) = card.iter("image")

@@ -14,6 +14,7 @@ from tests.stack.fake_model import write_checkpoint
 from tests.stack.in_process import InProcessStack
 from tests.stack.samples import GRID, picture, write_dataset
 from vlmgauge import InputError, NotFoundError
+from vlmgauge.core.specs import Selection
 from vlmgauge.report.exhibits import Shot
 from vlmgauge.sdk import connection
 from vlmgauge_services.evaluator.pages.site import history_of
@@ -236,7 +237,7 @@ def test_files_start_no_server(stack, run, command, tmp_path, monkeypatch):
 
 
 @pytest.mark.system
-def test_the_report_of_81504_cells_is_under_10_mb(
+def test_the_report_of_81504_cells_is_under_25_mb(
     stack, fake_checkpoint, tmp_path, report, record_property
 ):
     # Pure noise is the hardest image to compress.
@@ -247,12 +248,14 @@ def test_the_report_of_81504_cells_is_under_10_mb(
     template = stack.client.run(fake_checkpoint, dataset, limit=1, corruptions="contrast")
     grid = {"corruptions": tuple({condition.corruption for condition in FULL_GRID})}
     cells = list(make_cells(849, FULL_GRID, jitter=0.5, harm=lambda *_: 0.5))
-    page = report(store_like(stack.store, template, cells, **grid).id)
+    page = report(store_like(stack.store, template, cells, selection=Selection(), **grid).id)
     assert "81,504 cells" in page.words("eyebrow")
     cases = page.by_class("case")
     assert len(cases) >= 19
     assert all(np.size(page.images(case.get("id"))[-1]) > 100_000 for case in cases)
-    assert not page.by_class("absent")
+    held = sum(len(one["previews"]) for one in page.data("previews").values())
+    assert held > 200
+    assert f"every cell’s figures, and {held} images, the worst first" in page.words("cells")
     size = (tmp_path / "report.html").stat().st_size
     record_property("bytes", size)
-    assert size < 10_000_000
+    assert size < 25_000_000

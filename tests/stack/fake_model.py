@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from vlmgauge.core.errors import ModelError, StateError
+from vlmgauge.wire.channels import current_run
 from vlmgauge_services.model.backend import Finish, ModelInfo, Prediction, SharedWeights
 from vlmgauge_services.model.fingerprints import Pinned
 
@@ -76,8 +77,8 @@ class _FakeModel:
         self._weights = json.loads(Path(checkpoint.name, "weights.json").read_text())
         self._device = asyncio.Lock()
         self._written = []
-        """Questions that were answered in writing. The check of the reading scores each next, and
-        that call is neither counted nor held, so that tests can count and hold cells."""
+        """Questions that a run had answered in writing. Its check of the reading scores each next,
+        and that call is neither counted nor held, so that tests can count and hold cells."""
 
     @property
     def info(self):
@@ -87,7 +88,7 @@ class _FakeModel:
 
     async def score(self, images, questions, answer_prefix):
         backend, digests = self._backend, _digests(images)
-        if (asked := (digests, questions[0].turns[-1].parts)) in self._written:
+        if (asked := (current_run.get(), digests, questions[0].turns[-1].parts)) in self._written:
             self._written.remove(asked)
             return [self._predict(digests, question, counts=False) for question in questions]
         if backend.close_after is not None and len(backend.questions) >= backend.close_after:
@@ -128,7 +129,7 @@ class _FakeModel:
         digests, parts = _digests(images), turns[-1].parts
         pieces = ("A", " reason.")
         if letters := re.findall(r"^([A-Z])\. ", _text(parts), re.MULTILINE):
-            self._written.append((digests, parts))
+            self._written.append((current_run.get(), digests, parts))
             pieces = [letters[self._logits(digests, _text(parts), letters).argmax()]]
         for piece in pieces:
             yield piece

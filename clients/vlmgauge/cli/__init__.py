@@ -24,6 +24,7 @@ _COMMANDS = {
     "judge": "vlmgauge.cli.judge:judge",
     "leaderboard": "vlmgauge.cli.compare:leaderboard",
     "monitors": "vlmgauge.cli.monitors:monitors",
+    "prune": "vlmgauge.cli.prune:prune",
     "rationales": "vlmgauge.cli.rationales:rationales",
     "report": "vlmgauge.cli.report:report",
     "run": "vlmgauge.cli.run:run",

@@ -13,7 +13,7 @@ from vlmgauge.core.judges import JudgeSpec
 from vlmgauge.core.options import Option, options_of
 from vlmgauge.core.records import validate
 from vlmgauge.core.specs import RunSpec
-from vlmgauge.datasets import ReadOptions
+from vlmgauge.datasets import ReadOptions, read_excerpt
 from vlmgauge.sdk.options import plain_fields
 
 Decorator = Callable[[Any], Any]
@@ -60,6 +60,8 @@ def _flag(name: str, field: FieldInfo, option: Option) -> Decorator:
         attributes |= {"multiple": True, "callback": _files if option.form == "file" else _pairs}
     elif option.form == "file":
         attributes["callback"] = _text_of
+    elif option.form == "excerpt":
+        attributes["callback"] = _ids_of
     elif option.form == "list":
         attributes["callback"] = _numbers if int in get_args(kind) else None
     elif get_origin(kind) is tuple:
@@ -102,6 +104,17 @@ def _text_of(context: click.Context, parameter: click.Parameter, path: str | Non
         return Path(path).read_text(encoding="utf-8-sig").removesuffix("\n")
     except UnicodeDecodeError:
         raise click.BadParameter(f"{path} is not UTF-8 text.") from None
+
+
+def _ids_of(
+    context: click.Context, parameter: click.Parameter, path: str | None
+) -> tuple[str, ...] | None:
+    if path is None:
+        return None
+    click.Path(exists=True, dir_okay=False).convert(path, parameter, context)
+    if (excerpt := read_excerpt(path)) is None:
+        raise click.BadParameter(f"{path} is not a file that a report exported.")
+    return excerpt.ids
 
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:

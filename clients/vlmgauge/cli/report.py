@@ -11,6 +11,7 @@ from vlmgauge.cli.option_flags import seed_flag
 from vlmgauge.cli.output import note
 from vlmgauge.core.errors import NotFoundError
 from vlmgauge.predictions import read_predictions
+from vlmgauge.report.exhibits import Source
 from vlmgauge.report.subject import Result, Subject
 from vlmgauge.report.writing import save, stored_result, subject_of
 from vlmgauge.sdk.client import Client
@@ -79,5 +80,5 @@ def report_run(client: Client, run_id: str, path: Path | None) -> None:
 
 
 def publish(client: Client, subject: Subject, path: Path) -> None:
-    save(subject, path, client._exhibits)
+    save(subject, path, Source(client._items, client._exhibits))
     note(f"Report: {path}")

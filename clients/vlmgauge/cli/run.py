@@ -35,7 +35,7 @@ def run(request: RunRequest) -> int:
     return 0
 
 
-def dry_run(client: Client, request: RunRequest, dataset: Dataset, **gate: Any) -> int:
+def dry_run(client: Client, request: RunRequest, dataset: Dataset | str, **gate: Any) -> int:
     forecast = client.dry_run(
         request.model, dataset, progress=ActivityLines(), **gate, **request.options
     )

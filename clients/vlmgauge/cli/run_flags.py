@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -17,7 +18,7 @@ from vlmgauge.core.edits import EditorSpec
 from vlmgauge.core.records import validate
 from vlmgauge.core.runs import check_baseline_name
 from vlmgauge.core.specs import RunSpec, Selection
-from vlmgauge.datasets import Dataset, ReadOptions, load_dataset
+from vlmgauge.datasets import Dataset, ReadOptions, load_dataset, read_excerpt
 from vlmgauge.sdk.connection import check_names
 from vlmgauge.sdk.options import RunOptions, open_spec, reading_of
 
@@ -38,7 +39,12 @@ class RunRequest:
     publish_tls_ca: str | None
     dry_run: bool
 
-    def open_dataset(self) -> Dataset:
+    def open_dataset(self) -> AbstractContextManager[Dataset | str]:
+        if excerpt := read_excerpt(self.dataset):
+            if self.read_options != reading_of(self.options):
+                raise click.UsageError("An excerpt's items have been read already.")
+            note(f"{self.dataset}: an excerpt of {len(excerpt.ids):,} items.")
+            return nullcontext(self.dataset)
         dataset = load_dataset(self.dataset, self.read_options)
         note(describe_dataset(dataset))
         return dataset

@@ -2,6 +2,9 @@
 
 import hashlib
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,14 +51,30 @@ _TURN_UPRIGHT = {
 _LOW_DEPTH_WHITE = {"L;2": 3, "L;4": 15}
 
 
+class ImageSize(NamedTuple):
+    width: int
+    height: int
+
+
 def decode_image(data: bytes, limits: Limits | None = None) -> Pixels:
     """The pixels of an image file, or of its first frame. Safe to call from several threads."""
-    limits = limits or load_settings()
+    with _checked(data, limits or load_settings()) as image:
+        return _flatten(image, data)
+
+
+def stored_size(data: bytes, limits: Limits) -> ImageSize:
+    """From the file's header, with nothing decoded. So it may be of the image on its side."""
+    with _checked(data, limits) as image:
+        return ImageSize(*image.size)
+
+
+@contextmanager
+def _checked(data: bytes, limits: Limits) -> Iterator[Image.Image]:
     check_file_size(len(data), limits)
     try:
         with _open(data) as image:
             _check_pixel_count(image, limits)
-            return _flatten(image, data)
+            yield image
     except ImageError:
         raise
     except Image.DecompressionBombError as error:
@@ -154,9 +173,12 @@ def _flatten(image: Image.Image, data: bytes | None) -> Pixels:
         front = flat.convert("RGBA")
         flat = Image.new("RGB", front.size, "white")
         flat.paste(front, mask=front)
+        del front
     elif flat.mode != "RGB":
         flat = flat.convert("RGB")
-    return np.array(flat if turn is None else flat.transpose(turn))
+    if turn is not None:
+        flat = flat.transpose(turn)
+    return np.array(flat)
 
 
 def _raw_mode(image: Image.Image) -> str:

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from vlmgauge.core.errors import InputError
+from vlmgauge.core.names import as_label
 from vlmgauge.core.records import UPLOAD_SCHEME, Record
 from vlmgauge.core.runs import Run, check_name
 from vlmgauge.core.specs import RunSpec
@@ -50,12 +51,16 @@ def named_line(run: Run) -> str:
 
 
 def line_of(run: Run) -> str:
-    """The run's model line: the one that it was given, or else its checkpoint's name."""
+    """The run's model line: the one that it was given, or else its checkpoint's name.
+
+    One that is too long for a label is shortened.
+    """
     if named_line(run) or run.spec is None:
-        return named_line(run)
+        return as_label(named_line(run))
     # An upload's name ends in its digest, and would make a line of every checkpoint.
-    return " + ".join(
+    names = (
         name.rpartition("@")[0] if name.startswith(UPLOAD_SCHEME) else name
         for name in (run.spec.model, run.spec.adapter)
         if name
     )
+    return as_label(" + ".join(names))

@@ -16,9 +16,9 @@ class Option:
     metavar: str | None = None
     flag: str | None = None
     """By default the field's name with dashes."""
-    form: Literal["list", "file", "model"] | None = None
+    form: Literal["list", "file", "model", "excerpt"] | None = None
     """`list`: values with commas between. `file`: the flag names a file that holds the text.
-    `model`: a name, or a folder that is made absolute."""
+    `model`: a name, or a folder that is made absolute. `excerpt`: the flag names a file of ids."""
     choices: tuple[str, ...] = ()
     """For a field that stays free text, so that stored values of any version can be read."""
     default: str | None = None

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, Self, TypeAlias
 
 from vlmgauge.core.errors import InputError, RunError, error_named
+from vlmgauge.core.names import as_label
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.records import Record
 from vlmgauge.core.specs import RunSpec
@@ -100,6 +101,6 @@ def check_baseline_name(name: str) -> None:
 def check_name(name: str, kind: str) -> None:
     if not _NAME.fullmatch(name):
         raise InputError(
-            f"{name!r} cannot name a {kind}. Use up to 100 letters, digits, dots, dashes and "
-            "underscores, and do not start with 'run-'."
+            f"{as_label(name)!r} cannot name a {kind}. Use up to 100 letters, digits, dots, dashes "
+            "and underscores, and do not start with 'run-'."
         )

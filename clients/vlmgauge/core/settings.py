@@ -13,10 +13,13 @@ from pydantic import (
     Field,
     FilePath,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
+    field_validator,
 )
 from pydantic_settings import (
     BaseSettings,
@@ -28,6 +31,7 @@ from pydantic_settings import (
 )
 
 from vlmgauge.core.errors import SetupError
+from vlmgauge.core.housekeeping import Days, PruneRules
 
 _PREFIX = "VLMGAUGE_"
 _T = TypeVar("_T")
@@ -107,9 +111,18 @@ class Settings(Limits):
     peer_patience_seconds: PositiveFloat = 60.0
     call_deadline_seconds: PositiveFloat = 1800.0
     cells_in_flight: PositiveInt = 32
+    evaluator_memory_bytes: PositiveInt = 1_000_000_000
     max_active_runs: PositiveInt = 32
     max_series: PositiveInt = 200
     webhook_url: Annotated[SecretStr, AfterValidator(_check_url)] | None = None
+
+    image_storage_bytes: PositiveInt = 500_000_000_000
+    prune_grace_seconds: float = Field(default=3600.0, gt=0, allow_inf_nan=False)
+    prune_interval_seconds: PositiveFloat | None = None
+    prune_older_than_days: Days | None = None
+    prune_keep_runs: NonNegativeInt | None = None
+    prune_include_unfinished: bool = False
+    prune_unused_days: Days | None = None
 
     device: str = "auto"
     max_loaded_models: PositiveInt = 4
@@ -143,6 +156,24 @@ class Settings(Limits):
 
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     log_format: Literal["auto", "text", "json"] = "auto"
+
+    @field_validator(*(f"prune_{rule}" for rule in PruneRules.model_fields if rule != "dry_run"))
+    @classmethod
+    def _check_scheduled(cls, value: object, info: ValidationInfo) -> object:
+        is_set = value is not None and value is not False
+        if is_set and not info.data.get("prune_interval_seconds"):
+            raise ValueError(f"it is for scheduled prunes, so set {_PREFIX}PRUNE_INTERVAL_SECONDS")
+        return value
+
+    @property
+    def prune_rules(self) -> PruneRules:
+        """For the server's scheduled prunes."""
+        return PruneRules(
+            older_than_days=self.prune_older_than_days,
+            keep_runs=self.prune_keep_runs,
+            include_unfinished=self.prune_include_unfinished,
+            unused_days=self.prune_unused_days,
+        )
 
     @property
     def shared(self) -> bool:

@@ -3,6 +3,7 @@
 from vlmgauge.core.specs import Selection
 from vlmgauge.datasets._checks import check_items, dataset_digest
 from vlmgauge.datasets._dataset import Dataset, ReadOptions, ReadReport, StoredDataset
+from vlmgauge.datasets._excerpt import Excerpt, keep_ids, read_excerpt
 from vlmgauge.datasets._load import DatasetSource, Example, load_dataset
 from vlmgauge.datasets._selection import as_asked, rotate_options, select_items
 
@@ -10,6 +11,7 @@ __all__ = [
     "Dataset",
     "DatasetSource",
     "Example",
+    "Excerpt",
     "ReadOptions",
     "ReadReport",
     "Selection",
@@ -17,7 +19,9 @@ __all__ = [
     "as_asked",
     "check_items",
     "dataset_digest",
+    "keep_ids",
     "load_dataset",
+    "read_excerpt",
     "rotate_options",
     "select_items",
 ]

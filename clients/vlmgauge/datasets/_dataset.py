@@ -113,6 +113,10 @@ class ReadOptions(Record):
     image_pattern: Annotated[
         str, Option("How a row's fields name its image, as in {image_id:012d}.jpg.", "PATTERN")
     ] = ""
+    ids: Annotated[
+        tuple[str, ...],
+        Option("Keep the items that a report's export names.", "FILE", "--items", form="excerpt"),
+    ] = ()
 
 
 class ReadReport(Record):

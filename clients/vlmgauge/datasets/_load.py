@@ -18,6 +18,7 @@ from vlmgauge.datasets._assemble import assemble
 from vlmgauge.datasets._checks import quote
 from vlmgauge.datasets._columns import check_mapping
 from vlmgauge.datasets._dataset import Dataset, ImageStore, ReadOptions, ReadReport
+from vlmgauge.datasets._excerpt import keep_ids, read_excerpt
 from vlmgauge.datasets._files import read_path
 from vlmgauge.datasets._hub import hub_name, read_hub
 from vlmgauge.datasets._image_pattern import check_pattern
@@ -71,6 +72,8 @@ def load_dataset(
             folder = image_folder(Folder(root or Path.cwd(), root), reading)
             table = read_python(source, folder, reading)
             name, (items, report) = table.name, assemble(table.name, [table], store, reading)
+        if options.ids:
+            items, report = keep_ids(items, report, options.ids)
     except BaseException:
         store.close()
         raise
@@ -89,6 +92,8 @@ def _load_named(
         tables: list[Table]
         if root is not None and not _is_inside(path, root):
             raise DatasetError(f"{label} is not a file of the upload.")
+        if excerpt := read_excerpt(path):
+            raise excerpt.without_its_store(label)
         if written and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
             tables = read_path(path, label, root, reading)
             name = name if path.is_dir() else Path(name).stem

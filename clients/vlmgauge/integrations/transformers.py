@@ -17,11 +17,12 @@ from vlmgauge.core.tasks import default_task
 from vlmgauge.datasets import Dataset, load_dataset
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics
-from vlmgauge.sdk.client import DatasetSource, PathLike
+from vlmgauge.sdk.client import PathLike
 from vlmgauge.sdk.connection import check_corruptions, check_names
 from vlmgauge.sdk.evaluation import Evaluation, evaluate
 from vlmgauge.sdk.keywords import EvaluateOptions
 from vlmgauge.sdk.options import READING_KEYWORDS, RunOptions, open_spec, reading_of
+from vlmgauge.sdk.run_dataset import DatasetSource
 from vlmgauge.tasks.shown import task_shown
 
 logger = logging.getLogger(__name__)

@@ -1,28 +1,32 @@
 """The cells that a report shows: those that did most to the figures that went wrong."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import zip_longest
-from typing import Literal, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from vlmgauge.core.cells import Asked, Cell
+from vlmgauge.core.cells import Asked, Cell, CellKey
+from vlmgauge.core.conditions import BLANK, CLEAN
 from vlmgauge.core.items import Item
 from vlmgauge.core.prompts import answer_names
 from vlmgauge.core.verdicts import Rule
 from vlmgauge.metrics import METRICS
-from vlmgauge.metrics.formulas import ROUNDING, Floats, Ints
+from vlmgauge.metrics.formulas import NO_PICK, ROUNDING, Floats, Ints, read
 from vlmgauge.metrics.registry import metric_named
 from vlmgauge.metrics.scores import Scores, Slice
 from vlmgauge.report.edits import Effect, effect_of, mask_overlay
-from vlmgauge.report.exhibits import Shot
-from vlmgauge.report.subject import Side, Subject, clearest_first
+from vlmgauge.report.exhibits import Shot, edits_of
+from vlmgauge.report.harm import blame, failed_checks, general_harm
+from vlmgauge.report.subject import Subject, clearest_first
 
 WORST_ITEMS = 12
 _MOST_CASES = 24
+_TURNS: dict[object, str] = {(True, False): "Broke", (False, True): "Mended"}
 
 
 class Choice(NamedTuple):
@@ -39,7 +43,7 @@ def worst_cases(subject: Subject) -> list[Choice]:
     scores = subject.main.scores
     if subject.is_about_rationales and not subject.corrupted:
         return []
-    general = _ranked(_general_harm(subject), scores)
+    general = _ranked(general_harm(subject), scores)
     rankings = [*_by_rule(subject), (None, general)]
     if subject.is_about_rationales:
         # Its clean cells are shown with their rationales.
@@ -69,7 +73,7 @@ def doubtful_rationales(subject: Subject) -> list[Choice]:
     """Those that break a rule come first, and then those that fail the most checks."""
     if not subject.has_faithfulness:
         return []
-    faults = [_faults(side.scores) for side in subject.sides]
+    faults = [failed_checks(side.scores) for side in subject.sides]
     harm = faults[-1] + 2 * (faults[-1] - faults[0])
     scores = subject.main.scores
     # Among equals, a cell with an edit has the most to show, and a clean one is easiest to read.
@@ -83,57 +87,14 @@ def doubtful_rationales(subject: Subject) -> list[Choice]:
     return _one_per_item(subject, [(None, everything)], chosen)
 
 
-def _faults(scores: Scores) -> Floats:
-    table = scores.table
-    # A slice by condition takes in the corrupted cells too.
-    sensitivity = np.full(len(table), np.nan)
-    for part in (scores.everything(), *scores.slices(["severity"])):
-        sensitivity[part.rows] = METRICS["sensitivity"].terms(part)[0]
-    checks = (scores.right == 0, table.column("consistent") == 0, table.column("grounded") == 0)
-    faults: Floats = np.sum([*checks, sensitivity <= 0], axis=0, dtype=np.float64)
-    return faults
-
-
-def _general_harm(subject: Subject) -> Floats:
-    before, after = subject.sides[0].scores, subject.main.scores
-    confidence = after.table.column("confidence")
-    harm: Floats
-    if subject.paired and subject.is_unlabelled:
-        moved = np.nan_to_num(confidence - before.table.column("confidence"))
-        harm = np.abs(moved) + (before.table.column("pick") != after.table.column("pick"))
-    elif subject.paired:
-        lost = np.nan_to_num(_gold_probability(before) - _gold_probability(after))
-        harm = lost + 2 * (before.score - after.score)
-    elif subject.corrupted and subject.is_unlabelled:
-        harm = after.flipped + np.abs(np.nan_to_num(after.confidence_shift))
-    elif subject.corrupted:
-        harm = -np.where(np.isnan(after.ras), after.accuracy_shift, after.ras)
-    elif subject.is_unlabelled:
-        harm = 1 - confidence
-    else:
-        harm = np.where(after.right == 0, np.nan_to_num(confidence, nan=1), np.nan)
-    return harm
-
-
-def _gold_probability(scores: Scores) -> Floats:
-    return np.where(scores.has_probs, np.exp(-scores.table.column("nll")), np.nan)
-
-
 def _by_rule(subject: Subject, *, of_decisions: bool = False) -> Iterator[tuple[Rule, Ints]]:
-    """For each broken rule on a mean of cells, the cells that got worse by its own measure."""
-    if not subject.paired or subject.comparison is None:
-        return
-    before, after = (side.scores for side in subject.sides)
-    for outcome in clearest_first(subject.comparison.rules):
-        rule, metric = outcome.rule, metric_named(outcome.rule.metric)
+    """For each broken rule, the cells that count against it by its own measure."""
+    for outcome in clearest_first(subject.comparison.rules if subject.comparison else ()):
+        metric = metric_named(outcome.rule.metric)
         is_own = subject.is_about_rationales and metric.only_with == subject.task.name
         wanted = (bool(metric.rests_on) or is_own) == of_decisions
-        if outcome.verdict == "fail" and metric.is_mean and metric.worse and wanted:
-            part = before.select(rule.slice)
-            change = metric.terms(part.of(after))[0] - metric.terms(part)[0]
-            harm = np.full(len(after.table), np.nan)
-            harm[part.rows] = -change if metric.worse == "lower" else change
-            yield rule, _ranked(harm, after, _general_harm(subject))
+        if outcome.verdict == "fail" and wanted and (found := blame(subject, outcome)):
+            yield outcome.rule, _ranked(found.harm, subject.main.scores, general_harm(subject))
 
 
 def _ranked(harm: Floats, scores: Scores, among_equals: Floats | None = None) -> Ints:
@@ -161,14 +122,27 @@ def _one_per_item(
     return list(chosen.values())
 
 
-_BEHAVIOURS = ("degraded_rate", "overconfident_rate", "hesitant_rate", "stable_rate")
+BEHAVIOURS = ("degraded", "overconfident", "hesitant", "stable")
+
+
+def behaviours(cells: Slice) -> Ints:
+    """Each cell's place in `BEHAVIOURS`, or -1 if it has no RAS."""
+    kinds = [METRICS[f"{name}_rate"].terms(cells)[0] == 1 for name in BEHAVIOURS]
+    return np.select(kinds, range(len(kinds)), -1)
 
 
 class Response(NamedTuple):
     cell: Cell
     pick: int
     right: bool | None
-    """None if the item has no label."""
+    """None if the item has no label, or the cell failed."""
+
+    @classmethod
+    def of(cls, cell: Cell) -> Self:
+        if cell.error is not None:
+            return cls(cell, NO_PICK, None)
+        pick, right, *_ = read(cell)
+        return cls(cell, pick, None if math.isnan(right) else bool(right))
 
     @property
     def mark(self) -> str:
@@ -180,6 +154,8 @@ class Response(NamedTuple):
         return self.cell.probs[self.pick] if self.cell.probs else self.cell.confidence
 
     def words(self, options: Sequence[str]) -> str:
+        if self.cell.error is not None:
+            return "No result"
         if self.cell.unanswered:
             return "No answer"
         return options[self.pick] if self.cell.reply is None else self.cell.reply
@@ -189,13 +165,13 @@ class Response(NamedTuple):
 class Outcome:
     """What one side made of a case."""
 
-    side: Side
+    role: str
     answer: Response
     when_clean: Response | None
     """None if the case's own cell is clean, or its clean cell failed."""
-    ras: float | None
-    behaviour: str
-    sensitivity: float | None
+    ras: float | None = None
+    behaviour: str = ""
+    sensitivity: float | None = None
 
     @property
     def answers(self) -> tuple[Response, ...]:
@@ -213,9 +189,7 @@ class Outcome:
 
     @property
     def edits(self) -> dict[str, Shot]:
-        cell = self.answer.cell
-        kinds: tuple[Literal["edited", "control"], ...] = ("edited", "control")
-        return {kind: Shot.of(cell, kind) for kind in kinds if getattr(cell.evidence, kind, None)}
+        return {shot.edit: shot for shot in edits_of(self.answer.cell)}
 
 
 @dataclass(frozen=True)
@@ -235,6 +209,15 @@ class Case:
         return tuple(dict.fromkeys((Shot(item=self.cell.item), Shot.of(self.cell))))
 
     @property
+    def turn(self) -> str:
+        """`Broke` or `Mended`: against the baseline if there is one, and else against clean."""
+        first, last = self.outcomes[0], self.outcomes[-1]
+        before = last.when_clean if first is last else first.answer
+        if before is None or self.cell.condition == BLANK:
+            return ""
+        return _TURNS.get((before.right, last.answer.right), "")
+
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         """None at all where no option was read, as in free text."""
         read = next((answer.cell for answer in self.responses if answer.cell.probs), None)
@@ -252,6 +235,11 @@ class Case:
         return asked or self.cell.message or self.asked.question
 
     @property
+    def value_names(self) -> list[str]:
+        """Of the numbers that its task gave."""
+        return sorted({name for one in self.outcomes for name in one.answer.cell.task_values or ()})
+
+    @property
     def gold(self) -> list[tuple[str, int]]:
         """The right answers in words, each with how many people gave it."""
         return Counter(self.cell.answers).most_common()
@@ -265,6 +253,15 @@ class Case:
             return "another"  # No side answered, so nothing shows what the options were.
         label = self.labels[self.cell.answer]
         return label.lower() if self.labels[0] == "Yes" else label
+
+    @property
+    def answers(self) -> list[Response]:
+        """Each side's, in the case's own cell."""
+        return [outcome.answer for outcome in self.outcomes]
+
+    @property
+    def has_reasons(self) -> bool:
+        return any(one.cell.rationale is not None or one.cell.is_checked for one in self.answers)
 
     @property
     def responses(self) -> list[Response]:
@@ -285,30 +282,38 @@ def find_rationales(subject: Subject) -> list[Case]:
 
 
 def _cases(subject: Subject, choices: list[Choice]) -> Iterator[Case]:
-    for number, (row, rule) in enumerate(choices, 1):
-        yield Case(number, row, rule, tuple(_outcome(side, row) for side in subject.sides))
+    rows = np.array([choice.row for choice in choices], np.int64)
+    keys = [subject.main.key(choice.row) for choice in choices]
+    sides = [outcomes_of(side.role, side.cells, keys, side.scores, rows) for side in subject.sides]
+    for number, ((row, rule), *outcomes) in enumerate(zip(choices, *sides, strict=True), 1):
+        yield Case(number, row, rule, tuple(outcomes))
 
 
-def _outcome(side: Side, row: int) -> Outcome:
-    scores = side.scores
+def outcomes_of(
+    role: str, cells: Mapping[CellKey, Cell], keys: Sequence[CellKey], scores: Scores, rows: Ints
+) -> list[Outcome]:
+    """`rows` are those of the keys in `scores`, where a failed or a blank cell has none."""
     # As a slice by condition, in which a corrupted cell has its rationale's figures too.
-    cell = Slice(scores, np.array([row]), "condition")
+    part = Slice(scores, rows, "condition")
 
-    def value(metric: str) -> float | None:
-        (term,) = METRICS[metric].terms(cell)[0]
-        return None if np.isnan(term) else float(term)
+    def values(metric: str) -> list[float | None]:
+        return [None if math.isnan(it) else it for it in METRICS[metric].terms(part)[0].tolist()]
 
-    def answer(number: int) -> Response:
-        pick = Slice(scores, np.array([number])).column("pick")[0]
-        right = None if np.isnan(scores.right[number]) else bool(scores.right[number])
-        return Response(side.cells[side.key(number)], int(pick), right)
+    kinds = [BEHAVIOURS[place] if place >= 0 else "" for place in behaviours(part).tolist()]
+    scored = zip(values("ras"), kinds, values("sensitivity"), strict=True)
+    figures = dict(zip(map(scores.key, rows.tolist()), scored, strict=True))
 
-    clean = np.flatnonzero(scores.clean & (scores.view == scores.view[row]))
-    return Outcome(
-        side,
-        answer(row),
-        next((answer(int(number)) for number in clean if number != row), None),
-        value("ras"),
-        next((METRICS[name].label for name in _BEHAVIOURS if value(name)), ""),
-        value("sensitivity"),
-    )
+    @cache
+    def when_clean(item: str, rotation: int, mode: str) -> Response | None:
+        cell = cells.get(CellKey(item, rotation, mode, *CLEAN))
+        return Response.of(cell) if cell and cell.error is None else None
+
+    return [
+        Outcome(
+            role,
+            Response.of(cells[key]),
+            when_clean(*key[:3]) if key.corruption else None,
+            *figures.get(key, ()),
+        )
+        for key in keys
+    ]

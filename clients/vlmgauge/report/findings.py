@@ -6,6 +6,7 @@ from typing import NamedTuple
 from vlmgauge.comparison.wording import changed_answers
 from vlmgauge.core.verdicts import Comparison, RuleOutcome
 from vlmgauge.metrics.registry import metric_named
+from vlmgauge.report.explorer.listing import Turns, link
 from vlmgauge.report.phrasing import (
     amount,
     capital,
@@ -40,14 +41,16 @@ class Finding(NamedTuple):
     """Where the page shows more."""
 
 
-def findings(subject: Subject) -> list[Finding]:
+def findings(subject: Subject, turns: Turns) -> list[Finding]:
     if subject.comparison:
         corrected = (one for judged in _FAITHFULNESS for one in _of_labels(subject, judged))
-        return [*_of_comparison(subject.comparison), *corrected, *_illusory_gains(subject)]
+        compared = _of_comparison(subject.comparison)
+        return [*compared, *_of_turns(subject, turns), *corrected, *_illusory_gains(subject)]
     return [
         *_of_task(subject),
         *_of_rationales(subject),
         *_of_corruption(subject),
+        *_of_turns(subject, turns),
         *_of_breaking_points(subject),
         *_of_blank(subject),
         *_illusory_gains(subject),
@@ -84,6 +87,21 @@ def _of_corruption(subject: Subject) -> Iterator[Finding]:
             f"{in_full('ras', figures['ras'])}, and changes accuracy by "
             f"{in_full('accuracy_shift', figures['accuracy_shift'])}.",
             "where",
+        )
+
+
+def _of_turns(subject: Subject, turns: Turns) -> Iterator[Finding]:
+    """Those that were mended can hide these in every mean."""
+    conditions = [place for place in turns if place[1]]
+    worst = max(conditions, key=lambda place: turns[place]["broke"], default=None)
+    if worst and (broke := turns[worst]["broke"]):
+        corruption, severity = worst
+        against = "that the baseline got right" if subject.paired else "that were right when clean"
+        yield Finding(
+            f"{capital(spelt(corruption))} at severity {severity} breaks {counted(broke, 'item')}",
+            f"{against}, and mends {turns[worst]['mended']:,}."
+            + " No condition breaks more." * (len(conditions) > 1),
+            link(corruption=corruption, severity=severity, outcome="broke")[1:],
         )
 
 
@@ -151,9 +169,11 @@ def _illusory_gains(subject: Subject) -> Iterator[Finding]:
     if gains := subject.main.summary.illusory_gains:
         named = _some([f"condition={name}" for name in gains])
         whose = " in the candidate" * (subject.comparison is not None)
+        against = "its own on clean images"
+        against += ", which says nothing of the baseline’s" * (subject.comparison is not None)
         yield Finding(
             f"{counted(len(gains), 'illusory gain')}{whose}.",
-            f"Accuracy rose while RAS is negative under {named}.",
+            f"Under {named}, RAS is negative, and yet accuracy is above {against}.",
             "severity",
         )
 
@@ -233,13 +253,13 @@ def _of_comparison(comparison: Comparison) -> Iterator[Finding]:
     flips = comparison.flips
     if flips.changed_cells:
         changed = f"{counted(flips.changed_cells, 'answer')} changed,"
-        yield Finding(changed, f"in {counted(flips.total_items, 'item')}.", "cases")
+        yield Finding(changed, f"in {counted(flips.total_items, 'item')}.", "cells?outcome=changed")
     elif flips.total_items:
         yield Finding(
             f"{counted(flips.broken_cells, 'answer')} went from right to wrong,",
             f"and {flips.fixed_cells:,} from wrong to right, in "
             f"{counted(flips.total_items, 'item')}.",
-            "cases",
+            "cells?outcome=broke",
         )
     elif comparison.cells.used:
         yield Finding(changed_answers(comparison), "")

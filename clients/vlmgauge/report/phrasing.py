@@ -1,6 +1,7 @@
 """Figures and names as a page prints them: rates as percentages, and their changes as points."""
 
 from vlmgauge.comparison.wording import NO_FIGURE
+from vlmgauge.core.cells import Cell
 from vlmgauge.core.conditions import BLANK, CLEAN, Condition
 from vlmgauge.core.summary import Estimate
 from vlmgauge.core.verdicts import Rule
@@ -87,6 +88,11 @@ def condition_words(condition: Condition) -> str:
     if condition in (CLEAN, BLANK):
         return condition.corruption or "clean"
     return f"{spelt(str(condition.corruption))}, severity {condition.severity}"
+
+
+def cell_name(cell: Cell) -> str:
+    """Tells an item's cells apart in an address. explorer.js spells it too."""
+    return f"{cell.condition}/{cell.mode}/{cell.rotation}"
 
 
 def slice_words(name: str) -> str:

@@ -10,6 +10,7 @@ from vlmgauge.comparison.pairing import by_key, pair_runs
 from vlmgauge.comparison.rules import apply_rule
 from vlmgauge.core.cells import Cell, CellKey
 from vlmgauge.core.runs import Run
+from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.summary import Estimate, Summary
 from vlmgauge.core.tasks import Task
 from vlmgauge.core.verdicts import Comparison, RuleOutcome
@@ -64,6 +65,11 @@ class Side:
     def cells(self) -> dict[CellKey, Cell]:
         return by_key(self.result.predictions.cells)
 
+    @property
+    def spec(self) -> RunSpec | None:
+        """Only a run that was made on its server has one, and so has a dataset there."""
+        return self.result.run.spec if self.result.run else None
+
     def key(self, row: int) -> CellKey:
         return self.scores.key(row)
 
@@ -85,6 +91,10 @@ class Subject:
     @property
     def paired(self) -> bool:
         return len(self.sides) == 2
+
+    @property
+    def spec(self) -> RunSpec | None:
+        return self.main.spec or self.sides[0].spec
 
     @property
     def estimated(self) -> bool:
@@ -195,10 +205,11 @@ def compared(
     """Both sides on the cells that both scored, as the comparison took them."""
     seed = candidate.seed if seed is None else seed
     pairing, *_ = pair_runs({SIDES[0]: baseline.predictions, SIDES[1]: candidate.predictions})
+    before, after = pairing.scores()
     sides = zip(
         ("baseline", "candidate"),
         (baseline, candidate),
-        pairing.scores(),
+        (before, after),
         (comparison.baseline, comparison.candidate),
         strict=True,
     )
@@ -207,7 +218,7 @@ def compared(
     def summary(scores: Scores) -> Summary:
         return summarize_scores(scores, seed, None).with_breaking_drop(drop)
 
-    return Subject(
+    subject = Subject(
         tuple(
             Side(role, result, scores, summary(scores), metrics)
             for role, result, scores, metrics in sides
@@ -215,3 +226,6 @@ def compared(
         seed,
         comparison,
     )
+    # For the cells behind a rule on agreement. The comparison has the figures already.
+    after.baseline = before.table
+    return subject

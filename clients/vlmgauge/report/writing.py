@@ -12,7 +12,7 @@ from vlmgauge.core.verdicts import Comparison, Policy
 from vlmgauge.metrics.registry import metric_named
 from vlmgauge.predictions import Predictions, score_predictions
 from vlmgauge.predictions.writing import write_whole
-from vlmgauge.report.gallery import Fetch
+from vlmgauge.report.exhibits import Source
 from vlmgauge.report.subject import Result, Subject, alone, compared
 
 
@@ -107,9 +107,9 @@ def _corrected(verdict: Comparison, candidate: Result, seed: int) -> Comparison:
     )
 
 
-def save(subject: Subject, path: str | os.PathLike[str], fetch: Fetch | None = None) -> None:
+def save(subject: Subject, path: str | os.PathLike[str], source: Source | None = None) -> None:
     # Here, so that `import vlmgauge` does not wait for Jinja.
     from vlmgauge.report.rendering import Report
 
-    page = Report(subject, fetch).html()
+    page = Report(subject, source).file()
     write_whole(Path(path), lambda file: file.write(page))

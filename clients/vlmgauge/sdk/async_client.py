@@ -10,8 +10,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from vlmgauge.core.runs import Run
 from vlmgauge.datasets import StoredDataset
-from vlmgauge.sdk.client import Client, DatasetSource, PathLike
+from vlmgauge.sdk.client import Client, PathLike
 from vlmgauge.sdk.options import RunOptions
+from vlmgauge.sdk.run_dataset import DatasetSource
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -100,6 +101,7 @@ class AsyncClient:
     set_monitor = _in_thread(Client.set_monitor)
     list_monitors = _in_thread(Client.list_monitors)
     delete_monitor = _in_thread(Client.delete_monitor)
+    prune = _in_thread(Client.prune)
     prune_cache = _in_thread(Client.prune_cache)
 
     async def watch(self, run_id: str) -> AsyncGenerator[Run]:

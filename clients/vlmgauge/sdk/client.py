@@ -4,10 +4,10 @@ import os
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any, Self, TypeAlias, Unpack
+from typing import Self, TypeAlias, Unpack
 
 from google.protobuf.message import Message
 
@@ -15,6 +15,8 @@ from vlmgauge.comparison import compare
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.errors import AuthenticationError, InputError, StateError, UnavailableError
 from vlmgauge.core.forecasts import Forecast
+from vlmgauge.core.housekeeping import PruneReport
+from vlmgauge.core.items import Item
 from vlmgauge.core.judges import JudgedRationale, Ratings, Rationale
 from vlmgauge.core.monitors import Monitor, Publication, line_of
 from vlmgauge.core.pixels import Pixels
@@ -22,27 +24,22 @@ from vlmgauge.core.records import validate
 from vlmgauge.core.runs import Baseline, Promotion, Run
 from vlmgauge.core.scorers import SCORERS
 from vlmgauge.core.single_image import ImageReply, ImageScore
-from vlmgauge.core.specs import Gate, RunSpec, Selection
-from vlmgauge.core.tasks import default_task
+from vlmgauge.core.specs import Gate, RunSpec
 from vlmgauge.core.verdicts import Comparison, Leaderboard, Policy
 from vlmgauge.curation.selecting.records import Benchmark
 from vlmgauge.curation.teaching.report import RationaleReport
-from vlmgauge.datasets import Dataset, ReadOptions, StoredDataset, load_dataset, select_items
+from vlmgauge.datasets import ReadOptions, StoredDataset
 from vlmgauge.judging.check import JudgeCheck
 from vlmgauge.judging.sheet import Sheet
 from vlmgauge.predictions import Predictions, read_predictions, write_predictions
-from vlmgauge.report.exhibits import Exhibit, Shot
+from vlmgauge.report.exhibits import Exhibit, Shot, Source
 from vlmgauge.report.writing import labelled, save, stored_result, subject_of
 from vlmgauge.sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
-from vlmgauge.sdk.connection import Connection, check_corruptions, check_names
+from vlmgauge.sdk.connection import Connection
+from vlmgauge.sdk.housekeeping import PruneOptions, prune
 from vlmgauge.sdk.judging import JudgeOptions, check_judges, judge
-from vlmgauge.sdk.options import (
-    READING_KEYWORDS,
-    RunOptions,
-    checkpoint_name,
-    open_spec,
-    reading_of,
-)
+from vlmgauge.sdk.options import RunOptions, checkpoint_name, open_spec
+from vlmgauge.sdk.run_dataset import DatasetSource, upload, with_dataset
 from vlmgauge.sdk.sampling import sample
 from vlmgauge.sdk.selecting import SelectOptions, select
 from vlmgauge.sdk.single_image import (
@@ -54,15 +51,15 @@ from vlmgauge.sdk.single_image import (
     generate,
     score,
 )
+from vlmgauge.sdk.stored_items import get_dataset, get_exhibits, list_items
 from vlmgauge.sdk.teaching import RationaleOptions, write_rationales
-from vlmgauge.sdk.transport import Transport
-from vlmgauge.sdk.uploads import send_dataset, send_run
-from vlmgauge.v1 import comparison_pb2, dataset_pb2, monitoring_pb2, report_pb2, run_pb2
+from vlmgauge.sdk.transport import Transport, each_page
+from vlmgauge.sdk.uploads import send_run
+from vlmgauge.v1 import comparison_pb2, monitoring_pb2, run_pb2
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.wire.messages import from_message, to_message
 
 PathLike: TypeAlias = str | os.PathLike[str]
-DatasetSource: TypeAlias = PathLike | Dataset | Iterable[Any]
 
 _RECONNECT_PAUSE_SECONDS = 0.5
 
@@ -124,7 +121,7 @@ class Client:
             >>> dataset = client.upload_dataset("questions.jsonl")
             >>> runs = [client.run(model, dataset) for model in ("./a", "./b")]
         """
-        return self._upload(source, read_options, Selection(), seed=0)
+        return upload(self._connection, source, read_options)
 
     def get_dataset(self, dataset_id: str) -> StoredDataset:
         """A stored dataset's name, size and notes from its reading.
@@ -132,9 +129,7 @@ class Client:
         Example:
             >>> client.get_dataset(run.spec.dataset).name
         """
-        request = api.GetDatasetRequest(id=dataset_id)
-        stored = self._transport.call("GetDataset", request, dataset_pb2.Dataset)
-        return from_message(stored, StoredDataset)
+        return get_dataset(self._transport, dataset_id)
 
     def upload_checkpoint(self, folder: PathLike) -> str:
         """Send the files that the server lacks, and give the name by which runs know them.
@@ -282,7 +277,7 @@ class Client:
             spec = spec.model_copy(update={"gate": gate})
         elif policy or baseline_revision or baseline_answer_prefix is not None:
             raise InputError("A policy and a baseline's options apply to a gate. Give a baseline.")
-        spec = self._with_dataset(spec, dataset, options)
+        spec = with_dataset(self._connection, spec, dataset, options)
         fields = {"spec": with_uploads(self._transport, spec), "promote_as": promote_as}
         request = to_message(fields, api.DryRunRequest)
         with closing(self._transport.receive("DryRun", request, api.DryRunResponse)) as events:
@@ -308,7 +303,9 @@ class Client:
             >>> [run.id for run in client.list_runs(limit=10)]
         """
         runs: list[Run] = []
-        for page in self._pages("ListRuns", api.ListRunsRequest(), api.ListRunsResponse):
+        for page in each_page(
+            self._transport, "ListRuns", api.ListRunsRequest(), api.ListRunsResponse
+        ):
             runs += [from_message(run, Run) for run in page.runs]
             if limit is not None and len(runs) >= limit:
                 break
@@ -348,7 +345,7 @@ class Client:
         if not run.ended:
             raise StateError(f"Run {run.id} is still {run.state}. Wait for it, or cancel it.")
         request = api.ListCellsRequest(id=run.id, page_size=5000)
-        pages = self._pages("ListCells", request, api.ListCellsResponse)
+        pages = each_page(self._transport, "ListCells", request, api.ListCellsResponse)
         cells = [from_message(cell, Cell) for page in pages for cell in page.cells]
         cells.sort(key=lambda cell: cell.key._replace(corruption=cell.corruption or ""))
         return Predictions(cells=cells, provenance=run.provenance, counts=run.summary.cells)
@@ -382,7 +379,8 @@ class Client:
         """
         before = None if baseline is None else stored_result(self, baseline)
         sides = labelled(stored_result(self, run_id), before, labels, baseline_labels)
-        save(subject_of(*sides, policy, early_stop, seed, self), path, self._exhibits)
+        subject = subject_of(*sides, policy, early_stop, seed, self)
+        save(subject, path, Source(self._items, self._exhibits))
 
     def sample_rationales(
         self, run_id: str, path: PathLike, n: int, *, seed: int = 0, corrupted: bool = False
@@ -556,7 +554,7 @@ class Client:
             >>> [one.run_id for one in client.baseline_history("shipped")]
         """
         request = api.ListPromotionsRequest(name=name)
-        pages = self._pages("ListPromotions", request, api.ListPromotionsResponse)
+        pages = each_page(self._transport, "ListPromotions", request, api.ListPromotionsResponse)
         return [from_message(one, Promotion) for page in pages for one in page.promotions]
 
     def roll_back_baseline(self, name: str) -> Baseline:
@@ -576,7 +574,9 @@ class Client:
         Example:
             >>> client.list_baselines()["shipped"].run_id
         """
-        pages = self._pages("ListBaselines", api.ListBaselinesRequest(), api.ListBaselinesResponse)
+        pages = each_page(
+            self._transport, "ListBaselines", api.ListBaselinesRequest(), api.ListBaselinesResponse
+        )
         return {one.name: from_message(one, Baseline) for page in pages for one in page.baselines}
 
     def delete_baseline(self, name: str) -> None:
@@ -644,7 +644,7 @@ class Client:
             raise InputError("request_id and resume are for one run, and not for a monitor.")
         fields = {"name": name, "interval_seconds": interval_seconds, "policy": policy}
         monitor = validate(fields | {"spec": open_spec(model, options)}, Monitor)
-        spec = self._with_dataset(monitor.spec, dataset, options)
+        spec = with_dataset(self._connection, monitor.spec, dataset, options)
         wanted = {"monitor": monitor.model_copy(update={"spec": spec})}
         request = to_message(wanted, monitoring_pb2.SetMonitorRequest)
         return from_message(
@@ -658,7 +658,9 @@ class Client:
             >>> client.list_monitors()["nightly"].last_run
         """
         request = monitoring_pb2.ListMonitorsRequest()
-        pages = self._pages("ListMonitors", request, monitoring_pb2.ListMonitorsResponse)
+        pages = each_page(
+            self._transport, "ListMonitors", request, monitoring_pb2.ListMonitorsResponse
+        )
         return {one.name: from_message(one, Monitor) for page in pages for one in page.monitors}
 
     def delete_monitor(self, name: str) -> None:
@@ -669,6 +671,14 @@ class Client:
         """
         request = monitoring_pb2.DeleteMonitorRequest(name=name)
         self._transport.call("DeleteMonitor", request, monitoring_pb2.DeleteMonitorResponse)
+
+    def prune(self, **options: Unpack[PruneOptions]) -> PruneReport:
+        """Say what takes the disk, and remove what nothing needs: see `PruneOptions`.
+
+        Example:
+            >>> client.prune(older_than_days=90, unused_days=30, dry_run=True).removed
+        """
+        return prune(self._transport, options)
 
     def prune_cache(self, unused_days: float) -> int:
         """Remove cached results that no run has used for that long, and say how many.
@@ -686,7 +696,7 @@ class Client:
     def _create(
         self, spec: RunSpec, dataset: DatasetSource | StoredDataset, options: RunOptions
     ) -> Run:
-        spec = self._with_dataset(spec, dataset, options)
+        spec = with_dataset(self._connection, spec, dataset, options)
         request = {
             "spec": with_uploads(self._transport, spec),
             "request_id": options.get("request_id") or uuid.uuid4().hex,
@@ -694,42 +704,14 @@ class Client:
         }
         return self._run_call("CreateRun", to_message(request, api.CreateRunRequest))
 
-    def _with_dataset(
-        self, spec: RunSpec, dataset: DatasetSource | StoredDataset, options: RunOptions
-    ) -> RunSpec:
-        if self._connection.is_embedded:
-            check_names(spec)
-        given = [name for name in READING_KEYWORDS if options.get(name)]
-        if given and isinstance(dataset, Dataset | StoredDataset):
-            raise InputError(f"The dataset has been read already. Give {given[0]} to its reader.")
-        if isinstance(dataset, StoredDataset):
-            return spec.model_copy(update={"dataset": dataset.id})
-        with ExitStack() as opened:
-            if not isinstance(dataset, Dataset):
-                dataset = opened.enter_context(load_dataset(dataset, reading_of(options)))
-            # The server would decide alike, but a wrong option is refused here before the upload.
-            spec = spec.with_task(spec.task or default_task(dataset.items[0]))
-            if self._connection.is_embedded:
-                check_corruptions(spec, dataset.items)
-            stored = self._upload(dataset, None, spec.selection, spec.seed)
-        return spec.model_copy(update={"dataset": stored.id})
+    def _items(self, dataset_id: str, asked_by: str) -> Iterator[Item]:
+        return list_items(self._transport, dataset_id, asked_by)
 
     def _exhibits(self, run_id: str, shots: Sequence[Shot], shot_bytes: int) -> list[Exhibit]:
-        fields = {"id": run_id, "shots": shots, "shot_bytes": shot_bytes}
-        request = to_message(fields, report_pb2.GetExhibitsRequest)
-        response = self._transport.call("GetExhibits", request, report_pb2.GetExhibitsResponse)
-        return [from_message(exhibit, Exhibit) for exhibit in response.exhibits]
+        return get_exhibits(self._transport, run_id, shots, shot_bytes)
 
     def _run_call(self, method: str, request: Message) -> Run:
         return from_message(self._transport.call(method, request, run_pb2.Run), Run)
-
-    def _pages(self, method: str, request: Any, response_type: type[Any]) -> Generator[Any]:
-        while True:
-            page = self._transport.call(method, request, response_type)
-            yield page
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
 
     def _gate(
         self,
@@ -765,13 +747,3 @@ class Client:
         if scorer in SCORERS and any(cell.answers for cell in predictions.cells):
             predictions = predictions.rescored(scorer)
         return self.import_run(predictions).id
-
-    def _upload(
-        self, source: DatasetSource, options: ReadOptions | None, selection: Selection, seed: int
-    ) -> StoredDataset:
-        with ExitStack() as opened:
-            if not isinstance(source, Dataset):
-                source = opened.enter_context(load_dataset(source, options))
-            # Selecting here spares the upload of items that the run would not ask.
-            items = select_items(source.items, selection, seed)
-            return send_dataset(self._transport, source, items)

@@ -24,10 +24,11 @@ from vlmgauge.judging.sheet import Sheet
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics, metric_named
 from vlmgauge.predictions import Predictions
-from vlmgauge.sdk.client import Client, DatasetSource, PathLike
+from vlmgauge.sdk.client import Client, PathLike
 from vlmgauge.sdk.connection import check_names
 from vlmgauge.sdk.keywords import EvaluateOptions
 from vlmgauge.sdk.options import RunOptions, open_spec
+from vlmgauge.sdk.run_dataset import DatasetSource
 from vlmgauge.tasks.shown import task_shown
 
 if TYPE_CHECKING:

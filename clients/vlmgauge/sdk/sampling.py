@@ -8,8 +8,7 @@ from pathlib import Path
 from vlmgauge.core.cells import Cell
 from vlmgauge.judging.sheet import Sheet, write_sheet
 from vlmgauge.predictions import Predictions
-from vlmgauge.report.exhibits import MOST_SHOT_BYTES, MOST_SHOTS, Shot
-from vlmgauge.report.gallery import Fetch
+from vlmgauge.report.exhibits import MOST_SHOT_BYTES, MOST_SHOTS, Fetch, Shot
 from vlmgauge.report.subject import Result
 
 _NO_IMAGES = (

@@ -32,7 +32,8 @@ from vlmgauge.v1.selecting_pb2 import SelectItemsRequest, SelectItemsResponse
 from vlmgauge.wire.messages import from_message, to_message
 
 if TYPE_CHECKING:
-    from vlmgauge.sdk.client import Client, DatasetSource, PathLike
+    from vlmgauge.sdk.client import Client, PathLike
+    from vlmgauge.sdk.run_dataset import DatasetSource
 
 
 class SelectOptions(TypedDict, total=False):

@@ -34,7 +34,8 @@ from vlmgauge.v1.instruments_pb2 import EmbedResponse
 from vlmgauge.wire.messages import from_message, to_message
 
 if TYPE_CHECKING:
-    from vlmgauge.sdk.client import Client, DatasetSource, PathLike
+    from vlmgauge.sdk.client import Client, PathLike
+    from vlmgauge.sdk.run_dataset import DatasetSource
 
 _TEXTS_PER_CALL = 256
 # Within the server's limit on a text, which a teacher that rambles can pass.

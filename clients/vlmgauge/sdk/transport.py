@@ -46,6 +46,18 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
 
+def each_page(
+    transport: Transport, method: str, request: Any, response_type: type[Any]
+) -> Iterator[Any]:
+    """For a method that lists. It changes the request's `page_token`."""
+    while True:
+        page = transport.call(method, request, response_type)
+        yield page
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
+
+
 class GrpcTransport:
     def __init__(self, address: str, timeout: float, credentials: Credentials) -> None:
         self._address = address
@@ -97,6 +109,9 @@ _PROXY_ERRORS: dict[int, type[VlmgaugeError]] = {
     **dict.fromkeys((502, 503, 504), UnavailableError),
 }
 _STREAM_SILENCE_SECONDS = 60.0
+# The server closes a connection that has been idle for 5 seconds, which is httpx's default too. A
+# request that is sent at just that moment is cut, so the client lets go well before.
+_CONNECTIONS = httpx.Limits(max_connections=100, max_keepalive_connections=20, keepalive_expiry=1.0)
 
 
 class HttpTransport:
@@ -108,6 +123,7 @@ class HttpTransport:
             headers=credentials.headers,
             verify=credentials.trust() if credentials.ca else True,
             timeout=httpx.Timeout(timeout, connect=min(timeout, 10.0)),
+            limits=_CONNECTIONS,
             trust_env=not is_loopback(httpx.URL(address).host),
         )
 

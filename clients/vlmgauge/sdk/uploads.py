@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from vlmgauge.core.items import Item
 from vlmgauge.core.monitors import Publication
 from vlmgauge.core.runs import Run
-from vlmgauge.datasets import Dataset, StoredDataset
+from vlmgauge.datasets import Dataset, ReadReport, StoredDataset
 from vlmgauge.predictions import Predictions
 from vlmgauge.sdk.transport import Transport
 from vlmgauge.v1 import dataset_pb2, evaluator_pb2, results_pb2, run_pb2
@@ -38,10 +38,15 @@ def send_images(transport: Transport, blobs: Iterable[str], read: Callable[[str]
 def send_dataset(transport: Transport, dataset: Dataset, items: Sequence[Item]) -> StoredDataset:
     images = {image.blob: image for item in items for image in item.all_images}
     send_images(transport, images, lambda blob: dataset.read_image(images[blob]))
+    return send_items(transport, dataset.name, dataset.report, items)
 
+
+def send_items(
+    transport: Transport, name: str, report: ReadReport, items: Sequence[Item]
+) -> StoredDataset:
     def requests() -> Iterator[Message]:
         yield evaluator_pb2.CreateDatasetRequest(
-            name=dataset.name, report=to_message(dataset.report, dataset_pb2.ReadReport)
+            name=name, report=to_message(report, dataset_pb2.ReadReport)
         )
         for batch in _batches((to_message(item, dataset_pb2.Item) for item in items), _size):
             yield evaluator_pb2.CreateDatasetRequest(items=batch)

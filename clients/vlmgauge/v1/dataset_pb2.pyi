@@ -295,6 +295,7 @@ class ReadOptions(_message.Message):
     OPEN_QUESTIONS_FIELD_NUMBER: _builtins.int
     IMAGE_ROOT_FIELD_NUMBER: _builtins.int
     IMAGE_PATTERN_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
     skip_bad_rows: _builtins.bool
     """Leave broken rows out, and count them, instead of refusing the file."""
     answer_base: _builtins.int
@@ -318,6 +319,10 @@ class ReadOptions(_message.Message):
     def columns(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Field to column name, for a table with headers of its own."""
 
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If there are any, only the items with these ids are kept."""
+
     def __init__(
         self,
         *,
@@ -332,10 +337,11 @@ class ReadOptions(_message.Message):
         open_questions: _builtins.bool = ...,
         image_root: _builtins.str = ...,
         image_pattern: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_base", b"_answer_base", "answer_base", b"answer_base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_base", b"_answer_base", "answer_base", b"answer_base", "columns", b"columns", "encoding", b"encoding", "hub_split", b"hub_split", "image_pattern", b"image_pattern", "image_root", b"image_root", "open_questions", b"open_questions", "sheet", b"sheet", "skip_bad_rows", b"skip_bad_rows", "subset", b"subset", "unlabelled", b"unlabelled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_base", b"_answer_base", "answer_base", b"answer_base", "columns", b"columns", "encoding", b"encoding", "hub_split", b"hub_split", "ids", b"ids", "image_pattern", b"image_pattern", "image_root", b"image_root", "open_questions", b"open_questions", "sheet", b"sheet", "skip_bad_rows", b"skip_bad_rows", "subset", b"subset", "unlabelled", b"unlabelled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_base: _TypeAlias = _typing.Literal["answer_base"]  # noqa: Y015
     _WhichOneofArgType__answer_base: _TypeAlias = _typing.Literal["_answer_base", b"_answer_base"]  # noqa: Y015

@@ -25,6 +25,7 @@ _sym_db = _symbol_database.Default()
 from vlmgauge.v1 import checkpoint_pb2 as vlmgauge_dot_v1_dot_checkpoint__pb2
 from vlmgauge.v1 import comparison_pb2 as vlmgauge_dot_v1_dot_comparison__pb2
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
+from vlmgauge.v1 import housekeeping_pb2 as vlmgauge_dot_v1_dot_housekeeping__pb2
 from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
 from vlmgauge.v1 import judge_check_pb2 as vlmgauge_dot_v1_dot_judge__check__pb2
 from vlmgauge.v1 import monitoring_pb2 as vlmgauge_dot_v1_dot_monitoring__pb2
@@ -36,81 +37,81 @@ from vlmgauge.v1 import single_image_pb2 as vlmgauge_dot_v1_dot_single__image__p
 from vlmgauge.v1 import teaching_pb2 as vlmgauge_dot_v1_dot_teaching__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bvlmgauge/v1/evaluator.proto\x12\x0bvlmgauge.v1\x1a\x1cvlmgauge/v1/checkpoint.proto\x1a\x1cvlmgauge/v1/comparison.proto\x1a\x19vlmgauge/v1/dataset.proto\x1a\x1dvlmgauge/v1/instruments.proto\x1a\x1dvlmgauge/v1/judge_check.proto\x1a\x1cvlmgauge/v1/monitoring.proto\x1a\x18vlmgauge/v1/report.proto\x1a\x19vlmgauge/v1/results.proto\x1a\x15vlmgauge/v1/run.proto\x1a\x1bvlmgauge/v1/selecting.proto\x1a\x1evlmgauge/v1/single_image.proto\x1a\x1avlmgauge/v1/teaching.proto\"]\n\x14UploadDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x07options\x18\x02 \x01(\x0b\x32\x18.vlmgauge.v1.ReadOptions\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\")\n\x18\x46indMissingImagesRequest\x12\r\n\x05\x62lobs\x18\x01 \x03(\t\"*\n\x19\x46indMissingImagesResponse\x12\r\n\x05\x62lobs\x18\x01 \x03(\t\"$\n\x13UploadImagesRequest\x12\r\n\x05\x66iles\x18\x01 \x03(\x0c\"=\n\x14UploadImagesResponse\x12%\n\x06images\x18\x01 \x03(\x0b\x32\x15.vlmgauge.v1.ImageRef\"o\n\x14\x43reateDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x06report\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.ReadReport\x12 \n\x05items\x18\x03 \x03(\x0b\x32\x11.vlmgauge.v1.Item\"\x1f\n\x11GetDatasetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"Z\n\x10\x43reateRunRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.vlmgauge.v1.RunSpec\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0e\n\x06resume\x18\x03 \x01(\x08\"G\n\rDryRunRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.vlmgauge.v1.RunSpec\x12\x12\n\npromote_as\x18\x02 \x01(\t\"K\n\x0e\x44ryRunResponse\x12\x10\n\x08\x61\x63tivity\x18\x01 \x01(\t\x12\'\n\x08\x66orecast\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.Forecast\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1d\n\x0fWatchRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"?\n\x10WatchRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.vlmgauge.v1.Run\x12\x0c\n\x04last\x18\x02 \x01(\x08\"8\n\x0fListRunsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"K\n\x10ListRunsResponse\x12\x1e\n\x04runs\x18\x01 \x03(\x0b\x32\x10.vlmgauge.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x10\x43\x61ncelRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10ResumeRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10\x44\x65leteRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x13\n\x11\x44\x65leteRunResponse\"E\n\x10ListCellsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"N\n\x11ListCellsResponse\x12 \n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Cell\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb9\x01\n\x10ImportRunRequest\x12 \n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Cell\x12+\n\nprovenance\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.Provenance\x12\'\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x17.vlmgauge.v1.CellCounts\x12-\n\x0bpublication\x18\x04 \x01(\x0b\x32\x18.vlmgauge.v1.Publication\"\x80\x01\n\x12\x43ompareRunsRequest\x12\x10\n\x08\x62\x61seline\x18\x01 \x01(\t\x12\x11\n\tcandidate\x18\x02 \x01(\t\x12#\n\x06policy\x18\x03 \x01(\x0b\x32\x13.vlmgauge.v1.Policy\x12\x12\n\nearly_stop\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\r\"-\n\x0fRankRunsRequest\x12\x0c\n\x04runs\x18\x01 \x03(\t\x12\x0c\n\x04seed\x18\x02 \x01(\r\"C\n\x11PromoteRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0cunless_moved\x18\x03 \x01(\x08\"L\n\x15ListPromotionsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"]\n\x16ListPromotionsResponse\x12*\n\npromotions\x18\x01 \x03(\x0b\x32\x16.vlmgauge.v1.Promotion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"9\n\x17RollBackBaselineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x66rom_run\x18\x02 \x01(\t\"=\n\x14ListBaselinesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"Z\n\x15ListBaselinesResponse\x12(\n\tbaselines\x18\x01 \x03(\x0b\x32\x15.vlmgauge.v1.Baseline\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x15\x44\x65leteBaselineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16\x44\x65leteBaselineResponse\"(\n\x11PruneCacheRequest\x12\x13\n\x0bunused_days\x18\x01 \x01(\x01\"%\n\x12PruneCacheResponse\x12\x0f\n\x07removed\x18\x01 \x01(\r2\xdd\x19\n\x10\x45valuatorService\x12J\n\rUploadDataset\x12!.vlmgauge.v1.UploadDatasetRequest\x1a\x14.vlmgauge.v1.Dataset(\x01\x12\x62\n\x11\x46indMissingImages\x12%.vlmgauge.v1.FindMissingImagesRequest\x1a&.vlmgauge.v1.FindMissingImagesResponse\x12S\n\x0cUploadImages\x12 .vlmgauge.v1.UploadImagesRequest\x1a!.vlmgauge.v1.UploadImagesResponse\x12J\n\rCreateDataset\x12!.vlmgauge.v1.CreateDatasetRequest\x1a\x14.vlmgauge.v1.Dataset(\x01\x12\x42\n\nGetDataset\x12\x1e.vlmgauge.v1.GetDatasetRequest\x1a\x14.vlmgauge.v1.Dataset\x12\\\n\x0fGetUploadAdvice\x12#.vlmgauge.v1.GetUploadAdviceRequest\x1a$.vlmgauge.v1.GetUploadAdviceResponse\x12_\n\x10\x43reateCheckpoint\x12$.vlmgauge.v1.CreateCheckpointRequest\x1a%.vlmgauge.v1.CreateCheckpointResponse\x12k\n\x14UploadCheckpointFile\x12(.vlmgauge.v1.UploadCheckpointFileRequest\x1a).vlmgauge.v1.UploadCheckpointFileResponse\x12s\n\x16\x44ownloadCheckpointFile\x12*.vlmgauge.v1.DownloadCheckpointFileRequest\x1a+.vlmgauge.v1.DownloadCheckpointFileResponse0\x01\x12_\n\x10PruneCheckpoints\x12$.vlmgauge.v1.PruneCheckpointsRequest\x1a%.vlmgauge.v1.PruneCheckpointsResponse\x12<\n\tCreateRun\x12\x1d.vlmgauge.v1.CreateRunRequest\x1a\x10.vlmgauge.v1.Run\x12\x43\n\x06\x44ryRun\x12\x1a.vlmgauge.v1.DryRunRequest\x1a\x1b.vlmgauge.v1.DryRunResponse0\x01\x12\x36\n\x06GetRun\x12\x1a.vlmgauge.v1.GetRunRequest\x1a\x10.vlmgauge.v1.Run\x12I\n\x08WatchRun\x12\x1c.vlmgauge.v1.WatchRunRequest\x1a\x1d.vlmgauge.v1.WatchRunResponse0\x01\x12G\n\x08ListRuns\x12\x1c.vlmgauge.v1.ListRunsRequest\x1a\x1d.vlmgauge.v1.ListRunsResponse\x12<\n\tCancelRun\x12\x1d.vlmgauge.v1.CancelRunRequest\x1a\x10.vlmgauge.v1.Run\x12<\n\tResumeRun\x12\x1d.vlmgauge.v1.ResumeRunRequest\x1a\x10.vlmgauge.v1.Run\x12J\n\tDeleteRun\x12\x1d.vlmgauge.v1.DeleteRunRequest\x1a\x1e.vlmgauge.v1.DeleteRunResponse\x12J\n\tListCells\x12\x1d.vlmgauge.v1.ListCellsRequest\x1a\x1e.vlmgauge.v1.ListCellsResponse\x12P\n\x0bGetExhibits\x12\x1f.vlmgauge.v1.GetExhibitsRequest\x1a .vlmgauge.v1.GetExhibitsResponse\x12>\n\tImportRun\x12\x1d.vlmgauge.v1.ImportRunRequest\x1a\x10.vlmgauge.v1.Run(\x01\x12G\n\x0b\x43ompareRuns\x12\x1f.vlmgauge.v1.CompareRunsRequest\x1a\x17.vlmgauge.v1.Comparison\x12\x42\n\x08RankRuns\x12\x1c.vlmgauge.v1.RankRunsRequest\x1a\x18.vlmgauge.v1.Leaderboard\x12\x45\n\nScoreImage\x12\x1e.vlmgauge.v1.ScoreImageRequest\x1a\x17.vlmgauge.v1.ImageScore\x12K\n\rGenerateReply\x12!.vlmgauge.v1.GenerateReplyRequest\x1a\x17.vlmgauge.v1.ImageReply\x12S\n\x0c\x43orruptImage\x12 .vlmgauge.v1.CorruptImageRequest\x1a!.vlmgauge.v1.CorruptImageResponse\x12^\n\x0fJudgeRationales\x12#.vlmgauge.v1.JudgeRationalesRequest\x1a$.vlmgauge.v1.JudgeRationalesResponse0\x01\x12R\n\x0b\x43heckJudges\x12\x1f.vlmgauge.v1.CheckJudgesRequest\x1a .vlmgauge.v1.CheckJudgesResponse0\x01\x12R\n\x0bSelectItems\x12\x1f.vlmgauge.v1.SelectItemsRequest\x1a .vlmgauge.v1.SelectItemsResponse0\x01\x12^\n\x0fWriteRationales\x12#.vlmgauge.v1.WriteRationalesRequest\x1a$.vlmgauge.v1.WriteRationalesResponse0\x01\x12H\n\nEmbedTexts\x12\x1e.vlmgauge.v1.EmbedTextsRequest\x1a\x1a.vlmgauge.v1.EmbedResponse\x12>\n\nPromoteRun\x12\x1e.vlmgauge.v1.PromoteRunRequest\x1a\x10.vlmgauge.v1.Run\x12Y\n\x0eListPromotions\x12\".vlmgauge.v1.ListPromotionsRequest\x1a#.vlmgauge.v1.ListPromotionsResponse\x12O\n\x10RollBackBaseline\x12$.vlmgauge.v1.RollBackBaselineRequest\x1a\x15.vlmgauge.v1.Baseline\x12V\n\rListBaselines\x12!.vlmgauge.v1.ListBaselinesRequest\x1a\".vlmgauge.v1.ListBaselinesResponse\x12Y\n\x0e\x44\x65leteBaseline\x12\".vlmgauge.v1.DeleteBaselineRequest\x1a#.vlmgauge.v1.DeleteBaselineResponse\x12\x36\n\x06PinRun\x12\x1a.vlmgauge.v1.PinRunRequest\x1a\x10.vlmgauge.v1.Run\x12\x42\n\nSetMonitor\x12\x1e.vlmgauge.v1.SetMonitorRequest\x1a\x14.vlmgauge.v1.Monitor\x12S\n\x0cListMonitors\x12 .vlmgauge.v1.ListMonitorsRequest\x1a!.vlmgauge.v1.ListMonitorsResponse\x12V\n\rDeleteMonitor\x12!.vlmgauge.v1.DeleteMonitorRequest\x1a\".vlmgauge.v1.DeleteMonitorResponse\x12M\n\nPruneCache\x12\x1e.vlmgauge.v1.PruneCacheRequest\x1a\x1f.vlmgauge.v1.PruneCacheResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bvlmgauge/v1/evaluator.proto\x12\x0bvlmgauge.v1\x1a\x1cvlmgauge/v1/checkpoint.proto\x1a\x1cvlmgauge/v1/comparison.proto\x1a\x19vlmgauge/v1/dataset.proto\x1a\x1evlmgauge/v1/housekeeping.proto\x1a\x1dvlmgauge/v1/instruments.proto\x1a\x1dvlmgauge/v1/judge_check.proto\x1a\x1cvlmgauge/v1/monitoring.proto\x1a\x18vlmgauge/v1/report.proto\x1a\x19vlmgauge/v1/results.proto\x1a\x15vlmgauge/v1/run.proto\x1a\x1bvlmgauge/v1/selecting.proto\x1a\x1evlmgauge/v1/single_image.proto\x1a\x1avlmgauge/v1/teaching.proto\"]\n\x14UploadDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x07options\x18\x02 \x01(\x0b\x32\x18.vlmgauge.v1.ReadOptions\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\")\n\x18\x46indMissingImagesRequest\x12\r\n\x05\x62lobs\x18\x01 \x03(\t\"*\n\x19\x46indMissingImagesResponse\x12\r\n\x05\x62lobs\x18\x01 \x03(\t\"$\n\x13UploadImagesRequest\x12\r\n\x05\x66iles\x18\x01 \x03(\x0c\"=\n\x14UploadImagesResponse\x12%\n\x06images\x18\x01 \x03(\x0b\x32\x15.vlmgauge.v1.ImageRef\"o\n\x14\x43reateDatasetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x06report\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.ReadReport\x12 \n\x05items\x18\x03 \x03(\x0b\x32\x11.vlmgauge.v1.Item\"\x1f\n\x11GetDatasetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"Z\n\x10\x43reateRunRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.vlmgauge.v1.RunSpec\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0e\n\x06resume\x18\x03 \x01(\x08\"G\n\rDryRunRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.vlmgauge.v1.RunSpec\x12\x12\n\npromote_as\x18\x02 \x01(\t\"K\n\x0e\x44ryRunResponse\x12\x10\n\x08\x61\x63tivity\x18\x01 \x01(\t\x12\'\n\x08\x66orecast\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.Forecast\"\x1b\n\rGetRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1d\n\x0fWatchRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"?\n\x10WatchRunResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.vlmgauge.v1.Run\x12\x0c\n\x04last\x18\x02 \x01(\x08\"8\n\x0fListRunsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"K\n\x10ListRunsResponse\x12\x1e\n\x04runs\x18\x01 \x03(\x0b\x32\x10.vlmgauge.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x10\x43\x61ncelRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10ResumeRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1e\n\x10\x44\x65leteRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x13\n\x11\x44\x65leteRunResponse\"E\n\x10ListCellsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"N\n\x11ListCellsResponse\x12 \n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Cell\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb9\x01\n\x10ImportRunRequest\x12 \n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Cell\x12+\n\nprovenance\x18\x02 \x01(\x0b\x32\x17.vlmgauge.v1.Provenance\x12\'\n\x06\x63ounts\x18\x03 \x01(\x0b\x32\x17.vlmgauge.v1.CellCounts\x12-\n\x0bpublication\x18\x04 \x01(\x0b\x32\x18.vlmgauge.v1.Publication\"\x80\x01\n\x12\x43ompareRunsRequest\x12\x10\n\x08\x62\x61seline\x18\x01 \x01(\t\x12\x11\n\tcandidate\x18\x02 \x01(\t\x12#\n\x06policy\x18\x03 \x01(\x0b\x32\x13.vlmgauge.v1.Policy\x12\x12\n\nearly_stop\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\r\"-\n\x0fRankRunsRequest\x12\x0c\n\x04runs\x18\x01 \x03(\t\x12\x0c\n\x04seed\x18\x02 \x01(\r\"C\n\x11PromoteRunRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0cunless_moved\x18\x03 \x01(\x08\"L\n\x15ListPromotionsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"]\n\x16ListPromotionsResponse\x12*\n\npromotions\x18\x01 \x03(\x0b\x32\x16.vlmgauge.v1.Promotion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"9\n\x17RollBackBaselineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x66rom_run\x18\x02 \x01(\t\"=\n\x14ListBaselinesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"Z\n\x15ListBaselinesResponse\x12(\n\tbaselines\x18\x01 \x03(\x0b\x32\x15.vlmgauge.v1.Baseline\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x15\x44\x65leteBaselineRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16\x44\x65leteBaselineResponse\"(\n\x11PruneCacheRequest\x12\x13\n\x0bunused_days\x18\x01 \x01(\x01\"%\n\x12PruneCacheResponse\x12\x0f\n\x07removed\x18\x01 \x01(\r2\xf1\x1a\n\x10\x45valuatorService\x12J\n\rUploadDataset\x12!.vlmgauge.v1.UploadDatasetRequest\x1a\x14.vlmgauge.v1.Dataset(\x01\x12\x62\n\x11\x46indMissingImages\x12%.vlmgauge.v1.FindMissingImagesRequest\x1a&.vlmgauge.v1.FindMissingImagesResponse\x12S\n\x0cUploadImages\x12 .vlmgauge.v1.UploadImagesRequest\x1a!.vlmgauge.v1.UploadImagesResponse\x12J\n\rCreateDataset\x12!.vlmgauge.v1.CreateDatasetRequest\x1a\x14.vlmgauge.v1.Dataset(\x01\x12\x42\n\nGetDataset\x12\x1e.vlmgauge.v1.GetDatasetRequest\x1a\x14.vlmgauge.v1.Dataset\x12J\n\tListItems\x12\x1d.vlmgauge.v1.ListItemsRequest\x1a\x1e.vlmgauge.v1.ListItemsResponse\x12\\\n\x0fGetUploadAdvice\x12#.vlmgauge.v1.GetUploadAdviceRequest\x1a$.vlmgauge.v1.GetUploadAdviceResponse\x12_\n\x10\x43reateCheckpoint\x12$.vlmgauge.v1.CreateCheckpointRequest\x1a%.vlmgauge.v1.CreateCheckpointResponse\x12k\n\x14UploadCheckpointFile\x12(.vlmgauge.v1.UploadCheckpointFileRequest\x1a).vlmgauge.v1.UploadCheckpointFileResponse\x12s\n\x16\x44ownloadCheckpointFile\x12*.vlmgauge.v1.DownloadCheckpointFileRequest\x1a+.vlmgauge.v1.DownloadCheckpointFileResponse0\x01\x12_\n\x10PruneCheckpoints\x12$.vlmgauge.v1.PruneCheckpointsRequest\x1a%.vlmgauge.v1.PruneCheckpointsResponse\x12<\n\tCreateRun\x12\x1d.vlmgauge.v1.CreateRunRequest\x1a\x10.vlmgauge.v1.Run\x12\x43\n\x06\x44ryRun\x12\x1a.vlmgauge.v1.DryRunRequest\x1a\x1b.vlmgauge.v1.DryRunResponse0\x01\x12\x36\n\x06GetRun\x12\x1a.vlmgauge.v1.GetRunRequest\x1a\x10.vlmgauge.v1.Run\x12I\n\x08WatchRun\x12\x1c.vlmgauge.v1.WatchRunRequest\x1a\x1d.vlmgauge.v1.WatchRunResponse0\x01\x12G\n\x08ListRuns\x12\x1c.vlmgauge.v1.ListRunsRequest\x1a\x1d.vlmgauge.v1.ListRunsResponse\x12<\n\tCancelRun\x12\x1d.vlmgauge.v1.CancelRunRequest\x1a\x10.vlmgauge.v1.Run\x12<\n\tResumeRun\x12\x1d.vlmgauge.v1.ResumeRunRequest\x1a\x10.vlmgauge.v1.Run\x12J\n\tDeleteRun\x12\x1d.vlmgauge.v1.DeleteRunRequest\x1a\x1e.vlmgauge.v1.DeleteRunResponse\x12J\n\tListCells\x12\x1d.vlmgauge.v1.ListCellsRequest\x1a\x1e.vlmgauge.v1.ListCellsResponse\x12P\n\x0bGetExhibits\x12\x1f.vlmgauge.v1.GetExhibitsRequest\x1a .vlmgauge.v1.GetExhibitsResponse\x12>\n\tImportRun\x12\x1d.vlmgauge.v1.ImportRunRequest\x1a\x10.vlmgauge.v1.Run(\x01\x12G\n\x0b\x43ompareRuns\x12\x1f.vlmgauge.v1.CompareRunsRequest\x1a\x17.vlmgauge.v1.Comparison\x12\x42\n\x08RankRuns\x12\x1c.vlmgauge.v1.RankRunsRequest\x1a\x18.vlmgauge.v1.Leaderboard\x12\x45\n\nScoreImage\x12\x1e.vlmgauge.v1.ScoreImageRequest\x1a\x17.vlmgauge.v1.ImageScore\x12K\n\rGenerateReply\x12!.vlmgauge.v1.GenerateReplyRequest\x1a\x17.vlmgauge.v1.ImageReply\x12S\n\x0c\x43orruptImage\x12 .vlmgauge.v1.CorruptImageRequest\x1a!.vlmgauge.v1.CorruptImageResponse\x12^\n\x0fJudgeRationales\x12#.vlmgauge.v1.JudgeRationalesRequest\x1a$.vlmgauge.v1.JudgeRationalesResponse0\x01\x12R\n\x0b\x43heckJudges\x12\x1f.vlmgauge.v1.CheckJudgesRequest\x1a .vlmgauge.v1.CheckJudgesResponse0\x01\x12R\n\x0bSelectItems\x12\x1f.vlmgauge.v1.SelectItemsRequest\x1a .vlmgauge.v1.SelectItemsResponse0\x01\x12^\n\x0fWriteRationales\x12#.vlmgauge.v1.WriteRationalesRequest\x1a$.vlmgauge.v1.WriteRationalesResponse0\x01\x12H\n\nEmbedTexts\x12\x1e.vlmgauge.v1.EmbedTextsRequest\x1a\x1a.vlmgauge.v1.EmbedResponse\x12>\n\nPromoteRun\x12\x1e.vlmgauge.v1.PromoteRunRequest\x1a\x10.vlmgauge.v1.Run\x12Y\n\x0eListPromotions\x12\".vlmgauge.v1.ListPromotionsRequest\x1a#.vlmgauge.v1.ListPromotionsResponse\x12O\n\x10RollBackBaseline\x12$.vlmgauge.v1.RollBackBaselineRequest\x1a\x15.vlmgauge.v1.Baseline\x12V\n\rListBaselines\x12!.vlmgauge.v1.ListBaselinesRequest\x1a\".vlmgauge.v1.ListBaselinesResponse\x12Y\n\x0e\x44\x65leteBaseline\x12\".vlmgauge.v1.DeleteBaselineRequest\x1a#.vlmgauge.v1.DeleteBaselineResponse\x12\x36\n\x06PinRun\x12\x1a.vlmgauge.v1.PinRunRequest\x1a\x10.vlmgauge.v1.Run\x12\x42\n\nSetMonitor\x12\x1e.vlmgauge.v1.SetMonitorRequest\x1a\x14.vlmgauge.v1.Monitor\x12S\n\x0cListMonitors\x12 .vlmgauge.v1.ListMonitorsRequest\x1a!.vlmgauge.v1.ListMonitorsResponse\x12V\n\rDeleteMonitor\x12!.vlmgauge.v1.DeleteMonitorRequest\x1a\".vlmgauge.v1.DeleteMonitorResponse\x12M\n\nPruneCache\x12\x1e.vlmgauge.v1.PruneCacheRequest\x1a\x1f.vlmgauge.v1.PruneCacheResponse\x12\x46\n\nPruneStore\x12\x1e.vlmgauge.v1.PruneStoreRequest\x1a\x18.vlmgauge.v1.PruneReportb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'vlmgauge.v1.evaluator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_UPLOADDATASETREQUEST']._serialized_start=388
-  _globals['_UPLOADDATASETREQUEST']._serialized_end=481
-  _globals['_FINDMISSINGIMAGESREQUEST']._serialized_start=483
-  _globals['_FINDMISSINGIMAGESREQUEST']._serialized_end=524
-  _globals['_FINDMISSINGIMAGESRESPONSE']._serialized_start=526
-  _globals['_FINDMISSINGIMAGESRESPONSE']._serialized_end=568
-  _globals['_UPLOADIMAGESREQUEST']._serialized_start=570
-  _globals['_UPLOADIMAGESREQUEST']._serialized_end=606
-  _globals['_UPLOADIMAGESRESPONSE']._serialized_start=608
-  _globals['_UPLOADIMAGESRESPONSE']._serialized_end=669
-  _globals['_CREATEDATASETREQUEST']._serialized_start=671
-  _globals['_CREATEDATASETREQUEST']._serialized_end=782
-  _globals['_GETDATASETREQUEST']._serialized_start=784
-  _globals['_GETDATASETREQUEST']._serialized_end=815
-  _globals['_CREATERUNREQUEST']._serialized_start=817
-  _globals['_CREATERUNREQUEST']._serialized_end=907
-  _globals['_DRYRUNREQUEST']._serialized_start=909
-  _globals['_DRYRUNREQUEST']._serialized_end=980
-  _globals['_DRYRUNRESPONSE']._serialized_start=982
-  _globals['_DRYRUNRESPONSE']._serialized_end=1057
-  _globals['_GETRUNREQUEST']._serialized_start=1059
-  _globals['_GETRUNREQUEST']._serialized_end=1086
-  _globals['_WATCHRUNREQUEST']._serialized_start=1088
-  _globals['_WATCHRUNREQUEST']._serialized_end=1117
-  _globals['_WATCHRUNRESPONSE']._serialized_start=1119
-  _globals['_WATCHRUNRESPONSE']._serialized_end=1182
-  _globals['_LISTRUNSREQUEST']._serialized_start=1184
-  _globals['_LISTRUNSREQUEST']._serialized_end=1240
-  _globals['_LISTRUNSRESPONSE']._serialized_start=1242
-  _globals['_LISTRUNSRESPONSE']._serialized_end=1317
-  _globals['_CANCELRUNREQUEST']._serialized_start=1319
-  _globals['_CANCELRUNREQUEST']._serialized_end=1349
-  _globals['_RESUMERUNREQUEST']._serialized_start=1351
-  _globals['_RESUMERUNREQUEST']._serialized_end=1381
-  _globals['_DELETERUNREQUEST']._serialized_start=1383
-  _globals['_DELETERUNREQUEST']._serialized_end=1413
-  _globals['_DELETERUNRESPONSE']._serialized_start=1415
-  _globals['_DELETERUNRESPONSE']._serialized_end=1434
-  _globals['_LISTCELLSREQUEST']._serialized_start=1436
-  _globals['_LISTCELLSREQUEST']._serialized_end=1505
-  _globals['_LISTCELLSRESPONSE']._serialized_start=1507
-  _globals['_LISTCELLSRESPONSE']._serialized_end=1585
-  _globals['_IMPORTRUNREQUEST']._serialized_start=1588
-  _globals['_IMPORTRUNREQUEST']._serialized_end=1773
-  _globals['_COMPARERUNSREQUEST']._serialized_start=1776
-  _globals['_COMPARERUNSREQUEST']._serialized_end=1904
-  _globals['_RANKRUNSREQUEST']._serialized_start=1906
-  _globals['_RANKRUNSREQUEST']._serialized_end=1951
-  _globals['_PROMOTERUNREQUEST']._serialized_start=1953
-  _globals['_PROMOTERUNREQUEST']._serialized_end=2020
-  _globals['_LISTPROMOTIONSREQUEST']._serialized_start=2022
-  _globals['_LISTPROMOTIONSREQUEST']._serialized_end=2098
-  _globals['_LISTPROMOTIONSRESPONSE']._serialized_start=2100
-  _globals['_LISTPROMOTIONSRESPONSE']._serialized_end=2193
-  _globals['_ROLLBACKBASELINEREQUEST']._serialized_start=2195
-  _globals['_ROLLBACKBASELINEREQUEST']._serialized_end=2252
-  _globals['_LISTBASELINESREQUEST']._serialized_start=2254
-  _globals['_LISTBASELINESREQUEST']._serialized_end=2315
-  _globals['_LISTBASELINESRESPONSE']._serialized_start=2317
-  _globals['_LISTBASELINESRESPONSE']._serialized_end=2407
-  _globals['_DELETEBASELINEREQUEST']._serialized_start=2409
-  _globals['_DELETEBASELINEREQUEST']._serialized_end=2446
-  _globals['_DELETEBASELINERESPONSE']._serialized_start=2448
-  _globals['_DELETEBASELINERESPONSE']._serialized_end=2472
-  _globals['_PRUNECACHEREQUEST']._serialized_start=2474
-  _globals['_PRUNECACHEREQUEST']._serialized_end=2514
-  _globals['_PRUNECACHERESPONSE']._serialized_start=2516
-  _globals['_PRUNECACHERESPONSE']._serialized_end=2553
-  _globals['_EVALUATORSERVICE']._serialized_start=2556
-  _globals['_EVALUATORSERVICE']._serialized_end=5849
+  _globals['_UPLOADDATASETREQUEST']._serialized_start=420
+  _globals['_UPLOADDATASETREQUEST']._serialized_end=513
+  _globals['_FINDMISSINGIMAGESREQUEST']._serialized_start=515
+  _globals['_FINDMISSINGIMAGESREQUEST']._serialized_end=556
+  _globals['_FINDMISSINGIMAGESRESPONSE']._serialized_start=558
+  _globals['_FINDMISSINGIMAGESRESPONSE']._serialized_end=600
+  _globals['_UPLOADIMAGESREQUEST']._serialized_start=602
+  _globals['_UPLOADIMAGESREQUEST']._serialized_end=638
+  _globals['_UPLOADIMAGESRESPONSE']._serialized_start=640
+  _globals['_UPLOADIMAGESRESPONSE']._serialized_end=701
+  _globals['_CREATEDATASETREQUEST']._serialized_start=703
+  _globals['_CREATEDATASETREQUEST']._serialized_end=814
+  _globals['_GETDATASETREQUEST']._serialized_start=816
+  _globals['_GETDATASETREQUEST']._serialized_end=847
+  _globals['_CREATERUNREQUEST']._serialized_start=849
+  _globals['_CREATERUNREQUEST']._serialized_end=939
+  _globals['_DRYRUNREQUEST']._serialized_start=941
+  _globals['_DRYRUNREQUEST']._serialized_end=1012
+  _globals['_DRYRUNRESPONSE']._serialized_start=1014
+  _globals['_DRYRUNRESPONSE']._serialized_end=1089
+  _globals['_GETRUNREQUEST']._serialized_start=1091
+  _globals['_GETRUNREQUEST']._serialized_end=1118
+  _globals['_WATCHRUNREQUEST']._serialized_start=1120
+  _globals['_WATCHRUNREQUEST']._serialized_end=1149
+  _globals['_WATCHRUNRESPONSE']._serialized_start=1151
+  _globals['_WATCHRUNRESPONSE']._serialized_end=1214
+  _globals['_LISTRUNSREQUEST']._serialized_start=1216
+  _globals['_LISTRUNSREQUEST']._serialized_end=1272
+  _globals['_LISTRUNSRESPONSE']._serialized_start=1274
+  _globals['_LISTRUNSRESPONSE']._serialized_end=1349
+  _globals['_CANCELRUNREQUEST']._serialized_start=1351
+  _globals['_CANCELRUNREQUEST']._serialized_end=1381
+  _globals['_RESUMERUNREQUEST']._serialized_start=1383
+  _globals['_RESUMERUNREQUEST']._serialized_end=1413
+  _globals['_DELETERUNREQUEST']._serialized_start=1415
+  _globals['_DELETERUNREQUEST']._serialized_end=1445
+  _globals['_DELETERUNRESPONSE']._serialized_start=1447
+  _globals['_DELETERUNRESPONSE']._serialized_end=1466
+  _globals['_LISTCELLSREQUEST']._serialized_start=1468
+  _globals['_LISTCELLSREQUEST']._serialized_end=1537
+  _globals['_LISTCELLSRESPONSE']._serialized_start=1539
+  _globals['_LISTCELLSRESPONSE']._serialized_end=1617
+  _globals['_IMPORTRUNREQUEST']._serialized_start=1620
+  _globals['_IMPORTRUNREQUEST']._serialized_end=1805
+  _globals['_COMPARERUNSREQUEST']._serialized_start=1808
+  _globals['_COMPARERUNSREQUEST']._serialized_end=1936
+  _globals['_RANKRUNSREQUEST']._serialized_start=1938
+  _globals['_RANKRUNSREQUEST']._serialized_end=1983
+  _globals['_PROMOTERUNREQUEST']._serialized_start=1985
+  _globals['_PROMOTERUNREQUEST']._serialized_end=2052
+  _globals['_LISTPROMOTIONSREQUEST']._serialized_start=2054
+  _globals['_LISTPROMOTIONSREQUEST']._serialized_end=2130
+  _globals['_LISTPROMOTIONSRESPONSE']._serialized_start=2132
+  _globals['_LISTPROMOTIONSRESPONSE']._serialized_end=2225
+  _globals['_ROLLBACKBASELINEREQUEST']._serialized_start=2227
+  _globals['_ROLLBACKBASELINEREQUEST']._serialized_end=2284
+  _globals['_LISTBASELINESREQUEST']._serialized_start=2286
+  _globals['_LISTBASELINESREQUEST']._serialized_end=2347
+  _globals['_LISTBASELINESRESPONSE']._serialized_start=2349
+  _globals['_LISTBASELINESRESPONSE']._serialized_end=2439
+  _globals['_DELETEBASELINEREQUEST']._serialized_start=2441
+  _globals['_DELETEBASELINEREQUEST']._serialized_end=2478
+  _globals['_DELETEBASELINERESPONSE']._serialized_start=2480
+  _globals['_DELETEBASELINERESPONSE']._serialized_end=2504
+  _globals['_PRUNECACHEREQUEST']._serialized_start=2506
+  _globals['_PRUNECACHEREQUEST']._serialized_end=2546
+  _globals['_PRUNECACHERESPONSE']._serialized_start=2548
+  _globals['_PRUNECACHERESPONSE']._serialized_end=2585
+  _globals['_EVALUATORSERVICE']._serialized_start=2588
+  _globals['_EVALUATORSERVICE']._serialized_end=6029
 # @@protoc_insertion_point(module_scope)

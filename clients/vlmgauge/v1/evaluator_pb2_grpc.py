@@ -7,6 +7,7 @@ from vlmgauge.v1 import checkpoint_pb2 as vlmgauge_dot_v1_dot_checkpoint__pb2
 from vlmgauge.v1 import comparison_pb2 as vlmgauge_dot_v1_dot_comparison__pb2
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
 from vlmgauge.v1 import evaluator_pb2 as vlmgauge_dot_v1_dot_evaluator__pb2
+from vlmgauge.v1 import housekeeping_pb2 as vlmgauge_dot_v1_dot_housekeeping__pb2
 from vlmgauge.v1 import instruments_pb2 as vlmgauge_dot_v1_dot_instruments__pb2
 from vlmgauge.v1 import judge_check_pb2 as vlmgauge_dot_v1_dot_judge__check__pb2
 from vlmgauge.v1 import monitoring_pb2 as vlmgauge_dot_v1_dot_monitoring__pb2
@@ -75,6 +76,11 @@ class EvaluatorServiceStub:
                 '/vlmgauge.v1.EvaluatorService/GetDataset',
                 request_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.GetDatasetRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_dataset__pb2.Dataset.FromString,
+                _registered_method=True)
+        self.ListItems = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/ListItems',
+                request_serializer=vlmgauge_dot_v1_dot_report__pb2.ListItemsRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_report__pb2.ListItemsResponse.FromString,
                 _registered_method=True)
         self.GetUploadAdvice = channel.unary_unary(
                 '/vlmgauge.v1.EvaluatorService/GetUploadAdvice',
@@ -256,6 +262,11 @@ class EvaluatorServiceStub:
                 request_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.PruneCacheRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.PruneCacheResponse.FromString,
                 _registered_method=True)
+        self.PruneStore = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/PruneStore',
+                request_serializer=vlmgauge_dot_v1_dot_housekeeping__pb2.PruneStoreRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_housekeeping__pb2.PruneReport.FromString,
+                _registered_method=True)
 
 
 class EvaluatorServiceServicer:
@@ -298,6 +309,13 @@ class EvaluatorServiceServicer:
 
     def GetDataset(self, request, context):
         """Describes a stored dataset.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListItems(self, request, context):
+        """Lists a stored dataset's items.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -566,6 +584,14 @@ class EvaluatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PruneStore(self, request, context):
+        """Says what takes the disk, and removes what nothing needs. It never removes a baseline, or
+        anything that a kept run or a monitor needs, and is safe beside running work.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EvaluatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -593,6 +619,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.GetDataset,
                     request_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.GetDatasetRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_dataset__pb2.Dataset.SerializeToString,
+            ),
+            'ListItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListItems,
+                    request_deserializer=vlmgauge_dot_v1_dot_report__pb2.ListItemsRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_report__pb2.ListItemsResponse.SerializeToString,
             ),
             'GetUploadAdvice': grpc.unary_unary_rpc_method_handler(
                     servicer.GetUploadAdvice,
@@ -774,6 +805,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     request_deserializer=vlmgauge_dot_v1_dot_evaluator__pb2.PruneCacheRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.PruneCacheResponse.SerializeToString,
             ),
+            'PruneStore': grpc.unary_unary_rpc_method_handler(
+                    servicer.PruneStore,
+                    request_deserializer=vlmgauge_dot_v1_dot_housekeeping__pb2.PruneStoreRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_housekeeping__pb2.PruneReport.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'vlmgauge.v1.EvaluatorService', rpc_method_handlers)
@@ -916,6 +952,33 @@ class EvaluatorService:
             '/vlmgauge.v1.EvaluatorService/GetDataset',
             vlmgauge_dot_v1_dot_evaluator__pb2.GetDatasetRequest.SerializeToString,
             vlmgauge_dot_v1_dot_dataset__pb2.Dataset.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/ListItems',
+            vlmgauge_dot_v1_dot_report__pb2.ListItemsRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_report__pb2.ListItemsResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1888,6 +1951,33 @@ class EvaluatorService:
             '/vlmgauge.v1.EvaluatorService/PruneCache',
             vlmgauge_dot_v1_dot_evaluator__pb2.PruneCacheRequest.SerializeToString,
             vlmgauge_dot_v1_dot_evaluator__pb2.PruneCacheResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PruneStore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/PruneStore',
+            vlmgauge_dot_v1_dot_housekeeping__pb2.PruneStoreRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_housekeeping__pb2.PruneReport.FromString,
             options,
             channel_credentials,
             insecure,

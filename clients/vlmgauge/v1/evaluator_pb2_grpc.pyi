@@ -9,6 +9,7 @@ from vlmgauge.v1 import checkpoint_pb2 as _checkpoint_pb2
 from vlmgauge.v1 import comparison_pb2 as _comparison_pb2
 from vlmgauge.v1 import dataset_pb2 as _dataset_pb2
 from vlmgauge.v1 import evaluator_pb2 as _evaluator_pb2
+from vlmgauge.v1 import housekeeping_pb2 as _housekeeping_pb2
 from vlmgauge.v1 import instruments_pb2 as _instruments_pb2
 from vlmgauge.v1 import judge_check_pb2 as _judge_check_pb2
 from vlmgauge.v1 import monitoring_pb2 as _monitoring_pb2
@@ -62,6 +63,8 @@ class EvaluatorServiceStub:
     """Stores a dataset from items whose images have been uploaded."""
     GetDataset: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.GetDatasetRequest, _dataset_pb2.Dataset]
     """Describes a stored dataset."""
+    ListItems: _grpc.UnaryUnaryMultiCallable[_report_pb2.ListItemsRequest, _report_pb2.ListItemsResponse]
+    """Lists a stored dataset's items."""
     GetUploadAdvice: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.GetUploadAdviceRequest, _checkpoint_pb2.GetUploadAdviceResponse]
     """Says whether the caller's checkpoint folders must be uploaded before a run can name them."""
     CreateCheckpoint: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.CreateCheckpointRequest, _checkpoint_pb2.CreateCheckpointResponse]
@@ -151,6 +154,10 @@ class EvaluatorServiceStub:
     """Removes a monitor. Its runs stay, and one in progress goes on."""
     PruneCache: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.PruneCacheRequest, _evaluator_pb2.PruneCacheResponse]
     """Removes cached results. Runs keep their own cells."""
+    PruneStore: _grpc.UnaryUnaryMultiCallable[_housekeeping_pb2.PruneStoreRequest, _housekeeping_pb2.PruneReport]
+    """Says what takes the disk, and removes what nothing needs. It never removes a baseline, or
+    anything that a kept run or a monitor needs, and is safe beside running work.
+    """
 
 @_typing.type_check_only
 class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
@@ -175,6 +182,8 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Stores a dataset from items whose images have been uploaded."""
     GetDataset: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.GetDatasetRequest, _dataset_pb2.Dataset]  # type: ignore[assignment]
     """Describes a stored dataset."""
+    ListItems: _aio.UnaryUnaryMultiCallable[_report_pb2.ListItemsRequest, _report_pb2.ListItemsResponse]  # type: ignore[assignment]
+    """Lists a stored dataset's items."""
     GetUploadAdvice: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.GetUploadAdviceRequest, _checkpoint_pb2.GetUploadAdviceResponse]  # type: ignore[assignment]
     """Says whether the caller's checkpoint folders must be uploaded before a run can name them."""
     CreateCheckpoint: _aio.UnaryUnaryMultiCallable[_checkpoint_pb2.CreateCheckpointRequest, _checkpoint_pb2.CreateCheckpointResponse]  # type: ignore[assignment]
@@ -264,6 +273,10 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Removes a monitor. Its runs stay, and one in progress goes on."""
     PruneCache: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.PruneCacheRequest, _evaluator_pb2.PruneCacheResponse]  # type: ignore[assignment]
     """Removes cached results. Runs keep their own cells."""
+    PruneStore: _aio.UnaryUnaryMultiCallable[_housekeeping_pb2.PruneStoreRequest, _housekeeping_pb2.PruneReport]  # type: ignore[assignment]
+    """Says what takes the disk, and removes what nothing needs. It never removes a baseline, or
+    anything that a kept run or a monitor needs, and is safe beside running work.
+    """
 
 class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Owns datasets, runs and their results. This is the service that clients call.
@@ -315,6 +328,14 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_dataset_pb2.Dataset, _abc.Awaitable[_dataset_pb2.Dataset]]:
         """Describes a stored dataset."""
+
+    @_abc_1.abstractmethod
+    def ListItems(
+        self,
+        request: _report_pb2.ListItemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_report_pb2.ListItemsResponse, _abc.Awaitable[_report_pb2.ListItemsResponse]]:
+        """Lists a stored dataset's items."""
 
     @_abc_1.abstractmethod
     def GetUploadAdvice(
@@ -620,5 +641,15 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_evaluator_pb2.PruneCacheResponse, _abc.Awaitable[_evaluator_pb2.PruneCacheResponse]]:
         """Removes cached results. Runs keep their own cells."""
+
+    @_abc_1.abstractmethod
+    def PruneStore(
+        self,
+        request: _housekeeping_pb2.PruneStoreRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_housekeeping_pb2.PruneReport, _abc.Awaitable[_housekeeping_pb2.PruneReport]]:
+        """Says what takes the disk, and removes what nothing needs. It never removes a baseline, or
+        anything that a kept run or a monitor needs, and is safe beside running work.
+        """
 
 def add_EvaluatorServiceServicer_to_server(servicer: EvaluatorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -43,7 +43,7 @@ class Monitor(_message.Message):
     last_run: _builtins.str
     """The id of the run that it started last."""
     trouble: _builtins.str
-    """Why its latest run could not start, did not succeed, or could not be compared or announced."""
+    """Why it is overdue, why its last turn was no pass, and what the webhook has not taken."""
     @_builtins.property
     def spec(self) -> _run_pb2.RunSpec:
         """With no gate: each run is compared with its series' pinned baseline."""

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from vlmgauge.v1 import dataset_pb2 as vlmgauge_dot_v1_dot_dataset__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18vlmgauge/v1/report.proto\x12\x0bvlmgauge.v1\x1a\x19vlmgauge/v1/dataset.proto\"|\n\x04Shot\x12\x0c\n\x04item\x18\x01 \x01(\t\x12\x17\n\ncorruption\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08severity\x18\x03 \x01(\r\x12\x0c\n\x04\x65\x64it\x18\x04 \x01(\t\x12\x0c\n\x04mode\x18\x05 \x01(\t\x12\x10\n\x08rotation\x18\x06 \x01(\rB\r\n\x0b_corruption\"6\n\x07Preview\x12\x0c\n\x04webp\x18\x01 \x01(\x0c\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0e\n\x06height\x18\x03 \x01(\r\"`\n\x07\x45xhibit\x12\x1f\n\x04item\x18\x01 \x01(\x0b\x32\x11.vlmgauge.v1.Item\x12&\n\x08previews\x18\x02 \x03(\x0b\x32\x14.vlmgauge.v1.Preview\x12\x0c\n\x04note\x18\x03 \x01(\t\"V\n\x12GetExhibitsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12 \n\x05shots\x18\x02 \x03(\x0b\x32\x11.vlmgauge.v1.Shot\x12\x12\n\nshot_bytes\x18\x03 \x01(\r\"=\n\x13GetExhibitsResponse\x12&\n\x08\x65xhibits\x18\x01 \x03(\x0b\x32\x14.vlmgauge.v1.Exhibitb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18vlmgauge/v1/report.proto\x12\x0bvlmgauge.v1\x1a\x19vlmgauge/v1/dataset.proto\"|\n\x04Shot\x12\x0c\n\x04item\x18\x01 \x01(\t\x12\x17\n\ncorruption\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08severity\x18\x03 \x01(\r\x12\x0c\n\x04\x65\x64it\x18\x04 \x01(\t\x12\x0c\n\x04mode\x18\x05 \x01(\t\x12\x10\n\x08rotation\x18\x06 \x01(\rB\r\n\x0b_corruption\"6\n\x07Preview\x12\x0c\n\x04webp\x18\x01 \x01(\x0c\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0e\n\x06height\x18\x03 \x01(\r\"`\n\x07\x45xhibit\x12\x1f\n\x04item\x18\x01 \x01(\x0b\x32\x11.vlmgauge.v1.Item\x12&\n\x08previews\x18\x02 \x03(\x0b\x32\x14.vlmgauge.v1.Preview\x12\x0c\n\x04note\x18\x03 \x01(\t\"W\n\x10ListItemsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08\x61sked_by\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"N\n\x11ListItemsResponse\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.vlmgauge.v1.Item\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"V\n\x12GetExhibitsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12 \n\x05shots\x18\x02 \x03(\x0b\x32\x11.vlmgauge.v1.Shot\x12\x12\n\nshot_bytes\x18\x03 \x01(\r\"=\n\x13GetExhibitsResponse\x12&\n\x08\x65xhibits\x18\x01 \x03(\x0b\x32\x14.vlmgauge.v1.Exhibitb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,8 +38,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREVIEW']._serialized_end=248
   _globals['_EXHIBIT']._serialized_start=250
   _globals['_EXHIBIT']._serialized_end=346
-  _globals['_GETEXHIBITSREQUEST']._serialized_start=348
-  _globals['_GETEXHIBITSREQUEST']._serialized_end=434
-  _globals['_GETEXHIBITSRESPONSE']._serialized_start=436
-  _globals['_GETEXHIBITSRESPONSE']._serialized_end=497
+  _globals['_LISTITEMSREQUEST']._serialized_start=348
+  _globals['_LISTITEMSREQUEST']._serialized_end=435
+  _globals['_LISTITEMSRESPONSE']._serialized_start=437
+  _globals['_LISTITEMSRESPONSE']._serialized_end=515
+  _globals['_GETEXHIBITSREQUEST']._serialized_start=517
+  _globals['_GETEXHIBITSREQUEST']._serialized_end=603
+  _globals['_GETEXHIBITSRESPONSE']._serialized_start=605
+  _globals['_GETEXHIBITSRESPONSE']._serialized_end=666
 # @@protoc_insertion_point(module_scope)

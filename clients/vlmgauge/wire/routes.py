@@ -21,6 +21,7 @@ ROUTES: dict[str, Route] = {
     "UploadImages": Route("POST", "/v1/images"),
     "CreateDataset": Route("POST", "/v1/datasets"),
     "GetDataset": Route("GET", "/v1/datasets/{id}"),
+    "ListItems": Route("GET", "/v1/datasets/{id}/items"),
     "GetUploadAdvice": Route("POST", "/v1/checkpoints:advise"),
     "CreateCheckpoint": Route("POST", "/v1/checkpoints"),
     "UploadCheckpointFile": Route("POST", "/v1/checkpointFiles:upload"),
@@ -57,6 +58,7 @@ ROUTES: dict[str, Route] = {
     "ListMonitors": Route("GET", "/v1/monitors"),
     "DeleteMonitor": Route("DELETE", "/v1/monitors/{name}"),
     "PruneCache": Route("POST", "/v1/cache:prune"),
+    "PruneStore": Route("POST", "/v1/store:prune"),
     # The model service.
     "ResolveModel": Route("POST", "/v1/models:resolve"),
     "FingerprintModel": Route("POST", "/v1/models:fingerprint"),

@@ -10,7 +10,7 @@ from vlmgauge.wire.credentials import TOKEN_PATTERN
 from vlmgauge.wire.routes import ROUTES
 
 _SHORTEST_TOKEN = 16
-# These take a body, and so cannot be a GET, but store nothing and put no checkpoint to work.
+# These take a body, and so cannot be a GET, but change no data and put no checkpoint to work.
 _READ_ONLY_POSTS = frozenset({"FindMissingImages", "CompareRuns", "RankRuns", "GetExhibits"})
 
 

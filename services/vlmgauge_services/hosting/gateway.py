@@ -14,7 +14,7 @@ from google.protobuf.descriptor import (
 )
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from google.protobuf.message import Message
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry
 from sse_starlette import EventSourceResponse
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
@@ -28,7 +28,9 @@ from vlmgauge.core.errors import BusyError, InputError, VlmgaugeError
 from vlmgauge.wire.messages import is_map
 from vlmgauge.wire.routes import ROUTES
 from vlmgauge.wire.status import RETRY_AFTER_SECONDS, status_of
+from vlmgauge_services.hosting.exposition import exposition
 from vlmgauge_services.hosting.openapi import describe_service
+from vlmgauge_services.hosting.pages import front_page
 from vlmgauge_services.hosting.rpcs import OTHER_METHOD, Rpcs, request_type
 
 Page = Callable[[Any, Request], Awaitable[Response]]
@@ -40,6 +42,7 @@ class Gateway:
 
     def __init__(self, service: ServiceDescriptor, pages: Mapping[str, Page]) -> None:
         self._service = service
+        self.has_runs = "/runs" in pages
         self._rpc_routes = [
             Route(route.path, self._endpoint(method), methods=[route.verb], name=method.name)
             for method in service.methods
@@ -51,8 +54,9 @@ class Gateway:
                 *(Route(path, self._page(path, page)) for path, page in pages.items()),
                 Route("/metrics", self._metrics),
                 Route("/openapi.json", self._openapi),
-                # What BentoML's page at / shows.
+                # BentoML would answer these two with its own description and page.
                 Route("/docs.json", self._openapi),
+                Route("/", self._front_page),
             ],
             exception_handlers={VlmgaugeError: _handle_error},
         )
@@ -107,11 +111,14 @@ class Gateway:
         return await read_message(request, message_type, self._max_body_bytes)
 
     async def _metrics(self, request: Request) -> Response:
-        text = await asyncio.to_thread(generate_latest, self._registry)
+        text = await asyncio.to_thread(exposition, self._registry)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def _openapi(self, request: Request) -> Response:
         return JSONResponse(describe_service(self._service))
+
+    async def _front_page(self, request: Request) -> Response:
+        return await asyncio.to_thread(front_page, self._service, self.has_runs)
 
 
 async def _events(first: Message, rest: AsyncGenerator[Message]) -> AsyncIterator[dict[str, str]]:

@@ -13,13 +13,14 @@ from vlmgauge.core.errors import AccessError, AuthenticationError, VlmgaugeError
 from vlmgauge.core.settings import is_loopback
 from vlmgauge_services.hosting.access import Role, bearer_token, role_for
 from vlmgauge_services.hosting.gateway import Gateway, error_response
+from vlmgauge_services.hosting.pages import ErrorPages, wants_page
 from vlmgauge_services.hosting.rpcs import OTHER_METHOD
 
 _PROBES = ("/livez", "/healthz", "/readyz")
 SAFE_VERBS = ("GET", "HEAD")
 
 RESPONSE_HEADERS = {
-    # BentoML's page at / would otherwise run a tracker's script, with the visitor's access.
+    # For whatever sets no policy of its own, such as BentoML's routes.
     "content-security-policy": (
         "default-src 'self' 'unsafe-inline' data: blob:; form-action 'self'; base-uri 'none'; "
         "frame-ancestors 'none'"
@@ -36,12 +37,15 @@ class HttpGuard:
     def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
         self._app = app
         self._gateway = gateway
+        self._guard_with_pages = ErrorPages(self._guard, gateway.has_runs)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         elif scope["type"] == "lifespan" or (_only_reads(scope) and scope["path"] in _PROBES):
             await self._app(scope, receive, send)
+        elif _only_reads(scope) and wants_page(scope):
+            await self._guard_with_pages(scope, receive, send)
         else:
             await self._guard(scope, receive, send)
 

@@ -27,7 +27,8 @@ from vlmgauge_services.model.threads import in_daemon_thread
 _IDLE_SETTINGS = {
     *("home", "database_url", "plugins", "host", "embedded", "stack_id", "drain_seconds"),
     *("write_tokens", "read_tokens", "token", "publish_token", "log_level", "log_format"),
-    *("cells_in_flight", "max_active_runs"),
+    *("cells_in_flight", "evaluator_memory_bytes", "max_active_runs", "image_storage_bytes"),
+    *(name for name in Settings.model_fields if name.startswith("prune_")),
     *(name for name in Settings.model_fields if name.endswith(("_port", "_address"))),
 }
 # How their names start. They choose the device, the kernels or vLLM's behaviour.

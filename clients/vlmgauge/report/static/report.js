@@ -1,11 +1,34 @@
 "use strict";
 
 const PLOT = { displayModeBar: false, responsive: true, typesetMath: false };
-const REFRESH_MILLISECONDS = 1500;
+const CHARTS_DUE_MILLISECONDS = 4000;
+let plotly;
+
+// Plotly takes longer to start than all the rest of a report, whose charts are far down. So it
+// starts when one comes near, or else a little later, for a reader who prints without scrolling.
+async function startPlotly(charts) {
+  let observer;
+  await new Promise((start) => {
+    const near = (entries) => entries.some(({ isIntersecting }) => isIntersecting) && start();
+    observer = new IntersectionObserver(near, { rootMargin: "400px" });
+    charts.forEach((chart) => observer.observe(chart));
+    setTimeout(start, CHARTS_DUE_MILLISECONDS);
+  });
+  observer.disconnect();
+  const { src, text } = document.getElementById("plotly.js");
+  await new Promise((onload) => {
+    document.body.append(element("script", src ? { src, onload } : { text }));
+    if (!src) onload();
+  });
+}
 
 // A hidden element has no width, so each chart is drawn when it is first shown.
-function drawCharts() {
-  for (const chart of document.querySelectorAll(".chart")) {
+async function drawCharts() {
+  const charts = document.querySelectorAll(".chart");
+  if (charts.length) await (plotly ??= startPlotly(charts));
+  for (const chart of charts) {
+    // Together they take seconds, so the page may answer its reader between one and the next.
+    if (chart.offsetWidth) await new Promise((next) => setTimeout(next));
     if (!chart.offsetWidth) continue;
     const source = chart.querySelector("script");
     if (!source) {
@@ -46,6 +69,61 @@ function showPanel(control) {
   drawCharts();
 }
 
+// Text is only ever added as text.
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+// The evaluator's answer. Its errors come as JSON, with their cause.
+async function ask(address) {
+  const response = await fetch(location.origin + address).catch(() => {
+    throw new Error("The evaluator does not answer.");
+  });
+  if (!response.ok) throw new Error((await response.json()).error.message);
+  return response;
+}
+
+// A file holds the previews that its budget had room for. A served page holds none.
+const heldPreviews = JSON.parse(document.getElementById("previews")?.textContent ?? "null");
+const onSight = new IntersectionObserver(
+  (entries) => entries.forEach(({ target, isIntersecting }) => isIntersecting && fill(target)),
+  { rootMargin: "400px" },
+);
+
+async function previewsAt(address) {
+  if (!address) return { note: "No image" };
+  if (heldPreviews) return heldPreviews[address] ?? { note: "Left out of this file, to keep it small" };
+  return ask(address).then((response) => response.json(), ({ message }) => ({ note: message }));
+}
+
+async function fill(figure) {
+  onSight.unobserve(figure);
+  const { previews = [], note } = await previewsAt(figure.dataset.address);
+  const alt = figure.querySelector("figcaption span").textContent;
+  const frames = previews.map(({ src, width, height }) => {
+    const image = element("img", { src, alt });
+    image.dataset.size = `${width} × ${height}`;
+    const marks = figure.querySelector("template")?.content.firstElementChild.cloneNode(true);
+    marks?.setAttribute("viewBox", `0 0 ${width} ${height}`);
+    const frame = element("button", { type: "button" }, image, marks);
+    frame.setAttribute("aria-label", `Enlarge: ${alt}`);
+    frame.style.setProperty("--shape", width / height);
+    return frame;
+  });
+  const remark = note && element("span", { className: frames.length ? "hint" : "absent" }, note);
+  figure.querySelector(".frames").replaceChildren(...frames, remark ?? "");
+}
+
+// The evaluator makes each image anew, so a served page asks only for those that come into view.
+function showPictures(within) {
+  for (const figure of within.querySelectorAll(".shot")) {
+    if (heldPreviews) fill(figure);
+    else onSight.observe(figure);
+  }
+}
+
 function enlarge(image) {
   const dialog = document.getElementById("zoom");
   const large = dialog.querySelector("img");
@@ -58,34 +136,19 @@ function enlarge(image) {
   dialog.showModal();
 }
 
-// Asks for the page again while it has a live part, and reloads when that part is gone.
-async function keepLive() {
-  const live = document.getElementById("live");
-  try {
-    const response = await fetch(location.origin + live.dataset.source);
-    if (!response.ok) throw new Error(response.statusText);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const fresh = page.getElementById("live");
-    if (!fresh) return location.reload();
-    // Replacing it loses the reader's focus and selection, so only a change does so.
-    if (!fresh.isEqualNode(live)) live.replaceWith(fresh);
-  } catch {
-    live.classList.add("stale");
-  }
-  setTimeout(keepLive, REFRESH_MILLISECONDS);
-}
-
 document.addEventListener("click", ({ target }) => {
   const tab = target.closest(".tabs button");
   const frame = target.closest(".frames button");
   if (tab) showPanel(tab);
   else if (frame) enlarge(frame.querySelector("img"));
-  else target.closest("dialog")?.close();
+  else target.closest("#zoom")?.close();
 });
-document.addEventListener("change", ({ target }) => showPanel(target));
+document.addEventListener("change", ({ target }) => target.closest(".switch") && showPanel(target));
 window.addEventListener("hashchange", reveal);
 // A reload keeps a list's choice, but not the panel that it showed.
 document.querySelectorAll(".switch select").forEach(showPanel);
+showPictures(document);
 drawCharts();
 reveal();
-if (document.getElementById("live")) setTimeout(keepLive, REFRESH_MILLISECONDS);
+// A served page's live part may bring new charts.
+document.addEventListener("refreshed", drawCharts);

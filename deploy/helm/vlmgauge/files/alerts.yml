@@ -62,6 +62,21 @@ groups:
         annotations:
           summary: '{{ $labels.line }} has had no whole run for {{ humanizeDuration $value }}.'
 
+      - alert: VlmgaugeNoBaseline
+        expr: vlmgauge_has_baseline == 0 and vlmgauge:followed and on (line) vlmgauge_named_line
+        # A monitor's first run has no baseline for the moment before it is judged.
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.line }} has no run on {{ $labels.dataset }} that passed, so its drift is not measured.'
+
+      - alert: VlmgaugeMonitorFinding
+        expr: vlmgauge_monitor_finding == 1
+        labels: {severity: warning}
+        annotations:
+          summary: 'The monitor {{ $labels.monitor }} reports {{ $labels.event }}. `vlmgauge monitors list` says why.'
+
+      # This one needs no evaluator to notice, so it also covers a store that cannot be written.
       - alert: VlmgaugeMonitorStale
         expr: |
           time() - vlmgauge_monitor_last_success_timestamp_seconds
@@ -72,6 +87,13 @@ groups:
 
   - name: vlmgauge-operation
     rules:
+      - alert: VlmgaugeWebhookFailing
+        expr: vlmgauge_undelivered_findings > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The webhook has not taken {{ $value }} of the monitors'' findings.'
+
       - alert: VlmgaugeServiceDown
         # Service discovery drops a pod that is not ready, so a whole job can go missing.
         expr: |

@@ -73,10 +73,10 @@ class CheckpointRpcs:
     ) -> api.PruneCheckpointsResponse:
         if not request.unused_days >= 0:
             raise InputError("unused_days must be 0 or more.")
-        seconds = request.unused_days * _SECONDS_PER_DAY
-        in_use = await asyncio.to_thread(self._digests_in_use, time.time() - seconds)
-        removed = await asyncio.to_thread(self._uploaded.prune, seconds, in_use)
-        return api.PruneCheckpointsResponse(removed=removed)
+        since = time.time() - request.unused_days * _SECONDS_PER_DAY
+        in_use = await asyncio.to_thread(self._digests_in_use, since)
+        _, removed = await asyncio.to_thread(self._uploaded.prune, since, in_use)
+        return api.PruneCheckpointsResponse(removed=removed.checkpoints)
 
     def _digests_in_use(self, since: float) -> set[str]:
         """Whatever a spec names counts: a model, adapter, processor, baseline or judge."""

@@ -15,6 +15,7 @@ from vlmgauge.v1 import judge_check_pb2 as api
 from vlmgauge.wire.messages import from_message, to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.judges.panel import Panel
+from vlmgauge_services.evaluator.memory import cost_of_showing
 from vlmgauge_services.evaluator.sweep.images import load_pixels
 from vlmgauge_services.evaluator.sweep.steps import Admission, Job, JobRunner, Steps
 
@@ -132,8 +133,13 @@ class _CachedPanel:
 
     def judge_all(self, rationales: Sequence[Rationale]) -> AsyncGenerator[JudgedRationale]:
         """In order."""
-        runner = JobRunner(self.context.store.cache, _IN_FLIGHT, no_cache=self.no_cache)
-        return runner.results([Job(1, partial(self._judge, one)) for one in rationales])
+        runner = JobRunner(self.context, _IN_FLIGHT, no_cache=self.no_cache)
+        jobs = [Job(1, self._cost(one), partial(self._judge, one)) for one in rationales]
+        return runner.results(jobs)
+
+    def _cost(self, one: Rationale) -> int:
+        is_shown = one.image and "groundedness" in self.panel.identity
+        return cost_of_showing([self.images[one.image]] if is_shown else [], None, judged=True)
 
     async def _judge(self, one: Rationale, admission: Admission) -> JudgedRationale:
         steps, panel, image = Steps(admission, {}), self.panel, self.images.get(one.image)

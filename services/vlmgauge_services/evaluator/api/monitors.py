@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from vlmgauge.core.monitors import Monitor
+from vlmgauge.core.names import check_lengths
 from vlmgauge.core.records import is_endpoint
 from vlmgauge.v1 import monitoring_pb2 as api
 from vlmgauge.v1 import run_pb2
@@ -21,6 +22,7 @@ class MonitoringRpcs:
     async def SetMonitor(self, request: api.SetMonitorRequest, context: Any) -> api.Monitor:
         spec = await self._manager.spec_of(request.monitor.spec)
         monitor = from_message(request.monitor, Monitor)
+        check_lengths(policy=monitor.policy)
         # What an endpoint serves can change whatever revision it states, and that is the drift.
         no_cache = spec.no_cache or is_endpoint(spec.model)
         spec = spec.model_copy(update={"line": spec.line or monitor.name, "no_cache": no_cache})

@@ -3,20 +3,30 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry
 
 from vlmgauge.core.errors import InputError
+from vlmgauge.core.housekeeping import PruneRules
 from vlmgauge.core.runs import Run
 from vlmgauge.core.verdicts import Policy
 from vlmgauge.report.exhibits import Shot
-from vlmgauge.v1 import comparison_pb2, dataset_pb2, judge_check_pb2, report_pb2, run_pb2
+from vlmgauge.v1 import (
+    comparison_pb2,
+    dataset_pb2,
+    housekeeping_pb2,
+    judge_check_pb2,
+    report_pb2,
+    run_pb2,
+)
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.v1.evaluator_pb2_grpc import EvaluatorServiceServicer
 from vlmgauge.wire.messages import from_message, to_message
 from vlmgauge_services.evaluator.api import single_image, uploads
 from vlmgauge_services.evaluator.api.checkpoints import CheckpointRpcs
+from vlmgauge_services.evaluator.api.housekeeping import Housekeeper
 from vlmgauge_services.evaluator.api.judging import check_judges, judge_rationales
 from vlmgauge_services.evaluator.api.monitors import MonitoringRpcs
 from vlmgauge_services.evaluator.context import Context
@@ -30,6 +40,7 @@ from vlmgauge_services.evaluator.runs import results
 from vlmgauge_services.evaluator.runs.active import ActiveRuns
 from vlmgauge_services.evaluator.runs.dry_run import dry_run
 from vlmgauge_services.evaluator.runs.exhibits import find_exhibits
+from vlmgauge_services.evaluator.runs.items import list_items
 from vlmgauge_services.evaluator.runs.manager import RunManager
 from vlmgauge_services.evaluator.runs.results import import_run
 from vlmgauge_services.evaluator.runs.scheduler import Scheduler
@@ -46,8 +57,10 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
         self._manager = RunManager(context, self._active, self._series)
         # An embedded stack ends with its command, and would cut a monitor's run short.
         scheduler = Scheduler(context, self._manager, self._series)
-        self._monitoring = (
-            [] if context.settings.embedded else [asyncio.create_task(scheduler.run())]
+        self._housekeeper = Housekeeper(context, self._series)
+        schedules = (scheduler.run, self._housekeeper.prune_on_schedule)
+        self._scheduled = (
+            [] if context.settings.embedded else [asyncio.create_task(run()) for run in schedules]
         )
         self.site = Site(context, self._active)
 
@@ -57,9 +70,9 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
         registry.register(OperationGauges(self._store, lambda: self._active.active_runs))
 
     async def close(self) -> None:
-        for task in self._monitoring:
+        for task in self._scheduled:
             task.cancel()
-        await asyncio.gather(*self._monitoring, return_exceptions=True)
+        await asyncio.gather(*self._scheduled, return_exceptions=True)
         await self._active.close()
         await self._context.close()
 
@@ -76,7 +89,7 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
     async def UploadImages(
         self, request: api.UploadImagesRequest, context: Any
     ) -> api.UploadImagesResponse:
-        images = [await asyncio.to_thread(self._store.images.add, file) for file in request.files]
+        images = [await uploads.receive_image(self._context, file) for file in request.files]
         return to_message({"images": images}, api.UploadImagesResponse)
 
     async def CreateDataset(self, request_iterator: Any, context: Any) -> dataset_pb2.Dataset:
@@ -87,13 +100,21 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
         dataset = await asyncio.to_thread(self._store.datasets.get, request.id)
         return to_message(dataset, dataset_pb2.Dataset)
 
-    async def CreateRun(self, request: api.CreateRunRequest, context: Any) -> run_pb2.Run:
-        spec = await self._manager.spec_of(request.spec)
-        return _run(await self._manager.create(spec, request.request_id, request.resume))
+    async def ListItems(
+        self, request: report_pb2.ListItemsRequest, context: Any
+    ) -> report_pb2.ListItemsResponse:
+        return await asyncio.to_thread(list_items, self._store, request)
 
-    async def DryRun(
-        self, request: api.DryRunRequest, context: Any
-    ) -> AsyncIterator[api.DryRunResponse]:
+    async def CreateRun(self, request: api.CreateRunRequest, context: Any) -> run_pb2.Run:
+        await self._housekeeper.claim(request)
+        spec = await self._manager.spec_of(request.spec)
+        create = partial(self._manager.create, spec, request.request_id, request.resume)
+        return _run(await self._housekeeper.claimed_run(create))
+
+    def DryRun(self, request: api.DryRunRequest, context: Any) -> AsyncIterator[api.DryRunResponse]:
+        return self._housekeeper.claiming(request, self._dry_run(request))
+
+    async def _dry_run(self, request: api.DryRunRequest) -> AsyncIterator[api.DryRunResponse]:
         spec = await self._manager.spec_of(request.spec)
         with self._active.room():
             plan = await self._manager.checked_plan(spec, spec.gate.policy if spec.gate else None)
@@ -123,9 +144,12 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
         return _run(await asyncio.shield(self._manager.cancel(request.id)))
 
     async def ResumeRun(self, request: api.ResumeRunRequest, context: Any) -> run_pb2.Run:
+        # Here and below, a full evaluator may refuse, and the caller will ask again.
+        await self._housekeeper.claim(request)
         return _run(await asyncio.shield(self._manager.resume(request.id)))
 
     async def PromoteRun(self, request: api.PromoteRunRequest, context: Any) -> run_pb2.Run:
+        await self._housekeeper.claim(request)
         promoting = self._manager.promote(request.id, request.name, request.unless_moved)
         return _run(await asyncio.shield(promoting))
 
@@ -150,7 +174,8 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
 
     async def ImportRun(self, request_iterator: Any, context: Any) -> run_pb2.Run:
         received = await uploads.receive_predictions(self._context, aiter(request_iterator))
-        return _run(await asyncio.to_thread(import_run, self._store, *received))
+        store = partial(asyncio.to_thread, import_run, self._store, *received)
+        return _run(await self._housekeeper.claimed_run(store))
 
     async def CompareRuns(
         self, request: api.CompareRunsRequest, context: Any
@@ -188,18 +213,18 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
     def JudgeRationales(
         self, request: judge_check_pb2.JudgeRationalesRequest, context: Any
     ) -> AsyncIterator[judge_check_pb2.JudgeRationalesResponse]:
-        return judge_rationales(self._context, request)
+        return self._housekeeper.claiming(request, judge_rationales(self._context, request))
 
     def CheckJudges(
         self, request: judge_check_pb2.CheckJudgesRequest, context: Any
     ) -> AsyncIterator[judge_check_pb2.CheckJudgesResponse]:
-        return check_judges(self._context, request)
+        return self._housekeeper.claiming(request, check_judges(self._context, request))
 
     def SelectItems(self, request: Any, context: Any) -> AsyncIterator[Any]:
-        return select_items(self._context, request)
+        return self._housekeeper.claiming(request, select_items(self._context, request))
 
     def WriteRationales(self, request: Any, context: Any) -> AsyncIterator[Any]:
-        return write_rationales(self._context, request)
+        return self._housekeeper.claiming(request, write_rationales(self._context, request))
 
     async def EmbedTexts(self, request: Any, context: Any) -> Any:
         return await embed_texts(self._context, request)
@@ -233,6 +258,16 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
     ) -> api.DeleteBaselineResponse:
         await asyncio.to_thread(self._store.baselines.delete, request.name)
         return api.DeleteBaselineResponse()
+
+    async def SetMonitor(self, request: Any, context: Any) -> Any:
+        await self._housekeeper.claim(request)
+        return await super().SetMonitor(request, context)
+
+    async def PruneStore(
+        self, request: housekeeping_pb2.PruneStoreRequest, context: Any
+    ) -> housekeeping_pb2.PruneReport:
+        report = await asyncio.shield(self._housekeeper.prune(from_message(request, PruneRules)))
+        return to_message(report, housekeeping_pb2.PruneReport)
 
     async def PruneCache(
         self, request: api.PruneCacheRequest, context: Any

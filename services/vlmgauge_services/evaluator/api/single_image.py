@@ -15,7 +15,7 @@ from PIL import Image
 from vlmgauge.core.cells import FREE_TEXT_TASK, Cell
 from vlmgauge.core.conditions import CLEAN, Condition, check_corruption
 from vlmgauge.core.errors import InputError, ModelError
-from vlmgauge.core.images import decode_image, describe_image, limit_side, png_of
+from vlmgauge.core.images import decode_image, describe_image, limit_side, png_of, stored_size
 from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.core.records import validate
 from vlmgauge.core.single_image import REPLY_TOKENS, ImageReply, ImageScore, ImageSpec
@@ -28,11 +28,13 @@ from vlmgauge.v1 import single_image_pb2 as api
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.wire.messages import from_message, pixels_from_message, pixels_to_message, to_message
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.memory import cost_of_decoding, cost_of_showing
 from vlmgauge_services.evaluator.peers.model import checkpoint_of
 from vlmgauge_services.evaluator.store.datasets import ImageStore
 from vlmgauge_services.evaluator.sweep.deferred_loads import DeferredLoads
 from vlmgauge_services.evaluator.sweep.images import VisitImages
 from vlmgauge_services.evaluator.sweep.plan import Plan
+from vlmgauge_services.evaluator.sweep.quarantine import Quarantine
 from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
 from vlmgauge_services.evaluator.sweep.steps import Admission, Job, JobRunner, Steps
 from vlmgauge_services.evaluator.tasks.answer_prefix import find_reading
@@ -84,6 +86,12 @@ async def corrupt_image(
     if shown.corruption is None:
         raise InputError("Name a corruption, or none for the clean image as it is decoded.")
     condition, file = shown.condition(), _file_of(request)
+    size = await asyncio.to_thread(stored_size, file, context.settings)
+    async with context.memory.holding(cost_of_showing([size], shown.max_side)):
+        return api.CorruptImageResponse(png=await _as_shown(context, file, shown, condition))
+
+
+async def _as_shown(context: Context, file: bytes, shown: ImageSpec, condition: Condition) -> bytes:
     pixels = await asyncio.to_thread(
         lambda: limit_side(decode_image(file, context.settings), shown.max_side)
     )
@@ -92,7 +100,7 @@ async def corrupt_image(
         clean = await asyncio.to_thread(pixels_to_message, pixels)
         variants = await context.corruption.corrupt(clean, [condition], shown.seed, engine)
         pixels = pixels_from_message(variants[condition])
-    return api.CorruptImageResponse(png=await asyncio.to_thread(png_of, pixels))
+    return await asyncio.to_thread(png_of, pixels)
 
 
 class _Asked(NamedTuple):
@@ -124,7 +132,9 @@ async def _read_request(context: Context, request: Any, question: str, **fixed: 
     given = {name: value for name, value in fields.items() if name in RunSpec.model_fields}
     grid = {"dataset": "unset", "corruptions": [condition.corruption or "none"]}
     spec = validate(given | grid | fixed, RunSpec)
-    image = await asyncio.to_thread(describe_image, file, context.settings)
+    size = await asyncio.to_thread(stored_size, file, context.settings)
+    async with context.memory.holding(cost_of_decoding([size])):
+        image = await asyncio.to_thread(describe_image, file, context.settings)
     return _Asked(spec, Item("image", question, (), None, (image,)), file, condition)
 
 
@@ -160,12 +170,13 @@ async def _cell(context: Context, asked: _Asked) -> tuple[Cell, tuple[str, ...]]
     engine = await _engine(context, spec.engine, asked.condition)
     # Nobody watches a single call, so news of a load goes nowhere.
     loads = DeferredLoads(context, lambda: nullcontext(lambda _: None), no_cache=spec.no_cache)
+    quarantine = Quarantine(context)
 
     async def examine(admission: Admission) -> tuple[Cell, tuple[str, ...]]:
         model = await loads.checkpoint(checkpoint_of(spec))
         reading = await find_reading(context, loads, spec, model)
         resolved = ResolvedRun(spec, model, engine, *reading)
-        prefix, notices = await check_reading(context, loads, resolved, plan.items)
+        prefix, notices = await check_reading(context, loads, resolved, plan.items, quarantine)
         resolved = replace(resolved, answer_prefix=prefix)
         images = VisitImages(context, resolved, item.images)
         steps = Steps(admission, {}, loads.wait)
@@ -173,8 +184,9 @@ async def _cell(context: Context, asked: _Asked) -> tuple[Cell, tuple[str, ...]]
         await steps.save()
         return cell, (*model.notices, *notices)
 
-    runner = JobRunner(store.cache, slots=1, no_cache=spec.no_cache)
-    job = Job(1, lambda admission: loads.during(examine(admission)))
+    runner = JobRunner(context, slots=1, no_cache=spec.no_cache)
+    cost = cost_of_showing(item.images, spec.max_side)
+    job = Job(1, cost, lambda admission: loads.during(examine(admission)))
     ((cell, notices),) = [result async for result in runner.results([job])]
     if cell.unanswered:
         raise ModelError(

@@ -10,7 +10,8 @@ from google.protobuf.message import Message
 
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.errors import DatasetError, InputError, StorageError
-from vlmgauge.core.items import Item
+from vlmgauge.core.images import stored_size
+from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.core.monitors import Publication
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.summary import CellCounts
@@ -19,6 +20,8 @@ from vlmgauge.predictions import Predictions
 from vlmgauge.v1 import evaluator_pb2 as api
 from vlmgauge.wire.messages import from_message
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.memory import cost_of_decoding
+from vlmgauge_services.evaluator.store.datasets import scratch_folder
 
 M = TypeVar("M", bound=Message)
 
@@ -33,7 +36,9 @@ async def receive_file(
     name, options = _plain_name(request.name), from_message(request.options, ReadOptions)
     limit, size = context.settings.max_upload_bytes, 0
     try:
-        with tempfile.TemporaryDirectory(prefix="vlmgauge-upload-") as folder:
+        # In the home, where a prune finds what a killed process leaves.
+        (scratch := scratch_folder(context.settings.home)).mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="vlmgauge-upload-", dir=scratch) as folder:
             path = Path(folder, name)
             with await asyncio.to_thread(path.open, "wb") as file:
                 while request is not None:
@@ -43,6 +48,12 @@ async def receive_file(
             return await asyncio.to_thread(_store_file, context, path, options)
     except OSError as error:
         raise StorageError(f"Cannot hold the upload: {error.strerror or error}.") from None
+
+
+async def receive_image(context: Context, data: bytes) -> ImageRef:
+    size = await asyncio.to_thread(stored_size, data, context.settings)
+    async with context.memory.holding(cost_of_decoding([size])):
+        return await asyncio.to_thread(context.store.images.add, data)
 
 
 async def receive_items(
@@ -59,9 +70,7 @@ async def receive_items(
         raise DatasetError("The dataset has no items.")
     await asyncio.to_thread(check_items, items, context.settings)
     report = from_message(first.report, ReadReport)
-    return await asyncio.to_thread(
-        context.store.datasets.add, _plain_name(first.name), items, report
-    )
+    return await asyncio.to_thread(_add_dataset, context, _plain_name(first.name), items, report)
 
 
 async def receive_predictions(
@@ -91,7 +100,20 @@ def _store_file(context: Context, path: Path, options: ReadOptions) -> StoredDat
         images = {image.blob: image for item in dataset.items for image in item.all_images}
         for blob in images.keys() - store.images.find(list(images)).keys():
             store.images.add(dataset.read_image(images[blob]), images[blob])
-        return store.datasets.add(dataset.name, dataset.items, dataset.report)
+        return _add_dataset(context, dataset.name, dataset.items, dataset.report)
+
+
+def _add_dataset(
+    context: Context, name: str, items: Sequence[Item], report: ReadReport
+) -> StoredDataset:
+    # Finding the images renews their claims, which a slow upload may have outlasted.
+    blobs = {image.blob for item in items for image in item.all_images}
+    if len(context.store.images.find(list(blobs))) < len(blobs):
+        raise DatasetError(
+            "Some images were pruned, since the upload took longer than "
+            "VLMGAUGE_PRUNE_GRACE_SECONDS. Upload the dataset again."
+        )
+    return context.store.datasets.add(name, items, report)
 
 
 def _with_stored_images(context: Context, request: api.CreateDatasetRequest) -> Sequence[Item]:

@@ -16,6 +16,7 @@ from vlmgauge.v1.instruments_pb2 import Embedding, EmbedRequest, EmbedResponse, 
 from vlmgauge.v1.teaching_pb2 import EmbedTextsRequest
 from vlmgauge.wire.messages import pixels_to_message
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.memory import cost_of_showing
 from vlmgauge_services.evaluator.sweep.images import load_pixels
 
 _MAX_TEXTS = 256
@@ -47,19 +48,26 @@ class Embedder:
             waiting = [images[n] for n in reversed(missing)]
             embeddings: list[Embedding] = []
             while waiting:
-                request = await asyncio.to_thread(self._take_images, waiting)
-                embeddings += (await self._call(request)).images
+                batch = self._take_images(waiting)
+                async with self._context.memory.holding(cost_of_showing(batch, None)):
+                    response = await self._call(await asyncio.to_thread(self._request, batch))
+                embeddings += response.images
             return embeddings
 
         return await self._cached([("image", image.sha256) for image in images], embed)
 
-    def _take_images(self, waiting: list[ImageRef]) -> EmbedRequest:
-        request, pixels = EmbedRequest(), 0
-        while waiting and pixels < _PIXELS_PER_CALL:
-            image = waiting.pop()
-            request.images.extend(map(pixels_to_message, load_pixels(self._context, [image], None)))
-            pixels += image.width * image.height
-        return request
+    def _take_images(self, waiting: list[ImageRef]) -> list[ImageRef]:
+        batch = [waiting.pop()]
+        while (
+            waiting
+            and sum(image.width * image.height for image in batch) < _PIXELS_PER_CALL
+            and cost_of_showing([*batch, waiting[-1]], None) <= self._context.memory.limit
+        ):
+            batch.append(waiting.pop())
+        return batch
+
+    def _request(self, images: Sequence[ImageRef]) -> EmbedRequest:
+        return EmbedRequest(images=map(pixels_to_message, load_pixels(self._context, images, None)))
 
     async def _call(self, request: EmbedRequest) -> EmbedResponse:
         request.model.CopyFrom(self.model)

@@ -23,6 +23,7 @@ from vlmgauge.v1.teaching_pb2 import WriteRationalesRequest, WriteRationalesResp
 from vlmgauge.wire.messages import from_message, pixels_to_message, to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.judges import Panel
+from vlmgauge_services.evaluator.memory import cost_of_showing
 from vlmgauge_services.evaluator.peers.faults import cell_fault
 from vlmgauge_services.evaluator.peers.model import checkpoint_of, model_identity, parts_of
 from vlmgauge_services.evaluator.sweep.images import load_pixels, slots_for
@@ -57,9 +58,13 @@ async def write_rationales(
     # Weights that may change unseen serve one request only, which can then still be resumed.
     scope = (request.request_id or uuid.uuid4().hex) if model.unpinned else ""
     writer = _RationaleWriter(context, teacher, model, scope)
-    runner = JobRunner(context.store.cache, context.settings.cells_in_flight)
+    runner = JobRunner(context, context.settings.cells_in_flight)
     jobs = [
-        Job(len(KINDS) * slots_for(item.images, teacher.max_side), partial(writer.write, item))
+        Job(
+            len(KINDS) * slots_for(item.images, teacher.max_side),
+            cost_of_showing(item.images, teacher.max_side),
+            partial(writer.write, item),
+        )
         for item in items
     ]
     async with aclosing(runner.results(jobs)) as results:

@@ -1,22 +1,20 @@
-"""Sorts the stored runs into series: those of one model line, dataset and grid."""
+"""Sorts the stored runs into series: those of one model line on one grid."""
 
-import threading
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vlmgauge.comparison import grid_of
-from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import StateError
-from vlmgauge.core.monitors import line_of, named_line
 from vlmgauge.core.runs import Run
 from vlmgauge_services.evaluator.store import Store
-from vlmgauge_services.evaluator.store.runs import Stamp
+from vlmgauge_services.evaluator.store.series import Stamp
 
 
 class Labels(NamedTuple):
     line: str
     dataset: str
+    """The name that the items had in the series' first run."""
     grid: str
     """Keeps a run on other items or conditions from passing for a change in the figure."""
 
@@ -29,7 +27,7 @@ class Series:
     latest: Stamp | None
     """The last run that scored its whole grid."""
     baseline: Stamp | None
-    """The run that was pinned or, until one is, the first that scored its whole grid."""
+    """The run that was pinned or, until one is, the first whole one that passed or had no gate."""
     estimate: Stamp | None
     """A run in progress or, if it is newer than `latest`, one that stopped early."""
     gate: Stamp | None
@@ -37,52 +35,26 @@ class Series:
     updated_at: float
 
 
-class _Place(NamedTuple):
-    labels: Labels
-    named: bool
-
-
 class SeriesIndex:
-    """Every method blocks. A run is read once, since its place never changes."""
+    """Every method blocks."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._places: dict[str, _Place | None] = {}
-        self._lock = threading.Lock()
 
     def all(self) -> list[Series]:
         """Named lines first, and among equals the most recently run."""
-        members: dict[Labels, list[Stamp]] = defaultdict(list)
-        named = set()
-        with self._lock:
-            stamps = self._store.runs.stamps()
-            self._places = {
-                one.id: self._places[one.id] for one in stamps if one.id in self._places
-            }
-            for run in self._store.runs.briefs([s.id for s in stamps if s.id not in self._places]):
-                # A run that has been resumed in the meantime keeps its provenance.
-                self._places[run.id] = _place_of(run)
-            for stamp in stamps:
-                if place := self._places.get(stamp.id):
-                    members[place.labels].append(stamp)
-                    named |= {place.labels} if place.named else set()
-        pins = self._store.baselines.pins()
-        found = [
-            _series(labels, labels in named, runs, pins.get(digest_of(labels)))
-            for labels, runs in members.items()
-        ]
-        return sorted(found, key=lambda series: (not series.named, -series.updated_at))
+        return sorted(self._find(), key=lambda series: (not series.named, -series.updated_at))
 
     def of(self, run: Run) -> Series | None:
-        place = _place_of(run)
-        return place and next((one for one in self.all() if one.labels == place.labels), None)
+        stamp = Stamp.of(run)
+        return next(iter(self._find(stamp.series)), None) if stamp else None
 
     def pin(self, run: Run) -> None:
         if run.state != "succeeded":
             raise StateError(f"Run {run.id} is {run.state}. A baseline needs its whole grid.")
-        if (place := _place_of(run)) is None:
+        if (stamp := Stamp.of(run)) is None:
             raise StateError(f"Run {run.id} was imported, so it belongs to no model line.")
-        self._store.baselines.pin(digest_of(place.labels), run.id)
+        self._store.baselines.pin(stamp.series, run.id)
 
     def check_dispensable(self, run: Run) -> None:
         """Deleting a line's baseline would wipe out its drift, and no one would see it go."""
@@ -95,27 +67,40 @@ class SeriesIndex:
                 "another run first, with `vlmgauge baselines pin`."
             )
 
+    def _find(self, only: str | None = None) -> list[Series]:
+        stamps = self._store.runs.series.stamps(only)
+        # After the stamps: a monitor's run must not be seen finished, yet missing from these.
+        unjudged = self._store.monitors.unsettled_runs()
+        running = filter(None, map(Stamp.of, self._store.runs.running()))
+        members: dict[str, list[Stamp]] = defaultdict(list)
+        for stamp in (*stamps, *running):
+            if only in (None, stamp.series):
+                members[stamp.series].append(stamp)
+        pinned = set(self._store.baselines.pins().values())
+        return [_series(runs, pinned, unjudged) for runs in members.values()]
 
-def _place_of(run: Run) -> _Place | None:
-    if run.provenance is None or not (line := line_of(run)):
-        return None
-    grid = digest_of(grid_of(run.provenance))[:8]
-    return _Place(Labels(line, run.provenance.dataset_name, grid), bool(named_line(run)))
 
-
-def _series(labels: Labels, named: bool, oldest_first: list[Stamp], pin: str | None) -> Series:
+def _series(
+    oldest_first: list[Stamp], pinned: Collection[str], unjudged: Collection[str]
+) -> Series:
     def last(runs: list[Stamp]) -> Stamp | None:
         return runs[-1] if runs else None
 
+    def is_sound(run: Stamp) -> bool:
+        return run.verdict == "pass" if run.verdict else run.id not in unjudged
+
+    first = oldest_first[0]
     whole = [run for run in oldest_first if run.state == "succeeded"]
     ended = last([run for run in oldest_first if run.state != "running"])
     running = last([run for run in oldest_first if run.state == "running"])
+    # Version 0.1 kept a series for each name of a dataset, so it may have left several pins.
+    pin = last([run for run in whole if run.id in pinned])
     return Series(
-        labels,
-        named,
+        Labels(first.line, first.dataset, first.grid),
+        named=any(run.named for run in oldest_first),
         latest=last(whole),
-        baseline=next((run for run in whole if run.id == pin), whole[0] if whole else None),
+        baseline=pin or next(filter(is_sound, whole), None),
         estimate=running or (ended if ended and ended.state == "stopped_early" else None),
-        gate=last([run for run in oldest_first if run.has_verdict]),
-        updated_at=oldest_first[-1].at,
+        gate=last([run for run in oldest_first if run.verdict]),
+        updated_at=max(run.at for run in oldest_first),
     )

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, TypeVar
 
@@ -18,7 +19,9 @@ from tenacity import (
 from vlmgauge.core.errors import BusyError, DeadlineError, UnavailableError
 from vlmgauge.core.settings import Settings
 from vlmgauge.wire.channels import open_peer_channel
-from vlmgauge.wire.status import translate_rpc_error
+from vlmgauge.wire.status import KIND_METADATA, translate_rpc_error
+from vlmgauge_services.evaluator.budget import Budget
+from vlmgauge_services.evaluator.peers.crashes import STRIKES, Suspect, current_suspect
 from vlmgauge_services.hosting.rpcs import DIRECT, Rpcs
 
 logger = logging.getLogger(__name__)
@@ -27,6 +30,11 @@ T = TypeVar("T")
 
 # gRPC retries only a request that fits its buffer, and the default holds no image.
 _RETRY_BUFFER_BYTES = 64 * 2**20
+# When a replica dies, every call in flight on it breaks. One that has broken this often is then
+# sent alone, which shows whether it is the cause.
+_BREAKS_IN_COMPANY = 2
+# More calls than can ever be in flight. One that must be alone takes all the turns.
+_ALL_TURNS = 2**30
 
 
 class _DirectStub:
@@ -41,7 +49,7 @@ class _DirectStub:
         return lambda request, timeout=None: call(method, request, DIRECT)
 
 
-class Peer:
+class Peer(ABC):
     def __init__(
         self,
         name: str,
@@ -65,7 +73,17 @@ class Peer:
         if direct is None:
             self._channel = open_peer_channel(address, settings, _balancing(contract, may_crash))
         self._stub = _DirectStub(direct) if direct else stub_type(self._channel)  # type: ignore[arg-type]
+        self._kind = name
         self._down = False
+        self._turns = Budget(_ALL_TURNS)
+        self._strikes = 0
+
+    @abstractmethod
+    async def _ping(self) -> object:
+        """A call that costs the service next to nothing."""
+
+    async def wait_until_up(self) -> None:
+        await self._retrying(self._ping)
 
     async def close(self) -> None:
         if self._channel:
@@ -83,9 +101,57 @@ class Peer:
     async def call(self, rpc: str, request: Any, *, timeout: float | None = None) -> Any:  # noqa: ASYNC109
         """Any unary RPC. If `timeout` passes, it raises `DeadlineError` and is not tried again."""
         method = getattr(self._stub, rpc)
-        return await self._retrying(
+        return await self._guarded(
             lambda: self._within(timeout, lambda seconds: method(request, timeout=seconds))
         )
+
+    async def _guarded(
+        self,
+        send: Callable[[], Awaitable[T]],
+        get_ready: Callable[[], Awaitable[object]] | None = None,
+    ) -> T:
+        """Outlasts outages, but raises `CrashError` if the call itself keeps causing them.
+
+        Before the call is sent alone, `get_ready` shows that the service is up and able to take it.
+        """
+        breaks, suspect = 0, current_suspect()
+
+        async def call() -> T:
+            nonlocal breaks
+            alone = breaks >= _BREAKS_IN_COMPANY
+            async with self._turns.holding(_ALL_TURNS if alone else 1):
+                suspect.check()
+                if alone:
+                    await (get_ready or self._ping)()
+                was_up = self._is_connected
+                try:
+                    return await send()
+                except grpc.RpcError as error:
+                    if was_up and self._broke(error):
+                        breaks += 1
+                        if alone:
+                            self._strike(suspect)
+                    raise
+
+        suspect.check()
+        return await self._retrying(call, outage=lambda: breaks)
+
+    def _broke(self, error: grpc.RpcError) -> bool:
+        """A replica that says it is full or stopping has answered, and has not broken."""
+        trailers: Any = error.trailing_metadata() or ()
+        answered = any(key == KIND_METADATA for key, _ in trailers)
+        return not answered and isinstance(translate_rpc_error(error, self._name), UnavailableError)
+
+    def _strike(self, suspect: Suspect) -> None:
+        self._strikes += 1
+        suspect.strikes += 1
+        if suspect.strikes >= STRIKES:
+            suspect.cause = (
+                f"The {self._kind} service crashed or timed out each time it was given this work, "
+                "even alone. If it ran out of memory, try --max-side. Otherwise see its log, and "
+                "check any plug-in."
+            )
+        suspect.check()
 
     async def _within(self, seconds: float | None, send: Callable[[float], Awaitable[T]]) -> T:
         try:
@@ -108,7 +174,8 @@ class Peer:
                 first_failures.clear()
                 return (state.seconds_since_start or 0) >= self._deadline
             # Counted from the first failure, since a call may have queued for long before it.
-            since = first_failures.setdefault(outage(), time.monotonic())
+            # Another call's strike shows that the peer has been back in the meantime.
+            since = first_failures.setdefault(outage() + self._strikes, time.monotonic())
             return time.monotonic() - since >= self._patience
 
         retrying = AsyncRetrying(

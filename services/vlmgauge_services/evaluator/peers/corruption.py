@@ -21,7 +21,13 @@ class CorruptionPeer(Peer):
 
     def __init__(self, settings: Settings, direct: Rpcs | None = None) -> None:
         contract = corruption_pb2.DESCRIPTOR.services_by_name["CorruptionService"]
-        super().__init__("corruption", contract, CorruptionServiceStub, settings, direct)
+        may_crash = ("Corrupt", "EditRegion")
+        super().__init__(
+            "corruption", contract, CorruptionServiceStub, settings, direct, may_crash=may_crash
+        )
+
+    async def _ping(self) -> object:
+        return await self._stub.GetEngine(corruption_pb2.GetEngineRequest(), timeout=self._deadline)
 
     async def engine(self, name: str) -> corruption_pb2.Engine:
         request = corruption_pb2.GetEngineRequest(name=name)
@@ -52,7 +58,7 @@ class CorruptionPeer(Peer):
                 async for variant in self._stub.Corrupt(request, timeout=self._deadline)
             }
 
-        variants = await self._retrying(call)
+        variants = await self._guarded(call)
         if variants.keys() != set(conditions):
             raise ServiceError("The corruption service did not send the variants that were asked.")
         return variants

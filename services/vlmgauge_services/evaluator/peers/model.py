@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 from google.protobuf.json_format import MessageToDict
 
-from vlmgauge.core.errors import ServiceError, StateError, UnavailableError, VlmgaugeError
+from vlmgauge.core.errors import ServiceError, StateError, VlmgaugeError
 from vlmgauge.core.items import Item
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.settings import Settings
@@ -17,7 +17,6 @@ from vlmgauge.core.tasks import Prompt, prompt_parts
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.model_pb2 import Checkpoint, ListModelsRequest, ModelInfo
 from vlmgauge.v1.model_pb2_grpc import ModelServiceStub
-from vlmgauge.wire.status import KIND_METADATA, translate_rpc_error
 from vlmgauge_services.evaluator.peers.channel import Peer
 from vlmgauge_services.hosting.rpcs import Rpcs
 
@@ -28,11 +27,6 @@ T = TypeVar("T")
 
 CONTRACT = model_pb2.DESCRIPTOR.services_by_name["ModelService"]
 
-# When a replica dies, every request in flight on it breaks. One that has broken this often is then
-# sent alone, which shows whether it is the cause.
-_BREAKS_IN_COMPANY = 2
-_BREAKS_ALONE = 2
-
 
 class ModelPeer(Peer):
     _stub: "ModelServiceAsyncStub"
@@ -40,13 +34,15 @@ class ModelPeer(Peer):
     def __init__(self, settings: Settings, direct: Rpcs | None = None) -> None:
         may_crash = ("Score", "Generate", "Answer", "LoadModel")
         super().__init__("model", CONTRACT, ModelServiceStub, settings, direct, may_crash=may_crash)
-        self._turns = Turns()
+
+    async def _ping(self) -> object:
+        return await self._stub.ListModels(ListModelsRequest(), timeout=self._deadline)
 
     async def resolve(self, checkpoint: model_pb2.Checkpoint) -> model_pb2.Checkpoint:
         # This, `fingerprint` and `load` have no deadline, since a download can take any time. The
         # channel's pings find a peer that has gone.
         request = model_pb2.ResolveModelRequest(checkpoint=checkpoint)
-        return await self._retrying(lambda: self._stub.ResolveModel(request))
+        return await self._guarded(lambda: self._stub.ResolveModel(request))
 
     async def fingerprint(
         self, request: model_pb2.FingerprintModelRequest
@@ -61,16 +57,16 @@ class ModelPeer(Peer):
                     raise
                 return model_pb2.FingerprintModelResponse()
 
-        return await self._retrying(send)
+        return await self._guarded(send)
 
     async def load(self, checkpoint: model_pb2.Checkpoint) -> model_pb2.ModelInfo:
         request = model_pb2.LoadModelRequest(checkpoint=checkpoint)
-        return await self._retrying(lambda: self._stub.LoadModel(request))
+        return await self._guarded(lambda: self._stub.LoadModel(request))
 
     async def find_answer_prefix(
         self, request: model_pb2.FindAnswerPrefixRequest
     ) -> model_pb2.FindAnswerPrefixResponse:
-        response: model_pb2.FindAnswerPrefixResponse = await self._retrying(
+        response: model_pb2.FindAnswerPrefixResponse = await self._guarded(
             lambda: self._stub.FindAnswerPrefix(request, timeout=self._deadline)
         )
         return response
@@ -122,37 +118,11 @@ class ModelPeer(Peer):
         send: Callable[[float], Awaitable[T]],
         seconds: float | None,
     ) -> T:
-        """Raises `ServiceError` for a request that keeps bringing the service down."""
-        breaks = 0
-
-        async def call() -> T:
-            nonlocal breaks
-            suspect = breaks >= _BREAKS_IN_COMPANY
-            async with self._turns.take(alone=suspect):
-                if suspect:
-                    # A checkpoint that cannot be loaded is not this request's fault.
-                    await self._stub.LoadModel(
-                        model_pb2.LoadModelRequest(checkpoint=model.checkpoint)
-                    )
-                was_up = self._is_connected
-                try:
-                    return await self._within(seconds, send)
-                except grpc.RpcError as error:
-                    breaks += was_up and self._broke(error)
-                    if breaks < _BREAKS_IN_COMPANY + _BREAKS_ALONE:
-                        raise
-            raise ServiceError(
-                "The model service crashed or timed out each time it was given this cell, even "
-                "alone. If it ran out of memory, try --max-side."
-            )
-
-        return await self._retrying(call, outage=lambda: breaks)
-
-    def _broke(self, error: grpc.RpcError) -> bool:
-        """A replica that says it is full or stopping has answered, and has not broken."""
-        trailers: Any = error.trailing_metadata() or ()
-        answered = any(key == KIND_METADATA for key, _ in trailers)
-        return not answered and isinstance(translate_rpc_error(error, self._name), UnavailableError)
+        # A checkpoint that cannot be loaded is not this request's fault.
+        loading = model_pb2.LoadModelRequest(checkpoint=model.checkpoint)
+        return await self._guarded(
+            lambda: self._within(seconds, send), lambda: self._stub.LoadModel(loading)
+        )
 
 
 def _check_same(answered: model_pb2.ModelInfo, expected: model_pb2.ModelInfo) -> None:
@@ -172,30 +142,6 @@ def _comparable(info: model_pb2.ModelInfo) -> model_pb2.ModelInfo:
     bare.ClearField("shared_weights")
     bare.ClearField("fell_back")
     return bare
-
-
-class Turns:
-    def __init__(self) -> None:
-        self._door = asyncio.Lock()
-        self._inside = 0
-        self._empty = asyncio.Event()
-        self._empty.set()
-
-    @asynccontextmanager
-    async def take(self, *, alone: bool) -> AsyncIterator[None]:
-        async with self._door:
-            if alone:
-                await self._empty.wait()
-                yield
-                return
-            self._inside += 1
-            self._empty.clear()
-        try:
-            yield
-        finally:
-            self._inside -= 1
-            if not self._inside:
-                self._empty.set()
 
 
 _POLL_SECONDS = 0.5

@@ -17,6 +17,7 @@ from vlmgauge_services.evaluator.runs.progress import RunProgress
 from vlmgauge_services.evaluator.store.leases import Lease, LeaseLostError
 from vlmgauge_services.evaluator.store.runs import StoredRun, reopen
 from vlmgauge_services.evaluator.sweep.plan import Plan
+from vlmgauge_services.evaluator.sweep.quarantine import Quarantine
 from vlmgauge_services.evaluator.sweep.steps import first_cause
 from vlmgauge_services.hosting.logs import working_on
 
@@ -26,16 +27,16 @@ _LONGEST_HEARTBEAT_SECONDS = 1.0
 
 
 class Attempt:
-    def __init__(
-        self, context: Context, progress: RunProgress, *, full_grid: bool, promote_as: str | None
-    ) -> None:
+    def __init__(self, context: Context, progress: RunProgress, stored: StoredRun) -> None:
+        """`stored` is the run as it was before this attempt took it."""
         self._context = context
         self._progress = progress
-        self._promote_as = promote_as
+        self._stored = stored
+        self._quarantine = Quarantine(context)
         self.held = [progress]
         """The run and, for a gate against a checkpoint, the baseline's run."""
         self._gating = progress.spec.gate and GateAttempt(
-            context, progress, self.held.append, full_grid
+            context, progress, self.held.append, stored.full_grid, self._quarantine
         )
 
     def view(self, progress: RunProgress) -> Run:
@@ -60,26 +61,31 @@ class Attempt:
                         await asyncio.to_thread(self._context.store.runs.release, progress.lease)
 
     async def _work(self) -> None:
-        context, progress = self._context, self._progress
-        items = await asyncio.to_thread(context.store.datasets.items, progress.spec.dataset)
-        plan = await asyncio.to_thread(Plan, progress.spec, items)
-        await progress.recall_stored_cells()
+        context, progress, quarantine = self._context, self._progress, self._quarantine
+        await quarantine.open(self._stored, progress.lease)
+        async with quarantine.stage("reading its dataset and its stored cells"):
+            items = await asyncio.to_thread(context.store.datasets.items, progress.spec.dataset)
+            plan = await asyncio.to_thread(Plan, progress.spec, items)
+            await progress.recall_stored_cells()
         comparison = None
         if self._gating:
             comparison = await self._gating.decide(plan)
         else:
-            sweep = await prepare(context, progress, plan)
+            async with quarantine.stage("preparing"):
+                sweep = await prepare(context, progress, plan, quarantine)
             progress.update(state="running", activity="Scoring")
             await sweep.compute(plan.visits())
         progress.update(activity="Working out the figures")
-        # The gate ends last, so that whoever sees it end finds its baseline's run whole.
-        for baseline in self.held[1:]:
-            summary = await baseline.summarize()
-            await baseline.finish(_end_state(summary, comparison), summary)
-        await self._finish(await progress.summarize(), comparison)
+        async with quarantine.stage("working out its figures"):
+            # The gate ends last, so that whoever sees it end finds its baseline's run whole.
+            for baseline in self.held[1:]:
+                summary = await baseline.summarize()
+                await baseline.finish(_end_state(summary, comparison), summary)
+            summary = await progress.summarize()
+        await self._finish(summary, comparison)
 
     async def _finish(self, summary: Summary, comparison: Comparison | None) -> None:
-        state, name = _end_state(summary, comparison), self._promote_as
+        state, name = _end_state(summary, comparison), self._stored.promote_as
         if comparison and comparison.incomplete:
             # Even if only the baseline lacks cells: there is no verdict until it is resumed.
             state = "incomplete"
@@ -127,6 +133,7 @@ class ActiveRuns:
         self._store = context.store
         self._attempts: dict[Attempt, asyncio.Task[None]] = {}
         self._starting = 0
+        self._awaiting_adoption = 0
         self._housekeeping = asyncio.create_task(self._keep_house())
 
     @property
@@ -136,7 +143,8 @@ class ActiveRuns:
     @contextmanager
     def room(self) -> Iterator[None]:
         """Holds a place for a run that is about to start, or raises `BusyError`."""
-        if not self._has_room():
+        # Interrupted runs come first, or callers who keep asking would take every place that frees.
+        if self._free_places() <= self._awaiting_adoption:
             raise BusyError(
                 f"The evaluator is working on {self._context.settings.max_active_runs} runs, "
                 "which is VLMGAUGE_MAX_ACTIVE_RUNS. Try again when one has ended."
@@ -149,9 +157,7 @@ class ActiveRuns:
 
     def start(self, stored: StoredRun, lease: Lease) -> Run:
         progress = RunProgress(self._store, lease, reopen(stored.run))
-        attempt = Attempt(
-            self._context, progress, full_grid=stored.full_grid, promote_as=stored.promote_as
-        )
+        attempt = Attempt(self._context, progress, stored)
         with working_on(progress.run.id):
             task = self._attempts[attempt] = asyncio.create_task(attempt.run())
             logger.info("Run %s started: %s.", progress.run.id, progress.spec.model)
@@ -208,8 +214,8 @@ class ActiveRuns:
         """Leaves unfinished runs free for the next process to take."""
         await self._cancel([self._housekeeping, *self._attempts.values()])
 
-    def _has_room(self) -> bool:
-        return self.active_runs + self._starting < self._context.settings.max_active_runs
+    def _free_places(self) -> int:
+        return self._context.settings.max_active_runs - self.active_runs - self._starting
 
     def _forget(self, attempt: Attempt) -> None:
         if all(progress.saved_end or not progress.run.ended for progress in attempt.held):
@@ -227,11 +233,15 @@ class ActiveRuns:
             await asyncio.sleep(_ADOPTION_SECONDS)
 
     async def _adopt(self) -> None:
-        for stored in await asyncio.to_thread(self._store.runs.abandoned_here):
-            if self.find(stored.run.id) or not self._has_room():
-                continue
+        found = await asyncio.to_thread(self._store.runs.abandoned_here)
+        waiting = [stored for stored in found if not self.find(stored.run.id)]
+        self._awaiting_adoption = len(waiting)
+        for stored in waiting:
+            if self._free_places() < 1:
+                return
             if lease := await asyncio.to_thread(self._store.runs.take, stored):
                 self.start(stored, lease)
+            self._awaiting_adoption -= 1
 
     @staticmethod
     async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:

@@ -32,6 +32,7 @@ from vlmgauge_services.evaluator.runs.sides import (
 from vlmgauge_services.evaluator.store.leases import Lease
 from vlmgauge_services.evaluator.store.runs import new_run
 from vlmgauge_services.evaluator.sweep.plan import Plan, Visit
+from vlmgauge_services.evaluator.sweep.quarantine import Quarantine
 from vlmgauge_services.evaluator.sweep.sweep import Sweep
 
 _NEWS_SECONDS = 1.0
@@ -130,7 +131,7 @@ class _DryRun:
         """`scored` is of the run that will have filled the cache before this one."""
         self._busy, started = side, time.monotonic()
         with nullcontext() if side is self._candidate else blaming_baseline(side.spec.model):
-            sweep = await prepare(self._context, side, self._plan)
+            sweep = await prepare(self._context, side, self._plan, Quarantine(self._context))
         loading = time.monotonic() - started
         self._warnings += side.provenance.notices
 
@@ -139,6 +140,7 @@ class _DryRun:
         results = [] if shares_cells else await sweep.rehearse(self._plan.visits(), "count")
         missing = [result.cell for result in results if not result.cached]
         visits = list(_visits_of(self._plan, {(cell.item, cell.condition) for cell in missing}))
+        visits = self._fitting(sweep, visits)
         random.Random(side.spec.seed).shuffle(visits)
         # As in the run. Left to the first timed cell, the load would be counted nowhere.
         if missing:
@@ -156,6 +158,27 @@ class _DryRun:
             loading_seconds=loading,
             scoring_seconds=seconds * len(missing) / timed if timed else 0.0,
         )
+
+    def _fitting(self, sweep: Sweep, visits: Sequence[Visit]) -> list[Visit]:
+        """Those that the evaluator has the memory for. A warning tells of all the others."""
+        fitting = []
+        refused: dict[str, str] = {}
+        for visit in visits:
+            parts = self._plan.by_photo(visit)
+            faults = {i.id: why for part in parts for i in part.items if (why := sweep.refusal(i))}
+            if items := [item for item in visit.items if item.id not in faults]:
+                fitting.append(Visit(items, visit.conditions))
+            refused |= faults
+        if refused:
+            first = min(refused)
+            told = (
+                f"Cells of {len(refused):,} of the {len(self._plan.items):,} items would fail, "
+                f"such as those of {first!r}. {refused[first]}"
+            )
+            if len(refused) == len(self._plan.items) and not fitting:
+                raise RunError(told)
+            self._warnings.append(told)
+        return fitting
 
     async def _time(self, sweep: Sweep, visits: Sequence[Visit]) -> tuple[int, float]:
         """The cells of the last batch, and its seconds. The first visit only warms things up."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from PIL import Image
 
@@ -20,11 +20,10 @@ from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.specs import RunSpec
-from vlmgauge.core.tasks import task_named
 from vlmgauge.core.variants import as_photographed
-from vlmgauge.datasets import rotate_options
 from vlmgauge.report.exhibits import (
     FEWEST_SHOT_BYTES,
+    IMAGES_SHOWN,
     MOST_SHOT_BYTES,
     MOST_SHOTS,
     Exhibit,
@@ -34,8 +33,9 @@ from vlmgauge.report.exhibits import (
 from vlmgauge.v1.corruption_pb2 import Engine
 from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.memory import cost_of_showing
+from vlmgauge_services.evaluator.runs.items import asked_items
 
-_IMAGES_SHOWN = 4
 _LONGEST_SIDE = 768
 # A reader is waiting, and a page with clean images alone is better than none.
 _ENGINE_SECONDS = 10.0
@@ -69,19 +69,14 @@ class _Exhibitor:
         self._spec = spec
         self._provenance = provenance
         self._shot_bytes = shot_bytes
-        self._items: dict[str, Item] = {}
+        self._items: Mapping[str, Item] = {}
         self._engine: Engine | None = None
         self._engine_note = ""
         self._lost: dict[str | None, str] = {}
         """Why a corruption can no longer be applied as it was."""
 
     async def prepare(self, shots: Sequence[Shot]) -> None:
-        wanted = {shot.item for shot in shots}
-        for item in await asyncio.to_thread(self._context.store.datasets.items, self._spec.dataset):
-            if item.id in wanted:
-                # A run's task may be of a plug-in that has since gone.
-                asked = task_named(self._spec.task).prepare(item)
-                self._items[item.id] = rotate_options(asked) if self._spec.rotate_options else asked
+        self._items = await asyncio.to_thread(asked_items, self._context.store, self._spec)
         grid = {CLEAN, *self._spec.conditions}
         for shot in shots:
             if shot.item not in self._items or shot.condition not in grid or not self._shown(shot):
@@ -147,19 +142,21 @@ class _Exhibitor:
             return Exhibit(item=item, note=note)
         images = (self._shown(shot) or item).images
         try:
-            shown = [await self._edit_of(shot)] if shot.edit else images[:_IMAGES_SHOWN]
-            previews = [
-                await asyncio.to_thread(
-                    _preview, await self._pixels(shot, image), self._shot_bytes // len(shown)
-                )
-                for image in shown
-            ]
+            shown = [await self._edit_of(shot)] if shot.edit else images[:IMAGES_SHOWN]
+            each = self._shot_bytes // len(shown)
+            previews = [await self._preview(shot, image, each) for image in shown]
         except UnavailableError as error:
             self._give_up(str(error))
             return Exhibit(item=item, note=self._engine_note)
         except VlmgaugeError as error:
             return Exhibit(item=item, note=str(error))
         return Exhibit(item=item, previews=tuple(previews), note=note)
+
+    async def _preview(self, shot: Shot, image: ImageRef, most_bytes: int) -> Preview:
+        # An edit's original is decoded too.
+        held = [image, *self._items[shot.item].images[: bool(shot.edit)]]
+        async with self._context.memory.holding(cost_of_showing(held, self._spec.max_side)):
+            return await asyncio.to_thread(_preview, await self._pixels(shot, image), most_bytes)
 
     async def _edit_of(self, shot: Shot) -> ImageRef:
         key = CellKey(shot.item, shot.rotation, shot.mode, *shot.condition)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from typing import TypeVar
 
 from vlmgauge.comparison import SequentialGate, check_comparable, compare
 from vlmgauge.comparison.grounds import with_grounds
@@ -25,7 +26,10 @@ from vlmgauge_services.evaluator.runs.sides import (
 )
 from vlmgauge_services.evaluator.store.runs import new_run, reopen
 from vlmgauge_services.evaluator.sweep.plan import Plan, Visit
+from vlmgauge_services.evaluator.sweep.quarantine import Quarantine
 from vlmgauge_services.evaluator.sweep.sweep import Sweep
+
+T = TypeVar("T")
 
 _SCORING = "Scoring"
 
@@ -37,6 +41,7 @@ class GateAttempt:
         progress: RunProgress,
         hold: Callable[[RunProgress], None],
         full_grid: bool,
+        quarantine: Quarantine,
     ) -> None:
         assert progress.spec.gate is not None
         self._context = context
@@ -44,6 +49,8 @@ class GateAttempt:
         self._progress = progress
         self._gate = progress.spec.gate
         self._hold = hold
+        self._quarantine = quarantine
+        self._comparisons = 0
         self._early_stop = self._gate.early_stop and not full_grid
         self._busy = progress
         self._together = False
@@ -59,6 +66,15 @@ class GateAttempt:
         return f"Baseline: {run.activity}{progress}"
 
     async def decide(self, plan: Plan) -> Comparison:
+        async with self._quarantine.stage("preparing"):
+            sweeps, baseline_run = await self._prepare_sides(plan)
+        # With no provenance, only pairing every cell shows that the two were asked the same.
+        if self._early_stop and baseline_run.provenance:
+            return await self._sample(plan, sweeps, baseline_run.id)
+        await self._compute(sweeps, plan.visits)
+        return await self._comparing(partial(self._compare, baseline_run, self._progress.run))
+
+    async def _prepare_sides(self, plan: Plan) -> tuple[dict[RunProgress, Sweep], Run]:
         earlier = self._progress.run.provenance
         await check_checkpoint(self._context, self._progress.spec, self._progress.showing, earlier)
         baseline = await self._open_baseline(plan)
@@ -73,12 +89,13 @@ class GateAttempt:
             check_comparable(baseline_run.provenance, self._progress.run.provenance)
         for side in sides:
             side.update(state="running", activity=_SCORING)
+        return sweeps, baseline_run
 
-        # With no provenance, only pairing every cell shows that the two were asked the same.
-        if self._early_stop and baseline_run.provenance:
-            return await self._sample(plan, sweeps, baseline_run.id)
-        await self._compute(sweeps, plan.visits)
-        return await asyncio.to_thread(self._compare, baseline_run, self._progress.run)
+    async def _comparing(self, step: Callable[[], T]) -> T:
+        """Each step is a stage of its own, so that one which passes does not clear a later one."""
+        self._comparisons += 1
+        async with self._quarantine.stage(f"comparing its two sides (step {self._comparisons})"):
+            return await asyncio.to_thread(step)
 
     async def _compute(
         self, sweeps: dict[RunProgress, Sweep], visits: Callable[[], Iterable[Visit]]
@@ -98,7 +115,7 @@ class GateAttempt:
     async def _prepare(self, side: RunProgress, plan: Plan) -> Sweep:
         self._busy = side
         with nullcontext() if side is self._progress else blaming_baseline(self._gate.baseline):
-            return await prepare(self._context, side, plan)
+            return await prepare(self._context, side, plan, self._quarantine)
 
     async def _open_baseline(self, plan: Plan) -> Run | RunProgress:
         """The baseline as a whole run, or as one that this gate has to compute."""
@@ -128,20 +145,17 @@ class GateAttempt:
         items = {item.id: item for item in plan.items}
         provenance = self._progress.run.provenance
         assert provenance is not None
-        sampler = await asyncio.to_thread(
-            SequentialGate,
-            plan.grid_items(),
-            plan.conditions,
-            self._gate.policy,
-            self._progress.spec.seed,
-            judges=provenance.judges,
+        grid = plan.grid_items(), plan.conditions
+        policy, seed = self._gate.policy, self._progress.spec.seed
+        sampler = await self._comparing(
+            lambda: SequentialGate(*grid, policy, seed, judges=provenance.judges)
         )
         # The batches are the same on every attempt, so a resumed gate replays its stored cells.
-        while batch := await asyncio.to_thread(sampler.next_batch):
+        while batch := await self._comparing(sampler.next_batch):
             visits = [Visit([items[item]], [condition]) for item, condition in batch]
             await self._compute(sweeps, visits.copy)
-            await asyncio.to_thread(self._observe, sampler, plan, visits, baseline_id)
-        comparison = await asyncio.to_thread(sampler.comparison)
+            await self._comparing(partial(self._observe, sampler, plan, visits, baseline_id))
+        comparison = await self._comparing(sampler.comparison)
         baseline = await asyncio.to_thread(self._store.runs.get, baseline_id)
         sides = Predictions((), baseline.run.provenance), Predictions((), provenance)
         return with_grounds(comparison, dict(zip(SIDES, sides, strict=True)))

@@ -20,6 +20,7 @@ from vlmgauge_services.evaluator.runs.progress import RunProgress
 from vlmgauge_services.evaluator.sweep.deferred_loads import DeferredLoads
 from vlmgauge_services.evaluator.sweep.images import VisitImages
 from vlmgauge_services.evaluator.sweep.plan import Plan
+from vlmgauge_services.evaluator.sweep.quarantine import Quarantine
 from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
 from vlmgauge_services.evaluator.sweep.steps import Steps
 from vlmgauge_services.evaluator.sweep.sweep import Sweep
@@ -32,13 +33,19 @@ from vlmgauge_services.evaluator.tasks.respondent import CellRespondent
 _BACKENDS = ("transformers", "vllm")
 
 
-async def prepare(context: Context, progress: RunProgress, plan: Plan) -> Sweep:
+async def prepare(
+    context: Context, progress: RunProgress, plan: Plan, quarantine: Quarantine
+) -> Sweep:
     loads = DeferredLoads(context, progress.showing, no_cache=progress.spec.no_cache)
-    return await loads.during(_prepare(context, progress, plan, loads))
+    return await loads.during(_prepare(context, progress, plan, loads, quarantine))
 
 
 async def _prepare(
-    context: Context, progress: RunProgress, plan: Plan, loads: DeferredLoads
+    context: Context,
+    progress: RunProgress,
+    plan: Plan,
+    loads: DeferredLoads,
+    quarantine: Quarantine,
 ) -> Sweep:
     spec, earlier = progress.spec, progress.run.provenance
     model = await _load(loads, progress)
@@ -60,7 +67,7 @@ async def _prepare(
         reading = await find_reading(context, loads, spec, model)
         resolved = ResolvedRun(spec, model, engine, *reading)
         progress.update(activity="Checking the reading against the checkpoint's own replies")
-        prefix, notices = await check_reading(context, loads, resolved, plan.items)
+        prefix, notices = await check_reading(context, loads, resolved, plan.items, quarantine)
         resolved = replace(resolved, answer_prefix=prefix)
 
     dataset = await asyncio.to_thread(context.store.datasets.get, spec.dataset)
@@ -119,7 +126,8 @@ async def _prepare(
             return cell
         return await FaithfulnessCheck(respondent, cell).checked(instruments)
 
-    return Sweep(context, progress.lease.run_id, plan, resolved, loads, examine, progress.record)
+    run_id = progress.lease.run_id
+    return Sweep(context, run_id, plan, resolved, loads, examine, progress.record, quarantine)
 
 
 async def _load(loads: DeferredLoads, progress: RunProgress) -> ModelInfo:

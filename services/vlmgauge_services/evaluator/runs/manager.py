@@ -9,6 +9,7 @@ from typing import Any
 from vlmgauge.comparison import check_policy
 from vlmgauge.core.conditions import BUILT_IN, expand_corruptions
 from vlmgauge.core.errors import InputError, ModelError, PluginError, StateError
+from vlmgauge.core.names import check_lengths
 from vlmgauge.core.runs import Run, check_baseline_name
 from vlmgauge.core.specs import RunSpec
 from vlmgauge.core.summary import CellCounts, Summary
@@ -38,6 +39,7 @@ class RunManager:
         self._series = series
 
     async def create(self, spec: RunSpec, request_id: str, resume: bool) -> Run:
+        check_lengths(request_id=request_id)
         await self._active.save_ends()
         key = request_id and _creation_key(request_id)
         if key and (earlier := await asyncio.to_thread(self._store.runs.find_request, key)):
@@ -109,6 +111,7 @@ class RunManager:
         """A request's spec. If it names no task, its dataset decides."""
         message.task = message.task  # Makes an absent one empty, and so not the record's default.
         spec = from_message(message, RunSpec)
+        check_lengths(spec=spec)
         if spec.task:
             return spec
         dataset = await asyncio.to_thread(self._store.datasets.get, spec.dataset)

@@ -19,6 +19,7 @@ from vlmgauge_services.evaluator.runs.results import summary_of
 from vlmgauge_services.evaluator.store import Store
 from vlmgauge_services.evaluator.store.cells import Result
 from vlmgauge_services.evaluator.store.leases import Lease, LeaseLostError
+from vlmgauge_services.evaluator.sweep.quarantine import EvaluatorCrashError
 from vlmgauge_services.evaluator.sweep.steps import Batcher
 
 logger = logging.getLogger(__name__)
@@ -132,8 +133,10 @@ class RunProgress:
         """End the run. If even that cannot be stored, watchers still learn why from memory."""
         logger.warning("Run %s failed: %s", self._run.id, error)
         summary = self.run.summary
-        with suppress(StorageError, PluginError):
-            summary = await self.summarize()
+        # Working out the figures may be the very thing that kills the evaluator.
+        if not isinstance(error, EvaluatorCrashError):
+            with suppress(StorageError, PluginError):
+                summary = await self.summarize()
         failure = Failure(kind=type(error).__name__, message=str(error))
         async with self._writing:
             ended = self._ended("failed", summary=summary, failure=failure)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from vlmgauge.comparison import compare, leaderboard
+from vlmgauge.core.cells import Cell
 from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import InputError, StateError
 from vlmgauge.core.monitors import Publication
+from vlmgauge.core.names import check_lengths
 from vlmgauge.core.provenance import Provenance, left_out_warnings
 from vlmgauge.core.runs import Run
 from vlmgauge.core.summary import Summary
@@ -65,6 +67,7 @@ def ended_predictions(store: Store, reference: str) -> Predictions:
 
 def import_run(store: Store, predictions: Predictions, publication: Publication | None) -> Run:
     provenance = predictions.provenance
+    check_lengths(provenance=provenance, publication=publication, **_names_in(predictions.cells))
     summary = score_predictions(predictions, seed=provenance.seed if provenance else 0)
     # By content, so that a CI job which imports its baseline every time stores it once.
     content: list[object] = [
@@ -87,6 +90,12 @@ def import_run(store: Store, predictions: Predictions, publication: Publication 
     store.runs.create_ended(run, predictions.cells, request_id)
     stored = store.runs.find_request(request_id)
     return stored.run if stored else run
+
+
+def _names_in(cells: Sequence[Cell]) -> dict[str, set[str]]:
+    fields = ("item", "corruption", "mode", "category", "cluster", "task_name", "scorer")
+    names = {field: {getattr(cell, field) for cell in cells} for field in fields}
+    return names | {"task_values": {name for cell in cells for name in cell.task_values or ()}}
 
 
 def _as_first_released(provenance: Provenance) -> dict[str, object]:

@@ -11,6 +11,7 @@ from vlmgauge.core.errors import InputError, NotFoundError, StateError
 from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.runs import Baseline, Promotion, Run
 from vlmgauge_services.evaluator.store import tables
+from vlmgauge_services.evaluator.store.clock import in_order
 from vlmgauge_services.evaluator.store.database import Database
 
 _baselines = tables.baselines
@@ -86,7 +87,14 @@ class BaselineStore:
     def pin(self, series: str, run_id: str) -> None:
         insert = self._database.insert(tables.pins).values(series=series, run_id=run_id)
         upsert = insert.on_conflict_do_update(index_elements=["series"], set_={"run_id": run_id})
+        members = sa.select(tables.series_runs.c.run_id).where(
+            tables.series_runs.c.series == series
+        )
         with self._database.writing() as connection:
+            if not _keep_run(connection, run_id):
+                raise NotFoundError(f"Run {run_id} has been deleted.")
+            # By their runs, since the pins of version 0.1 have other keys.
+            connection.execute(sa.delete(tables.pins).where(tables.pins.c.run_id.in_(members)))
             connection.execute(upsert)
 
     def pins(self) -> dict[str, str]:
@@ -124,7 +132,7 @@ def _refusal(
             f"{refused}, and the gate was judged against {run.baseline_run or 'a run elsewhere'}. "
             f"Start a new gate with --baseline {current.name}."
         )
-    if unless_moved and current.promoted_at > run.created_at.timestamp():
+    if unless_moved and in_order(current.promoted_at) > in_order(run.created_at.timestamp()):
         return (
             f"{refused}, which it became after this run began. To replace it all the same: "
             f"vlmgauge baselines promote {run.id} {current.name}"

@@ -1,10 +1,10 @@
 """Uploaded checkpoints: files by their hash, so that checkpoints share what they can."""
 
 import hashlib
+import math
 import os
-import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -29,6 +29,11 @@ _LONGEST_NOTE_BYTES = 4096
 class File(NamedTuple):
     path: str
     sha256: str
+    size: int
+
+
+class Amount(NamedTuple):
+    checkpoints: int
     size: int
 
 
@@ -94,28 +99,56 @@ class UploadedCheckpoints:
         except FileNotFoundError:
             raise NotFoundError(f"The evaluator has no file {sha256[:12]}.") from None
 
-    def prune(self, unused_seconds: float, in_use: Collection[str]) -> int:
-        cutoff = time.time() - unused_seconds
+    def digests(self) -> list[str]:
+        return [path.name for path in self._offered.glob("*")]
+
+    def prune(
+        self,
+        unused_since: float,
+        in_use: Collection[str],
+        *,
+        stalled_since: float = -math.inf,
+        dry_run: bool = False,
+    ) -> tuple[Amount, Amount]:
+        """Gives what there was, and what was removed.
+
+        A checkpoint goes if no one has sent any of it since `unused_since` and it is not in use,
+        or if it is not whole and no one has sent any of it since `stalled_since`.
+        """
         with self._locked("store"):
-            offered = list(self._offered.iterdir())
-            kept = {it.name for it in offered if it.name in in_use or it.stat().st_mtime > cutoff}
-            kept |= {base for digest in kept for base in self._base_of(digest)}
-            old = [path for path in offered if path.name not in kept]
-            needed = {path.name for path in offered if path.name in kept}
-            for digest in list(needed):
-                needed.update(self._hashes(digest).values())
-            for path in old:
-                path.unlink()
-            for path in [*self._partial.iterdir(), *self._files.iterdir()]:
-                if path.stem not in needed:
-                    path.unlink(missing_ok=True)
-            for path in self._partial.iterdir():
-                if (self._files / path.stem).exists():
-                    path.unlink(missing_ok=True)
-        return len(old)
+            # The partial files first, so that one which is just being completed is seen.
+            files = _statuses(self._partial) | _statuses(self._files)
+            written_at = {path.stem: status.st_mtime for path, status in files.items()}
+            offered = {path.name: it.st_mtime for path, it in _statuses(self._offered).items()}
+            parts = {digest: {digest, *self._hashes(digest).values()} for digest in offered}
+
+            def is_kept(digest: str) -> bool:
+                sent_at = max(offered[digest], *(written_at.get(one, 0) for one in parts[digest]))
+                is_whole = all(self._files / one in files for one in parts[digest])
+                if not is_whole and sent_at <= stalled_since:
+                    return False
+                return digest in in_use or sent_at > unused_since
+
+            kept = set(filter(is_kept, offered))
+            kept |= {base for digest in kept for base in self._base_of(digest) if base in offered}
+            needed = {one for digest in kept for one in parts[digest]}
+            old = [self._offered / digest for digest in offered.keys() - kept]
+            unneeded = [
+                path
+                for path in files
+                if path.stem not in needed or (path.suffix and self._files / path.stem in files)
+            ]
+            for path in () if dry_run else (*old, *unneeded):
+                path.unlink(missing_ok=True)
+        return (
+            Amount(len(offered), sum(status.st_size for status in files.values())),
+            Amount(len(old), sum(files[path].st_size for path in unneeded)),
+        )
 
     def _hashes(self, digest: str) -> dict[str, str]:
-        return read_manifest((self._files / digest).read_bytes())
+        manifest = self._files / digest
+        # A backup that was taken as the checkpoint was offered may lack it.
+        return read_manifest(manifest.read_bytes()) if manifest.exists() else {}
 
     def _base_of(self, digest: str) -> list[str]:
         """The digest of the base that was sent with an adapter, which no run names."""
@@ -136,7 +169,7 @@ class UploadedCheckpoints:
         if total > (limit := self._settings.checkpoint_storage_bytes):
             raise StorageError(
                 f"Uploads would take over {limit:,} bytes (VLMGAUGE_CHECKPOINT_STORAGE_BYTES). "
-                "Make room with `vlmgauge checkpoint prune`."
+                "Make room with `vlmgauge prune --unused-days DAYS`."
             )
 
     def _path(self, sha256: str) -> Path:
@@ -154,3 +187,11 @@ class UploadedCheckpoints:
                 yield
         except OSError as error:
             raise StorageError(f"Cannot keep the upload: {error.strerror or error}.") from None
+
+
+def _statuses(folder: Path) -> dict[Path, os.stat_result]:
+    found = {}
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            found[path] = path.stat()
+    return found

@@ -1,5 +1,6 @@
 """The connection to SQLite or PostgreSQL: transactions, migrations and plain errors."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,9 +18,12 @@ from vlmgauge.core.errors import InputError, SetupError, StorageError
 
 T = TypeVar("T")
 
-_BUSY_SECONDS = 120
+BUSY_SECONDS = 120
+_LOG_BYTES_KEPT = 16 * 2**20
 _MIGRATION_LOCK = 0x766C6D67
 _PARAMETERS_PER_QUERY = 500
+# Twice the longest pause between two tries of a waiting writer.
+_LONGEST_GAP_SECONDS = 0.2
 
 
 class Database:
@@ -29,6 +33,8 @@ class Database:
         address = self._engine.url
         # The query may hold a password too.
         self._where = address.database if self._is_sqlite else str(address.set(query={}))
+        self.file = Path(address.database or "") if self._is_sqlite else None
+        """SQLite's."""
         try:
             home.mkdir(parents=True, exist_ok=True)
             # Switching a new file to WAL does not wait for other processes, as writes do.
@@ -50,6 +56,23 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    def lock(self, connection: sa.Connection, key: int, *, shared: bool = False) -> None:
+        """Holds a lock until a writing transaction ends. SQLite has one writer at a time anyway."""
+        if not self._is_sqlite:
+            take = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
+            connection.execute(sa.select(take(key)))
+
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
+        """For one of many writes in a row: afterwards, waits for as long as it took.
+
+        SQLite's waiting writers poll, so without a gap they would never get their turn.
+        """
+        started = time.monotonic()
+        yield
+        if self._is_sqlite:
+            time.sleep(min(time.monotonic() - started, _LONGEST_GAP_SECONDS))
+
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that can say what to do on a conflict."""
         return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
@@ -63,8 +86,7 @@ class Database:
         config.set_main_option("script_location", str(folder).replace("%", "%%"))
         known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
         with self.writing() as connection:
-            if not self._is_sqlite:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            self.lock(connection, _MIGRATION_LOCK)
             stored = MigrationContext.configure(connection).get_current_revision()
             if stored is not None and stored not in known:
                 raise SetupError(
@@ -100,7 +122,7 @@ def _create_engine(url: str | sa.URL) -> sa.Engine:
     except (sa.exc.ArgumentError, ValueError):
         raise SetupError("VLMGAUGE_DATABASE_URL is not a database URL.") from None
     if address.get_backend_name() == "sqlite":
-        engine = sa.create_engine(address, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=64)
+        engine = sa.create_engine(address, connect_args={"timeout": BUSY_SECONDS}, max_overflow=64)
         sa.event.listen(engine, "connect", _configure_sqlite)
         return engine
     if address.get_backend_name() not in ("postgresql", "postgres"):
@@ -118,6 +140,10 @@ def _create_engine(url: str | sa.URL) -> sa.Engine:
 def _configure_sqlite(connection: Any, record: Any) -> None:
     # `Database.writing` begins transactions itself.
     connection.isolation_level = None
+    # Lets a prune shrink the file in steps. It must be set before anything is written.
+    if connection.execute("PRAGMA page_count").fetchall() == [(0,)]:
+        connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
+    connection.execute(f"PRAGMA journal_size_limit={_LOG_BYTES_KEPT}")
     # NORMAL loses nothing when a process dies. A power cut can lose the last few cells, which
     # the resumed run computes again.
     for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):

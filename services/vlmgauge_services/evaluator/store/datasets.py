@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,41 +17,63 @@ from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import ImageError, NotFoundError, StorageError
 from vlmgauge.core.images import describe_image
 from vlmgauge.core.items import ImageRef, Item
-from vlmgauge.core.settings import Limits
+from vlmgauge.core.settings import Settings
 from vlmgauge.datasets import ReadReport, StoredDataset, dataset_digest
 from vlmgauge_services.evaluator.store import tables
+from vlmgauge_services.evaluator.store.claims import Claims
 from vlmgauge_services.evaluator.store.database import Database, in_chunks
+
+_totals = tables.totals
+_OF_IMAGES = _totals.c.name == "images"
+_SCRATCH_PREFIX = "tmp"
+
+
+def scratch_folder(home: Path) -> Path:
+    """Where a dataset's file lies while it is received and read."""
+    return home / "scratch"
 
 
 class ImageStore:
-    def __init__(self, database: Database, folder: Path, limits: Limits) -> None:
+    """Finding or adding an image claims it, so no prune takes it before it is put to use."""
+
+    def __init__(self, database: Database, folder: Path, settings: Settings) -> None:
         self._database = database
+        self._claims = Claims(database)
         self._folder = folder
-        self._limits = limits
+        self._settings = settings
 
     def find(self, blobs: Sequence[str]) -> dict[str, ImageRef]:
         """Those that are stored. One whose file is lost counts as missing, so it is sent again."""
-        with self._database.reading() as connection:
-            return {
-                row.blob: ImageRef(**row._mapping)
-                for chunk in in_chunks(blobs)
-                for row in connection.execute(
-                    sa.select(tables.images).where(tables.images.c.blob.in_(chunk))
-                )
-                if self._path(row.blob).is_file()
+        found: dict[str, ImageRef] = {}
+        for chunk in in_chunks(blobs):
+            query = sa.select(tables.images).where(tables.images.c.blob.in_(chunk))
+            with self._claims.claiming() as connection:
+                rows = connection.execute(query).all()
+                self._claims.write(connection, [row.blob for row in rows])
+            found |= {
+                row.blob: ImageRef(**row._mapping) for row in rows if self.path(row.blob).is_file()
             }
+        return found
 
     def add(self, data: bytes, image: ImageRef | None = None) -> ImageRef:
         """Store a file. Pass `image` only if this process has already decoded it."""
-        image = image or describe_image(data, self._limits)
-        self._write(self._path(image.blob), data)
-        with self._database.writing() as connection:
-            statement = self._database.insert(tables.images).on_conflict_do_nothing()
-            connection.execute(statement, asdict(image))
+        image = image or describe_image(data, self._settings)
+        with self._database.reading() as connection:
+            is_counted = connection.scalar(sa.select(sa.exists().where(_OF_IMAGES)))
+        if not is_counted:
+            self.recount()
+        # The row comes first. A prune removes only files that have one, since others may belong
+        # to another database that was used with this home.
+        insert = self._database.insert(tables.images).values(asdict(image)).on_conflict_do_nothing()
+        with self._claims.claiming() as connection:
+            self._claims.write(connection, [image.blob])
+            if connection.scalar(insert.returning(tables.images.c.blob)):
+                self._take_room(connection, len(data))
+        self._write(self.path(image.blob), data)
         return image
 
     def read(self, image: ImageRef) -> bytes:
-        path = self._path(image.blob)
+        path = self.path(image.blob)
         try:
             data = path.read_bytes()
         except FileNotFoundError:
@@ -65,13 +88,43 @@ class ImageStore:
             )
         return data
 
-    def _path(self, blob: str) -> Path:
+    def path(self, blob: str) -> Path:
         return self._folder / blob[:2] / blob
+
+    def scratch_folders(self) -> list[Path]:
+        """Of images that are being written, or were when their process died."""
+        return list(self._folder.glob(f"*/{_SCRATCH_PREFIX}*/"))
+
+    def measure(self) -> tuple[int, int]:
+        """The number of files, and their bytes."""
+        count = size = 0
+        for path in self._folder.glob("*/[0-9a-f]*"):
+            with suppress(FileNotFoundError):  # It has just been pruned.
+                count, size = count + 1, size + path.stat().st_size
+        return count, size
+
+    def recount(self) -> None:
+        """Sets what counts against the quota to what is on the disk."""
+        _, size = self.measure()
+        insert = self._database.insert(_totals).values(name="images", bytes=size)
+        with self._database.writing() as connection:
+            connection.execute(
+                insert.on_conflict_do_update(index_elements=["name"], set_={"bytes": size})
+            )
+
+    def _take_room(self, connection: sa.Connection, size: int) -> None:
+        grown = sa.update(_totals).where(_OF_IMAGES).values(bytes=_totals.c.bytes + size)
+        limit = self._settings.image_storage_bytes
+        if connection.execute(grown.returning(_totals.c.bytes)).scalar_one() > limit:
+            raise StorageError(
+                f"Images would take over {limit:,} bytes (VLMGAUGE_IMAGE_STORAGE_BYTES). Make room "
+                "with `vlmgauge prune`, or raise that setting."
+            )
 
     def _write(self, path: Path, data: bytes) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent) as scratch:
                 partial = Path(scratch, "partial")
                 with partial.open("wb") as file:
                     file.write(data)
@@ -103,6 +156,8 @@ class DatasetStore:
             "created_at": time.time(),
         }
         insert = self._database.insert(tables.datasets).values(row).on_conflict_do_nothing()
+        # Even if it is there already: the caller is about to start a run on it.
+        Claims(self._database).add([dataset_id])
         with self._database.writing() as connection:
             if connection.execute(insert.returning(tables.datasets.c.id)).first():
                 for positions in in_chunks(range(len(items))):

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -19,6 +19,7 @@ from vlmgauge_services.evaluator.store.baselines import name_baseline
 from vlmgauge_services.evaluator.store.cells import cell_row
 from vlmgauge_services.evaluator.store.database import Database, in_chunks
 from vlmgauge_services.evaluator.store.leases import NO_LEASE, Lease, is_held
+from vlmgauge_services.evaluator.store.series import STATES_WITH_FIGURES, SeriesStore
 
 _SLICED = ("summary", "comparison")
 
@@ -72,16 +73,6 @@ _runs = tables.runs
 _WITHOUT_SLICES = [column for column in _runs.c if not column.name.endswith("_slices")]
 
 
-class Stamp(NamedTuple):
-    """Enough of a run to order it, and to tell that it has changed."""
-
-    id: str
-    state: str
-    at: float
-    """When it finished or, until then, when it was created."""
-    has_verdict: bool
-
-
 def new_run(**fields: Any) -> Run:
     return Run(id=f"run-{uuid.uuid4().hex[:12]}", created_at=datetime.now(UTC), **fields)
 
@@ -91,6 +82,8 @@ class RunStore:
         self._database = database
         self._stack_id = stack_id
         self._lease_seconds = lease_seconds
+        self.series = SeriesStore(database)
+        self._enter_earlier_runs()
 
     def create(self, run: Run, *, request_id: str = "") -> Lease | None:
         """Store a new run and hold it. Gives None if `request_id` has been used."""
@@ -112,8 +105,7 @@ class RunStore:
             if is_new:
                 self._insert(connection, run, "", gate_run=gate.run_id, **lease.columns())
                 return lease
-            reopened = own.values(self._reopened(run, lease))
-            return lease if connection.execute(reopened).rowcount else None
+            return self._reopen(connection, own, run, lease)
 
     def create_ended(self, run: Run, cells: Sequence[Cell], request_id: str) -> None:
         """Store a run and its cells at once, unless `request_id` has been used."""
@@ -122,6 +114,7 @@ class RunStore:
                 for chunk in in_chunks(cells):
                     rows = [cell_row(run.id, cell, cached=False) for cell in chunk]
                     connection.execute(sa.insert(tables.cells), rows)
+                self._enter_in_series(connection, run.id)
 
     def find(self, reference: str) -> StoredRun | None:
         """The baseline of that name, or else the run with that id."""
@@ -160,17 +153,10 @@ class RunStore:
             if not token:
                 return
 
-    def stamps(self) -> list[Stamp]:
-        """Of every run that has figures or is getting them, oldest first."""
-        at = sa.func.coalesce(_runs.c.finished_at, _runs.c.created_at)
-        being_worked_on = (_runs.c.state == "running") & (_runs.c.lease_expires_at > time.time())
-        query = (
-            sa.select(_runs.c.id, _runs.c.state, at, _runs.c.comparison.is_not(None))
-            .where(_runs.c.state.in_(("succeeded", "stopped_early")) | being_worked_on)
-            .order_by(at, _runs.c.id)
-        )
-        with self._database.reading() as connection:
-            return [Stamp(*row) for row in connection.execute(query)]
+    def running(self) -> list[Run]:
+        """Those that are being scored now, oldest first and without slices."""
+        query = self._newest_first().where(_runs.c.state == "running")
+        return [stored.run for stored in reversed(self._select(query)) if not stored.abandoned]
 
     def briefs(self, run_ids: Sequence[str]) -> Iterator[Run]:
         """Those of the runs that exist, without their slices."""
@@ -179,13 +165,13 @@ class RunStore:
                 yield stored.run
 
     def abandoned_here(self) -> list[StoredRun]:
-        """The runs of this stack that no one is working on. A gate brings its baseline's along."""
+        """This stack's runs that no one works on, oldest first. A gate brings its baseline's."""
         query = self._newest_first().where(
             _runs.c.state.in_(ACTIVE_STATES),
             _runs.c.stack_id == self._stack_id,
             _runs.c.gate_run.is_(None),
         )
-        return [stored for stored in self._select(query) if stored.abandoned]
+        return [stored for stored in reversed(self._select(query)) if stored.abandoned]
 
     def unfinished_like(self, spec: RunSpec) -> list[StoredRun]:
         query = self._newest_first().where(
@@ -211,10 +197,8 @@ class RunStore:
         if request_id:
             notes["request_digest"] = digest_of(request_id)
         with self._database.writing() as connection:
-            statement = (
-                sa.update(_runs).where(*unchanged).values(self._reopened(run, lease) | notes)
-            )
-            return lease if connection.execute(statement).rowcount else None
+            statement = sa.update(_runs).where(*unchanged)
+            return self._reopen(connection, statement, run, lease, **notes)
 
     def cancel(self, run_id: str) -> list[StoredRun]:
         """End a run and its gate's baseline, and give those that had not ended already.
@@ -233,6 +217,7 @@ class RunStore:
         columns = result_columns(run) | {"finished_at": stored.finished_at}
         with self._database.writing() as connection:
             connection.execute(sa.update(_runs).where(*as_it_ended).values(columns))
+            self._enter_in_series(connection, run.id)
         return run
 
     def save(self, lease: Lease, run: Run) -> None:
@@ -248,6 +233,7 @@ class RunStore:
             ):
                 run = run.with_warning(refusal)
             lease.update_run(connection, **result_columns(run), **NO_LEASE, promote_as=None)
+            self._enter_in_series(connection, run.id)
             self._cancel(connection, _runs.c.gate_run == run.id)
         return run
 
@@ -288,8 +274,37 @@ class RunStore:
         rows = connection.execute(statement.returning(*_WITHOUT_SLICES))
         return [read_row(row, self._stack_id) for row in rows]
 
-    def _reopened(self, run: Run, lease: Lease) -> dict[str, Any]:
-        return result_columns(reopen(run)) | lease.columns() | {"stack_id": self._stack_id}
+    def _reopen(
+        self, connection: sa.Connection, chosen: sa.Update, run: Run, lease: Lease, **notes: Any
+    ) -> Lease | None:
+        values = result_columns(reopen(run)) | lease.columns() | {"stack_id": self._stack_id}
+        if not connection.execute(chosen.values(values | notes)).rowcount:
+            return None
+        self.series.withdraw(connection, run.id)
+        return lease
+
+    def _enter_in_series(self, connection: sa.Connection, run_id: str) -> None:
+        """Copy a run as it is now stored, if it has ended with figures."""
+        columns = [*_WITHOUT_SLICES, _runs.c.summary_slices.label("slices")]
+        query: sa.Select[Any] = sa.select(*columns).where(
+            _runs.c.id == run_id, _runs.c.state.in_(STATES_WITH_FIGURES)
+        )
+        if row := connection.execute(query.with_for_update(key_share=True)).first():
+            self.series.enter(connection, read_row(row, self._stack_id).run, row.slices or {})
+
+    def _enter_earlier_runs(self) -> None:
+        """For a store that an earlier version wrote. If it is cut short, the next start goes on."""
+        query = sa.select(_runs.c.id).where(
+            _runs.c.state.in_(STATES_WITH_FIGURES),
+            ~sa.exists().where(tables.series_runs.c.run_id == _runs.c.id),
+            _runs.c.provenance.is_not(None),
+            _runs.c.spec.is_not(None) | (_runs.c.line != ""),
+        )
+        with self._database.reading() as connection:
+            run_ids = connection.scalars(query.order_by(_runs.c.finished_at, _runs.c.id)).all()
+        for run_id in run_ids:
+            with self._database.writing() as connection:
+                self._enter_in_series(connection, run_id)
 
     def _insert(self, connection: sa.Connection, run: Run, request_id: str, **notes: Any) -> bool:
         spec = run.spec and run.spec.model_dump(mode="json")

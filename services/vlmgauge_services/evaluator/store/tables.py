@@ -2,11 +2,13 @@
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     Double,
     ForeignKey,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -94,6 +96,15 @@ cells = Table(
     Column("evidence", _JSON),
 )
 
+reports = Table(
+    "reports",
+    metadata,
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("key", Text, nullable=False),
+    Column("page", LargeBinary, nullable=False),
+    Column("cell_index", LargeBinary, nullable=False),
+)
+
 cache = Table(
     "cache",
     metadata,
@@ -124,7 +135,7 @@ promotions = Table(
 pins = Table(
     "pins",
     metadata,
-    # A digest of the model line, dataset and grid.
+    # A digest of the model line and grid. Those of version 0.1 took in the dataset's name too.
     Column("series", Text, primary_key=True),
     Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
 )
@@ -142,4 +153,64 @@ monitors = Table(
     Column("trouble", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("succeeded_at", Double),
+    # Names the next run. It is drawn at random, since a time can come twice.
+    Column("turn", Text, nullable=False, server_default=""),
+    # A recent reading of the clock. If the clock is now well before it, it has been set back.
+    Column("clock", Double, nullable=False, server_default="0"),
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # No foreign key: what a monitor found is delivered even if the monitor is deleted.
+    Column("monitor", Text, nullable=False, index=True),
+    Column("event", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("found_at", Double, nullable=False),
+    Column("stands", Boolean, nullable=False),
+    Column("unsent", Boolean, nullable=False),
+    Column("tried_at", Double, nullable=False),
+    # Why the last delivery failed.
+    Column("refusal", Text, nullable=False),
+    Column("body", _JSON, nullable=False),
+)
+
+series_runs = Table(
+    "series_runs",
+    metadata,
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    # A digest of the model line and grid.
+    Column("series", Text, nullable=False, index=True),
+    Column("line", Text, nullable=False),
+    Column("dataset", Text, nullable=False),
+    Column("grid", Text, nullable=False),
+    Column("named", Boolean, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("at", Double, nullable=False, index=True),
+    Column("verdict", Text),
+    # Last, since SQLite reads through every column before the one that is asked for.
+    Column("figures", _JSON, nullable=False),
+)
+
+deaths = Table(
+    "deaths",
+    metadata,
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("record", _JSON, nullable=False),
+)
+
+claims = Table(
+    "claims",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("claimed_at", Double, nullable=False),
+)
+
+# Kept up as images arrive, since adding up their files for each new one would take too long.
+totals = Table(
+    "totals",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("bytes", BigInteger, nullable=False),
 )

@@ -14,10 +14,11 @@ from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.v1.model_pb2 import Prediction, Question, ScoreRequest
 from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.peers.crashes import Suspect, blaming
 from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
 from vlmgauge_services.evaluator.sweep.steps import Batcher, Shared
 
-# A larger image counts as several cells in flight, which bounds the memory that they hold.
+# A larger image counts as several cells in flight, since the other services hold it too.
 _PIXELS_PER_SLOT = 2_000_000
 # Three bytes each, in a message of at most 2 GiB.
 _MAX_PIXELS_PER_QUESTION = 700_000_000
@@ -50,22 +51,25 @@ class VisitImages:
         resolved: ResolvedRun,
         refs: Sequence[ImageRef],
         original: "VisitImages | None" = None,
+        suspect: Suspect | None = None,
     ) -> None:
+        """`suspect` is blamed if the corruption service dies of these images."""
         self.refs = refs
         self._context = context
         self._resolved = resolved
         self._original = original
+        self._suspect = suspect or Suspect()
         self._shown: dict[Condition, Shared[list[RawImage]]] = defaultdict(Shared)
         self._corruptions: Batcher[Condition, list[RawImage]] = Batcher()
         self._questions: dict[Condition, Batcher[Question, Prediction]] = defaultdict(Batcher)
 
     def of_edit(self, edited: ImageRef) -> "VisitImages":
         """An edit of this one image, which gets the very same noise, fog or blur."""
-        return VisitImages(self._context, self._resolved, [edited], original=self)
+        return VisitImages(self._context, self._resolved, [edited], self, self._suspect)
 
     def seen_by(self, resolved: ResolvedRun) -> "VisitImages":
         """The same pixels, made once, for a run that differs only in its checkpoint."""
-        other = VisitImages(self._context, resolved, self.refs)
+        other = VisitImages(self._context, resolved, self.refs, suspect=self._suspect)
         other._shown, other._corruptions = self._shown, self._corruptions
         return other
 
@@ -126,8 +130,9 @@ class VisitImages:
         seed, engine, seed_digest = self._resolved.spec.seed, self._resolved.engine, ""
         if self._original:
             seed_digest = await asyncio.to_thread(pixel_digest, await self._original.clean())
-        variants = [
-            await self._context.corruption.corrupt(image, conditions, seed, engine, seed_digest)
-            for image in await self.shown(CLEAN)
-        ]
+        with blaming(self._suspect):
+            variants = [
+                await self._context.corruption.corrupt(image, conditions, seed, engine, seed_digest)
+                for image in await self.shown(CLEAN)
+            ]
         return [[each[condition] for each in variants] for condition in conditions]

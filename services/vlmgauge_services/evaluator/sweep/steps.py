@@ -1,18 +1,21 @@
 """The one way to cache a step, to batch calls, and to limit memory.
 
 A step is a slow call, such as a forward pass or a judgement. A job is some work on the same
-images. It holds no pixels until one of its steps misses the cache, so only then does it take slots.
+images. It holds no pixels until one of its steps misses the cache, so only then does it take its
+run's slots and the process's memory.
 """
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import ServiceError
 from vlmgauge.core.records import Record
-from vlmgauge_services.evaluator.store.cache import ResultCache
+from vlmgauge_services.evaluator.budget import Budget
+from vlmgauge_services.evaluator.context import Context
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -82,6 +85,8 @@ LOOKUPS_AT_ONCE = 256
 class Job(NamedTuple):
     slots: int
     """How many cells in flight its images count as."""
+    n_bytes: int
+    """The most memory that they take."""
     work: Callable[["Admission"], Awaitable[Any]]
 
 
@@ -92,19 +97,18 @@ Rehearsal: TypeAlias = Literal["count", "time"]
 class JobRunner:
     def __init__(
         self,
-        cache: ResultCache,
+        context: Context,
         slots: int,
         *,
         no_cache: bool = False,
         rehearsal: Rehearsal | None = None,
     ) -> None:
-        self.cache = cache
+        self.cache = context.store.cache
+        self.memory = context.memory
         self.rehearsal = rehearsal
         self.no_cache = no_cache
         self.slots = slots
-        self.free = asyncio.Semaphore(slots)
-        self.door = asyncio.Lock()
-        """Held while a job gathers its slots. Two jobs with half of theirs would wait for ever."""
+        self.in_flight = Budget(slots)
         self._lookups: Batcher[str, Any] = Batcher()
 
     async def run(self, windows: Iterator[Sequence[Job]]) -> None:
@@ -127,7 +131,7 @@ class JobRunner:
         async def settle(number: int, admission: Admission) -> None:
             futures[number].set_result(await jobs[number].work(admission))
 
-        kept = [Job(job.slots, partial(settle, number)) for number, job in enumerate(jobs)]
+        kept = [job._replace(work=partial(settle, number)) for number, job in enumerate(jobs)]
         starts = range(0, len(kept), LOOKUPS_AT_ONCE)
         running = asyncio.create_task(self.run(kept[n : n + LOOKUPS_AT_ONCE] for n in starts))
         try:
@@ -151,14 +155,14 @@ def first_cause(error: Exception) -> Exception:
 
 
 class Admission:
-    """One job's place under the limit."""
+    """One job's place under the limits."""
 
     def __init__(self, runner: JobRunner, job: Job) -> None:
         self.runner = runner
         self.under_way = asyncio.Event()
-        """Set once the job has its slots, or has ended without needing any."""
+        """Set once the job has its place, or has ended without needing one."""
         self._job = job
-        self._held = 0
+        self._held = AsyncExitStack()
         self._gathering: Shared[None] = Shared()
         self._ended = False
 
@@ -170,19 +174,21 @@ class Admission:
             self._ended = True
             self._gathering.cancel()
             self.under_way.set()
-            for _ in range(self._held):
-                self.runner.free.release()
+            await self._held.aclose()
 
     async def wait(self) -> None:
+        """Raises `ImageError` if the job is too large for the evaluator's memory."""
         if self._ended:
             raise asyncio.CancelledError
         await self._gathering.get(self._gather)
 
     async def _gather(self) -> None:
-        async with self.runner.door:
-            while self._held < min(self._job.slots, self.runner.slots):
-                await self.runner.free.acquire()
-                self._held += 1
+        runner, job = self.runner, self._job
+        async with AsyncExitStack() as held:
+            # Slots first, so that a run cannot fill the queue for memory ahead of the others.
+            await held.enter_async_context(runner.in_flight.holding(min(job.slots, runner.slots)))
+            await held.enter_async_context(runner.memory.holding(job.n_bytes))
+            self._held = held.pop_all()
         self.under_way.set()
 
 

@@ -5,7 +5,8 @@ label is not the answer.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -20,9 +21,12 @@ from vlmgauge.core.items import Item
 from vlmgauge.v1.image_pb2 import RawImage
 from vlmgauge.v1.model_pb2 import AnswerRequest, AnswerResponse, Question
 from vlmgauge_services.evaluator.context import Context
+from vlmgauge_services.evaluator.memory import cost_of_showing
+from vlmgauge_services.evaluator.peers.crashes import CrashError, blaming
 from vlmgauge_services.evaluator.peers.faults import cell_fault, prediction_fault
 from vlmgauge_services.evaluator.peers.loads import Loads
 from vlmgauge_services.evaluator.sweep.images import VisitImages
+from vlmgauge_services.evaluator.sweep.quarantine import Quarantine
 from vlmgauge_services.evaluator.sweep.resolved import ResolvedRun
 from vlmgauge_services.evaluator.tasks.answer_prefix import question_about
 from vlmgauge_services.evaluator.tasks.probes import COLOURS, probes_for
@@ -43,8 +47,9 @@ class _Subject(NamedTuple):
 
     name: str
     item: Item
-    images: Callable[[], Awaitable[list[RawImage]]]
+    images: Callable[[], AbstractAsyncContextManager[list[RawImage]]]
     images_identity: object
+    is_probe: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,28 +92,40 @@ class _Trial:
 
 
 async def check_reading(
-    context: Context, loads: Loads, resolved: ResolvedRun, items: Sequence[Item]
+    context: Context,
+    loads: Loads,
+    resolved: ResolvedRun,
+    items: Sequence[Item],
+    quarantine: Quarantine,
 ) -> tuple[str, tuple[str, ...]]:
     """The answer prefix to use, and what the user must be told of it. Or raises `ModelError`."""
     if resolved.model.scores_labels_itself or resolved.task.free_text:
         return resolved.answer_prefix, ()
-    check = _ReadingCheck(context, loads, resolved)
+    check = _ReadingCheck(context, loads, resolved, quarantine)
     probes = [
-        _Subject(f"the drawn {item.id}", item, partial(_drawn, image), item.id)
+        _Subject(f"the drawn {item.id}", item, partial(_drawn, image), item.id, is_probe=True)
         for item, image in probes_for(resolved.task)
     ]
     own = []
     for item in _sample(items):
-        images = VisitImages(context, resolved, item.images)
-        shown = partial(images.shown, CLEAN)
-        own.append(_Subject(f"item {item.id!r}", item, shown, images.clean_identity))
+        identity = VisitImages(context, resolved, item.images).clean_identity
+        shown = partial(_shown, context, resolved, item)
+        own.append(_Subject(f"item {item.id!r}", item, shown, identity))
     if resolved.spec.answer_prefix is not None:
         return resolved.answer_prefix, await check.given_prefix([*own, *probes])
     return await check.found_prefix(probes, own)
 
 
-async def _drawn(image: RawImage) -> list[RawImage]:
-    return [image]
+def _drawn(image: RawImage) -> AbstractAsyncContextManager[list[RawImage]]:
+    return nullcontext([image])
+
+
+@asynccontextmanager
+async def _shown(
+    context: Context, resolved: ResolvedRun, item: Item
+) -> AsyncIterator[list[RawImage]]:
+    async with context.memory.holding(cost_of_showing(item.images, resolved.spec.max_side)):
+        yield await VisitImages(context, resolved, item.images).shown(CLEAN)
 
 
 def _sample(items: Sequence[Item]) -> list[Item]:
@@ -120,7 +137,10 @@ def _sample(items: Sequence[Item]) -> list[Item]:
 
 
 class _ReadingCheck:
-    def __init__(self, context: Context, loads: Loads, resolved: ResolvedRun) -> None:
+    def __init__(
+        self, context: Context, loads: Loads, resolved: ResolvedRun, quarantine: Quarantine
+    ) -> None:
+        self._quarantine = quarantine
         self._context = context
         self._loads = loads
         self._resolved = resolved
@@ -178,9 +198,22 @@ class _ReadingCheck:
 
     async def _try(self, subject: _Subject, prefix: str) -> _Trial | str:
         """The trial, or why there can be none."""
+        if subject.is_probe:
+            return await self._trial_or_fault(subject, prefix)
+        quarantine, item_id = self._quarantine, subject.item.id
+        if verdict := quarantine.verdict(item_id):
+            return f"On {subject.name}, the check failed: {verdict}"
+        async with quarantine.examining(item_id):
+            with blaming(quarantine.suspects[self._resolved.model.checkpoint.digest, item_id]):
+                return await self._trial_or_fault(subject, prefix)
+
+    async def _trial_or_fault(self, subject: _Subject, prefix: str) -> _Trial | str:
         try:
             return await self._trial(subject, prefix)
         except VlmgaugeError as error:
+            # A service that dies of a drawn shape would die of every item in turn.
+            if subject.is_probe and isinstance(error, CrashError):
+                raise
             # A checkpoint that cannot write, as when a filter stops it, may yet be scored. If it
             # cannot, the first cell ends the run.
             fault = error if isinstance(error, ModelError) else cell_fault(error)
@@ -192,15 +225,16 @@ class _ReadingCheck:
         question = question_about(subject.item, resolved.spec, resolved.answer_labels)
 
         async def answer(asked: Question, prefix: str) -> AnswerResponse:
-            request = AnswerRequest(
-                checkpoint=model.checkpoint,
-                images=await subject.images(),
-                question=asked,
-                answer_prefix=prefix,
-                max_new_tokens=_REPLY_TOKENS,
-                thinking_tokens=resolved.thinking_tokens,
-            )
-            response = await peer.answer(model, request)
+            async with subject.images() as images:
+                request = AnswerRequest(
+                    checkpoint=model.checkpoint,
+                    images=images,
+                    question=asked,
+                    answer_prefix=prefix,
+                    max_new_tokens=_REPLY_TOKENS,
+                    thinking_tokens=resolved.thinking_tokens,
+                )
+                response = await peer.answer(model, request)
             if response.thinking_truncated:
                 raise ServiceError("it had not finished thinking. --thinking-tokens allows more.")
             return response

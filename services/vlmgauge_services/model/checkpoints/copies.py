@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import grpc
-from filelock import FileLock
 
 from vlmgauge.core.errors import AccessError, ModelError, NotFoundError, StateError, StorageError
 from vlmgauge.core.settings import Settings
@@ -31,21 +30,24 @@ from vlmgauge.wire.checkpoint_files import (
 )
 from vlmgauge.wire.status import translate_rpc_error
 from vlmgauge.wire.weight_files import holds_weights
+from vlmgauge_services.hosting.checkpoint_copies import (
+    copies_folder,
+    copy_lock,
+    remove_copy,
+    trimming_lock,
+)
 from vlmgauge_services.model.checkpoints.digests import files_to_download, one_line
 from vlmgauge_services.model.checkpoints.policy import check_bucket
 from vlmgauge_services.model.progress import Report, Transfer
 
-# Whoever has just been given a copy may still be loading it.
-_SPARED_SECONDS = 3600
-
 
 def local_copy(settings: Settings, key: str, fill: Callable[[Path], None]) -> Path:
     """The folder for `key`. If there is none, `fill` writes it. It appears whole or not at all."""
-    root = _root(settings)
+    root = copies_folder(settings.home)
     folder = root / key
     try:
         root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / f"{key}.lock"):
+        with copy_lock(folder):
             if folder.is_dir() and all(path.exists() for path in folder.rglob("*")):
                 folder.touch()
                 return folder
@@ -64,28 +66,21 @@ def local_copy(settings: Settings, key: str, fill: Callable[[Path], None]) -> Pa
 
 def mark_used(settings: Settings, folder: Path) -> None:
     """Spares the folder from trimming for a while, if it is a copy."""
-    if folder.parent == _root(settings):
+    if folder.parent == copies_folder(settings.home):
         with suppress(OSError):
             os.utime(folder)
 
 
-def _root(settings: Settings) -> Path:
-    return settings.home / "checkpoints"
-
-
 def _trim(root: Path, limit: int) -> None:
     """Remove the copies unused for longest, which can all be fetched again."""
-    with FileLock(root / "trim.lock"):
+    with trimming_lock(root):
         copies = [path for path in root.glob("*/") if "." not in path.name]
         sizes = {copy: sum(path.lstat().st_size for path in copy.rglob("*")) for copy in copies}
         for copy in sorted(copies, key=lambda path: path.stat().st_mtime):
             if sum(sizes.values()) <= limit:
                 return
-            with FileLock(root / f"{copy.name}.lock"):
-                if time.time() - copy.stat().st_mtime > _SPARED_SECONDS:
-                    # Renamed first, so that a crash cannot leave half a copy under its key.
-                    shutil.rmtree(copy.rename(copy.with_suffix(".old")))
-                    del sizes[copy]
+            if remove_copy(copy, time.time()):
+                del sizes[copy]
 
 
 BUCKET_SCHEME = "s3://"

@@ -1,0 +1,1 @@
+"""Measures what the store holds, and removes what nothing needs."""
