@@ -97,6 +97,31 @@ BARS: dict[str, list[Bar]] = {
         Bar("50 clients: calls that ended uncleanly", lambda r: r["unclean"], at_most=0),
         Bar("  memory, last quarter against third", lambda r: r["memory_growth"], at_most=1.05),
     ],
+    "explorer": [
+        Bar("Report of 849 × 96: megabytes", lambda r: r["file"]["megabytes"], at_most=25),
+        Bar("  seconds to open", lambda r: r["file"]["open_seconds"], at_most=3),
+        Bar("  milliseconds to filter", lambda r: r["file"]["slowest_filter_ms"], at_most=200),
+        Bar("Ten times that, served: to open", lambda r: r["served"]["open_seconds"], at_most=3),
+        Bar("  milliseconds to filter", lambda r: r["served"]["slowest_filter_ms"], at_most=500),
+    ],
+    "pages": [
+        Bar("2,000 runs: seconds for the list", lambda r: r["runs_seconds"], at_most=0.25),
+        Bar("  for a history", lambda r: r["history_seconds"], at_most=1),
+    ],
+    "many_runs": [
+        Bar("2,000 runs: first scrape's CPU", lambda r: r["first_scrape_cpu_seconds"], at_most=2)
+    ],
+    "large_photos": [
+        Bar("Four 12 MP photos: peak in MB", lambda r: r["one_run_peak_mb"], at_most=1500),
+        Bar("  four such runs at once", lambda r: r["four_runs_peak_mb"], at_most=1500),
+    ],
+    "soak": [
+        Bar("Soak: runs lost or wrong", lambda r: r["runs_lost"] + r["runs_wrong"], at_most=0),
+        Bar("  calls that ended uncleanly", lambda r: r["unclean"], at_most=0),
+        Bar("  runs pruned meanwhile", lambda r: r["pruned_meanwhile"].get("runs", 0), at_least=1),
+        Bar("  memory, last quarter against second", lambda r: r["memory_growth"], at_most=1.05),
+        Bar("  megabytes of disk not given back", lambda r: r["disk_left_mb"], at_most=1),
+    ],
     "object_removal": [
         Bar("Removals that outweigh their control", lambda r: r["share_won"], at_least=0.8)
     ],
