@@ -60,7 +60,7 @@ class FakeBackend:
         )
 
     async def pin(self, checkpoint):
-        return Pinned(await self.resolve(checkpoint), self.name)
+        return Pinned(await self.resolve(checkpoint), self.name, (Path(checkpoint.name),))
 
     async def load(self, checkpoint):
         self.loads.append(checkpoint.name)

@@ -157,6 +157,11 @@ class EvaluatorServiceStub:
                 request_serializer=vlmgauge_dot_v1_dot_report__pb2.GetExhibitsRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_report__pb2.GetExhibitsResponse.FromString,
                 _registered_method=True)
+        self.GetShotImage = channel.unary_unary(
+                '/vlmgauge.v1.EvaluatorService/GetShotImage',
+                request_serializer=vlmgauge_dot_v1_dot_report__pb2.GetShotImageRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_report__pb2.ShotImage.FromString,
+                _registered_method=True)
         self.ImportRun = channel.stream_unary(
                 '/vlmgauge.v1.EvaluatorService/ImportRun',
                 request_serializer=vlmgauge_dot_v1_dot_evaluator__pb2.ImportRunRequest.SerializeToString,
@@ -425,6 +430,13 @@ class EvaluatorServiceServicer:
     def GetExhibits(self, request, context):
         """Gives the items of some cells, and previews of what the checkpoint was shown in them. Corrupted
         images are made again with the run's seed, size and engine version.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetShotImage(self, request, context):
+        """Gives one image of a cell with no loss. Fails if it can no longer be made as it was.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -699,6 +711,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.GetExhibits,
                     request_deserializer=vlmgauge_dot_v1_dot_report__pb2.GetExhibitsRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_report__pb2.GetExhibitsResponse.SerializeToString,
+            ),
+            'GetShotImage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetShotImage,
+                    request_deserializer=vlmgauge_dot_v1_dot_report__pb2.GetShotImageRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_report__pb2.ShotImage.SerializeToString,
             ),
             'ImportRun': grpc.stream_unary_rpc_method_handler(
                     servicer.ImportRun,
@@ -1384,6 +1401,33 @@ class EvaluatorService:
             '/vlmgauge.v1.EvaluatorService/GetExhibits',
             vlmgauge_dot_v1_dot_report__pb2.GetExhibitsRequest.SerializeToString,
             vlmgauge_dot_v1_dot_report__pb2.GetExhibitsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetShotImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.EvaluatorService/GetShotImage',
+            vlmgauge_dot_v1_dot_report__pb2.GetShotImageRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_report__pb2.ShotImage.FromString,
             options,
             channel_credentials,
             insecure,

@@ -102,6 +102,8 @@ class EvaluatorServiceStub:
     """Gives the items of some cells, and previews of what the checkpoint was shown in them. Corrupted
     images are made again with the run's seed, size and engine version.
     """
+    GetShotImage: _grpc.UnaryUnaryMultiCallable[_report_pb2.GetShotImageRequest, _report_pb2.ShotImage]
+    """Gives one image of a cell with no loss. Fails if it can no longer be made as it was."""
     ImportRun: _grpc.StreamUnaryMultiCallable[_evaluator_pb2.ImportRunRequest, _run_pb2.Run]
     """Stores cells that were computed elsewhere as a run. They never enter the cache."""
     CompareRuns: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.CompareRunsRequest, _comparison_pb2.Comparison]
@@ -221,6 +223,8 @@ class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Gives the items of some cells, and previews of what the checkpoint was shown in them. Corrupted
     images are made again with the run's seed, size and engine version.
     """
+    GetShotImage: _aio.UnaryUnaryMultiCallable[_report_pb2.GetShotImageRequest, _report_pb2.ShotImage]  # type: ignore[assignment]
+    """Gives one image of a cell with no loss. Fails if it can no longer be made as it was."""
     ImportRun: _aio.StreamUnaryMultiCallable[_evaluator_pb2.ImportRunRequest, _run_pb2.Run]  # type: ignore[assignment]
     """Stores cells that were computed elsewhere as a run. They never enter the cache."""
     CompareRuns: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.CompareRunsRequest, _comparison_pb2.Comparison]  # type: ignore[assignment]
@@ -463,6 +467,14 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         """Gives the items of some cells, and previews of what the checkpoint was shown in them. Corrupted
         images are made again with the run's seed, size and engine version.
         """
+
+    @_abc_1.abstractmethod
+    def GetShotImage(
+        self,
+        request: _report_pb2.GetShotImageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_report_pb2.ShotImage, _abc.Awaitable[_report_pb2.ShotImage]]:
+        """Gives one image of a cell with no loss. Fails if it can no longer be made as it was."""
 
     @_abc_1.abstractmethod
     def ImportRun(

@@ -26,7 +26,7 @@ from vlmgauge.v1 import judging_pb2 as vlmgauge_dot_v1_dot_judging__pb2
 from vlmgauge.v1 import results_pb2 as vlmgauge_dot_v1_dot_results__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dvlmgauge/v1/judge_check.proto\x12\x0bvlmgauge.v1\x1a\x19vlmgauge/v1/judging.proto\x1a\x19vlmgauge/v1/results.proto\"\x9c\x01\n\tRationale\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x15\n\x08\x64\x65\x63ision\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\r\n\x05image\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x10\n\x08question\x18\x06 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x07 \x01(\t\x12\x0f\n\x07options\x18\x08 \x03(\tB\x0b\n\t_decision\"x\n\x0fJudgedRationale\x12\n\n\x02id\x18\x01 \x01(\t\x12+\n\x0b\x63onsistency\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.Judgement\x12,\n\x0cgroundedness\x18\x03 \x01(\x0b\x32\x16.vlmgauge.v1.Judgement\"\xf1\x01\n\x16JudgeRationalesRequest\x12*\n\nrationales\x18\x01 \x03(\x0b\x32\x16.vlmgauge.v1.Rationale\x12&\n\x06judges\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.JudgeSpec\x12\x41\n\x07prompts\x18\x03 \x03(\x0b\x32\x30.vlmgauge.v1.JudgeRationalesRequest.PromptsEntry\x12\x10\n\x08no_cache\x18\x04 \x01(\x08\x1a.\n\x0cPromptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"G\n\x17JudgeRationalesResponse\x12,\n\x06judged\x18\x01 \x01(\x0b\x32\x1c.vlmgauge.v1.JudgedRationale\"\xa6\x02\n\x11LabelledRationale\x12)\n\trationale\x18\x01 \x01(\x0b\x32\x16.vlmgauge.v1.Rationale\x12\x42\n\nconsistent\x18\x02 \x03(\x0b\x32..vlmgauge.v1.LabelledRationale.ConsistentEntry\x12>\n\x08grounded\x18\x03 \x03(\x0b\x32,.vlmgauge.v1.LabelledRationale.GroundedEntry\x1a\x31\n\x0f\x43onsistentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\x1a/\n\rGroundedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"\xd2\x01\n\nPreference\x12)\n\tpreferred\x18\x01 \x01(\x0b\x32\x16.vlmgauge.v1.Rationale\x12%\n\x05other\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.Rationale\x12\"\n\x15preferred_sensitivity\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1e\n\x11other_sensitivity\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x18\n\x16_preferred_sensitivityB\x14\n\x12_other_sensitivity\"g\n\x07Ratings\x12.\n\x06labels\x18\x01 \x03(\x0b\x32\x1e.vlmgauge.v1.LabelledRationale\x12,\n\x0bpreferences\x18\x02 \x03(\x0b\x32\x17.vlmgauge.v1.Preference\"\xf2\x01\n\x12\x43heckJudgesRequest\x12%\n\x07ratings\x18\x01 \x01(\x0b\x32\x14.vlmgauge.v1.Ratings\x12&\n\x06judges\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.JudgeSpec\x12=\n\x07prompts\x18\x03 \x03(\x0b\x32,.vlmgauge.v1.CheckJudgesRequest.PromptsEntry\x12\x10\n\x08no_cache\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\r\x1a.\n\x0cPromptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"[\n\x13\x43heckJudgesResponse\x12\x0c\n\x04\x64one\x18\x01 \x01(\r\x12\r\n\x05total\x18\x02 \x01(\r\x12\'\n\x06result\x18\x03 \x01(\x0b\x32\x17.vlmgauge.v1.JudgeCheck\"\xc6\x02\n\x0b\x43\x61libration\x12\x11\n\tthreshold\x18\x01 \x01(\x01\x12\x11\n\tchosen_on\x18\x02 \x01(\r\x12\x37\n\x08held_out\x18\x03 \x03(\x0b\x32%.vlmgauge.v1.Calibration.HeldOutEntry\x12\x44\n\x0fheld_out_before\x18\x04 \x03(\x0b\x32+.vlmgauge.v1.Calibration.HeldOutBeforeEntry\x1a\x45\n\x0cHeldOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.Estimate:\x02\x38\x01\x1aK\n\x12HeldOutBeforeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.Estimate:\x02\x38\x01\"\xda\x03\n\nJudgeCheck\x12\x33\n\x06judges\x18\x01 \x03(\x0b\x32#.vlmgauge.v1.JudgeCheck.JudgesEntry\x12\x35\n\x07metrics\x18\x02 \x03(\x0b\x32$.vlmgauge.v1.JudgeCheck.MetricsEntry\x12\x33\n\x06raters\x18\x03 \x03(\x0b\x32#.vlmgauge.v1.JudgeCheck.RatersEntry\x12-\n\x0b\x63\x61libration\x18\x04 \x01(\x0b\x32\x18.vlmgauge.v1.Calibration\x12,\n\x06judged\x18\x05 \x03(\x0b\x32\x1c.vlmgauge.v1.JudgedRationale\x12\x10\n\x08warnings\x18\x06 \x03(\t\x1a-\n\x0bJudgesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x46\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.MetricSet:\x02\x38\x01\x1a\x45\n\x0bRatersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.MetricSet:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dvlmgauge/v1/judge_check.proto\x12\x0bvlmgauge.v1\x1a\x19vlmgauge/v1/judging.proto\x1a\x19vlmgauge/v1/results.proto\"\x9c\x01\n\tRationale\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x15\n\x08\x64\x65\x63ision\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\r\n\x05image\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x10\n\x08question\x18\x06 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x07 \x01(\t\x12\x0f\n\x07options\x18\x08 \x03(\tB\x0b\n\t_decision\"x\n\x0fJudgedRationale\x12\n\n\x02id\x18\x01 \x01(\t\x12+\n\x0b\x63onsistency\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.Judgement\x12,\n\x0cgroundedness\x18\x03 \x01(\x0b\x32\x16.vlmgauge.v1.Judgement\"\xf1\x01\n\x16JudgeRationalesRequest\x12*\n\nrationales\x18\x01 \x03(\x0b\x32\x16.vlmgauge.v1.Rationale\x12&\n\x06judges\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.JudgeSpec\x12\x41\n\x07prompts\x18\x03 \x03(\x0b\x32\x30.vlmgauge.v1.JudgeRationalesRequest.PromptsEntry\x12\x10\n\x08no_cache\x18\x04 \x01(\x08\x1a.\n\x0cPromptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb8\x01\n\x17JudgeRationalesResponse\x12,\n\x06judged\x18\x01 \x01(\x0b\x32\x1c.vlmgauge.v1.JudgedRationale\x12@\n\x06judges\x18\x02 \x03(\x0b\x32\x30.vlmgauge.v1.JudgeRationalesResponse.JudgesEntry\x1a-\n\x0bJudgesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa6\x02\n\x11LabelledRationale\x12)\n\trationale\x18\x01 \x01(\x0b\x32\x16.vlmgauge.v1.Rationale\x12\x42\n\nconsistent\x18\x02 \x03(\x0b\x32..vlmgauge.v1.LabelledRationale.ConsistentEntry\x12>\n\x08grounded\x18\x03 \x03(\x0b\x32,.vlmgauge.v1.LabelledRationale.GroundedEntry\x1a\x31\n\x0f\x43onsistentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\x1a/\n\rGroundedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"\xd2\x01\n\nPreference\x12)\n\tpreferred\x18\x01 \x01(\x0b\x32\x16.vlmgauge.v1.Rationale\x12%\n\x05other\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.Rationale\x12\"\n\x15preferred_sensitivity\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1e\n\x11other_sensitivity\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x18\n\x16_preferred_sensitivityB\x14\n\x12_other_sensitivity\"g\n\x07Ratings\x12.\n\x06labels\x18\x01 \x03(\x0b\x32\x1e.vlmgauge.v1.LabelledRationale\x12,\n\x0bpreferences\x18\x02 \x03(\x0b\x32\x17.vlmgauge.v1.Preference\"\xf2\x01\n\x12\x43heckJudgesRequest\x12%\n\x07ratings\x18\x01 \x01(\x0b\x32\x14.vlmgauge.v1.Ratings\x12&\n\x06judges\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.JudgeSpec\x12=\n\x07prompts\x18\x03 \x03(\x0b\x32,.vlmgauge.v1.CheckJudgesRequest.PromptsEntry\x12\x10\n\x08no_cache\x18\x04 \x01(\x08\x12\x0c\n\x04seed\x18\x05 \x01(\r\x1a.\n\x0cPromptsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"[\n\x13\x43heckJudgesResponse\x12\x0c\n\x04\x64one\x18\x01 \x01(\r\x12\r\n\x05total\x18\x02 \x01(\r\x12\'\n\x06result\x18\x03 \x01(\x0b\x32\x17.vlmgauge.v1.JudgeCheck\"\xc6\x02\n\x0b\x43\x61libration\x12\x11\n\tthreshold\x18\x01 \x01(\x01\x12\x11\n\tchosen_on\x18\x02 \x01(\r\x12\x37\n\x08held_out\x18\x03 \x03(\x0b\x32%.vlmgauge.v1.Calibration.HeldOutEntry\x12\x44\n\x0fheld_out_before\x18\x04 \x03(\x0b\x32+.vlmgauge.v1.Calibration.HeldOutBeforeEntry\x1a\x45\n\x0cHeldOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.Estimate:\x02\x38\x01\x1aK\n\x12HeldOutBeforeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.vlmgauge.v1.Estimate:\x02\x38\x01\"\xda\x03\n\nJudgeCheck\x12\x33\n\x06judges\x18\x01 \x03(\x0b\x32#.vlmgauge.v1.JudgeCheck.JudgesEntry\x12\x35\n\x07metrics\x18\x02 \x03(\x0b\x32$.vlmgauge.v1.JudgeCheck.MetricsEntry\x12\x33\n\x06raters\x18\x03 \x03(\x0b\x32#.vlmgauge.v1.JudgeCheck.RatersEntry\x12-\n\x0b\x63\x61libration\x18\x04 \x01(\x0b\x32\x18.vlmgauge.v1.Calibration\x12,\n\x06judged\x18\x05 \x03(\x0b\x32\x1c.vlmgauge.v1.JudgedRationale\x12\x10\n\x08warnings\x18\x06 \x03(\t\x1a-\n\x0bJudgesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x46\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.MetricSet:\x02\x38\x01\x1a\x45\n\x0bRatersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.vlmgauge.v1.MetricSet:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,6 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_JUDGERATIONALESREQUEST_PROMPTSENTRY']._loaded_options = None
   _globals['_JUDGERATIONALESREQUEST_PROMPTSENTRY']._serialized_options = b'8\001'
+  _globals['_JUDGERATIONALESRESPONSE_JUDGESENTRY']._loaded_options = None
+  _globals['_JUDGERATIONALESRESPONSE_JUDGESENTRY']._serialized_options = b'8\001'
   _globals['_LABELLEDRATIONALE_CONSISTENTENTRY']._loaded_options = None
   _globals['_LABELLEDRATIONALE_CONSISTENTENTRY']._serialized_options = b'8\001'
   _globals['_LABELLEDRATIONALE_GROUNDEDENTRY']._loaded_options = None
@@ -59,36 +61,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JUDGERATIONALESREQUEST']._serialized_end=623
   _globals['_JUDGERATIONALESREQUEST_PROMPTSENTRY']._serialized_start=577
   _globals['_JUDGERATIONALESREQUEST_PROMPTSENTRY']._serialized_end=623
-  _globals['_JUDGERATIONALESRESPONSE']._serialized_start=625
-  _globals['_JUDGERATIONALESRESPONSE']._serialized_end=696
-  _globals['_LABELLEDRATIONALE']._serialized_start=699
-  _globals['_LABELLEDRATIONALE']._serialized_end=993
-  _globals['_LABELLEDRATIONALE_CONSISTENTENTRY']._serialized_start=895
-  _globals['_LABELLEDRATIONALE_CONSISTENTENTRY']._serialized_end=944
-  _globals['_LABELLEDRATIONALE_GROUNDEDENTRY']._serialized_start=946
-  _globals['_LABELLEDRATIONALE_GROUNDEDENTRY']._serialized_end=993
-  _globals['_PREFERENCE']._serialized_start=996
-  _globals['_PREFERENCE']._serialized_end=1206
-  _globals['_RATINGS']._serialized_start=1208
-  _globals['_RATINGS']._serialized_end=1311
-  _globals['_CHECKJUDGESREQUEST']._serialized_start=1314
-  _globals['_CHECKJUDGESREQUEST']._serialized_end=1556
+  _globals['_JUDGERATIONALESRESPONSE']._serialized_start=626
+  _globals['_JUDGERATIONALESRESPONSE']._serialized_end=810
+  _globals['_JUDGERATIONALESRESPONSE_JUDGESENTRY']._serialized_start=765
+  _globals['_JUDGERATIONALESRESPONSE_JUDGESENTRY']._serialized_end=810
+  _globals['_LABELLEDRATIONALE']._serialized_start=813
+  _globals['_LABELLEDRATIONALE']._serialized_end=1107
+  _globals['_LABELLEDRATIONALE_CONSISTENTENTRY']._serialized_start=1009
+  _globals['_LABELLEDRATIONALE_CONSISTENTENTRY']._serialized_end=1058
+  _globals['_LABELLEDRATIONALE_GROUNDEDENTRY']._serialized_start=1060
+  _globals['_LABELLEDRATIONALE_GROUNDEDENTRY']._serialized_end=1107
+  _globals['_PREFERENCE']._serialized_start=1110
+  _globals['_PREFERENCE']._serialized_end=1320
+  _globals['_RATINGS']._serialized_start=1322
+  _globals['_RATINGS']._serialized_end=1425
+  _globals['_CHECKJUDGESREQUEST']._serialized_start=1428
+  _globals['_CHECKJUDGESREQUEST']._serialized_end=1670
   _globals['_CHECKJUDGESREQUEST_PROMPTSENTRY']._serialized_start=577
   _globals['_CHECKJUDGESREQUEST_PROMPTSENTRY']._serialized_end=623
-  _globals['_CHECKJUDGESRESPONSE']._serialized_start=1558
-  _globals['_CHECKJUDGESRESPONSE']._serialized_end=1649
-  _globals['_CALIBRATION']._serialized_start=1652
-  _globals['_CALIBRATION']._serialized_end=1978
-  _globals['_CALIBRATION_HELDOUTENTRY']._serialized_start=1832
-  _globals['_CALIBRATION_HELDOUTENTRY']._serialized_end=1901
-  _globals['_CALIBRATION_HELDOUTBEFOREENTRY']._serialized_start=1903
-  _globals['_CALIBRATION_HELDOUTBEFOREENTRY']._serialized_end=1978
-  _globals['_JUDGECHECK']._serialized_start=1981
-  _globals['_JUDGECHECK']._serialized_end=2455
-  _globals['_JUDGECHECK_JUDGESENTRY']._serialized_start=2267
-  _globals['_JUDGECHECK_JUDGESENTRY']._serialized_end=2312
-  _globals['_JUDGECHECK_METRICSENTRY']._serialized_start=2314
-  _globals['_JUDGECHECK_METRICSENTRY']._serialized_end=2384
-  _globals['_JUDGECHECK_RATERSENTRY']._serialized_start=2386
-  _globals['_JUDGECHECK_RATERSENTRY']._serialized_end=2455
+  _globals['_CHECKJUDGESRESPONSE']._serialized_start=1672
+  _globals['_CHECKJUDGESRESPONSE']._serialized_end=1763
+  _globals['_CALIBRATION']._serialized_start=1766
+  _globals['_CALIBRATION']._serialized_end=2092
+  _globals['_CALIBRATION_HELDOUTENTRY']._serialized_start=1946
+  _globals['_CALIBRATION_HELDOUTENTRY']._serialized_end=2015
+  _globals['_CALIBRATION_HELDOUTBEFOREENTRY']._serialized_start=2017
+  _globals['_CALIBRATION_HELDOUTBEFOREENTRY']._serialized_end=2092
+  _globals['_JUDGECHECK']._serialized_start=2095
+  _globals['_JUDGECHECK']._serialized_end=2569
+  _globals['_JUDGECHECK_JUDGESENTRY']._serialized_start=765
+  _globals['_JUDGECHECK_JUDGESENTRY']._serialized_end=810
+  _globals['_JUDGECHECK_METRICSENTRY']._serialized_start=2428
+  _globals['_JUDGECHECK_METRICSENTRY']._serialized_end=2498
+  _globals['_JUDGECHECK_RATERSENTRY']._serialized_start=2500
+  _globals['_JUDGECHECK_RATERSENTRY']._serialized_end=2569
 # @@protoc_insertion_point(module_scope)

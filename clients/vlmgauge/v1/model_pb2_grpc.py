@@ -51,6 +51,11 @@ class ModelServiceStub:
                 request_serializer=vlmgauge_dot_v1_dot_model__pb2.FingerprintModelRequest.SerializeToString,
                 response_deserializer=vlmgauge_dot_v1_dot_model__pb2.FingerprintModelResponse.FromString,
                 _registered_method=True)
+        self.GetTrainedOn = channel.unary_unary(
+                '/vlmgauge.v1.ModelService/GetTrainedOn',
+                request_serializer=vlmgauge_dot_v1_dot_model__pb2.GetTrainedOnRequest.SerializeToString,
+                response_deserializer=vlmgauge_dot_v1_dot_model__pb2.TrainedOn.FromString,
+                _registered_method=True)
         self.LoadModel = channel.unary_unary(
                 '/vlmgauge.v1.ModelService/LoadModel',
                 request_serializer=vlmgauge_dot_v1_dot_model__pb2.LoadModelRequest.SerializeToString,
@@ -127,6 +132,13 @@ class ModelServiceServicer:
     def FingerprintModel(self, request, context):
         """Finds the files of a checkpoint or of some helper models, downloading them if need be, and
         digests all that decides what loading them would report. Loads and inspects nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTrainedOn(self, request, context):
+        """Reads what a checkpoint's files, and its adapter's, say that it was trained on. Loads nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -224,6 +236,11 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     servicer.FingerprintModel,
                     request_deserializer=vlmgauge_dot_v1_dot_model__pb2.FingerprintModelRequest.FromString,
                     response_serializer=vlmgauge_dot_v1_dot_model__pb2.FingerprintModelResponse.SerializeToString,
+            ),
+            'GetTrainedOn': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTrainedOn,
+                    request_deserializer=vlmgauge_dot_v1_dot_model__pb2.GetTrainedOnRequest.FromString,
+                    response_serializer=vlmgauge_dot_v1_dot_model__pb2.TrainedOn.SerializeToString,
             ),
             'LoadModel': grpc.unary_unary_rpc_method_handler(
                     servicer.LoadModel,
@@ -340,6 +357,33 @@ class ModelService:
             '/vlmgauge.v1.ModelService/FingerprintModel',
             vlmgauge_dot_v1_dot_model__pb2.FingerprintModelRequest.SerializeToString,
             vlmgauge_dot_v1_dot_model__pb2.FingerprintModelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTrainedOn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmgauge.v1.ModelService/GetTrainedOn',
+            vlmgauge_dot_v1_dot_model__pb2.GetTrainedOnRequest.SerializeToString,
+            vlmgauge_dot_v1_dot_model__pb2.TrainedOn.FromString,
             options,
             channel_credentials,
             insecure,

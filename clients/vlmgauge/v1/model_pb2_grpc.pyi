@@ -48,6 +48,8 @@ class ModelServiceStub:
     """Finds the files of a checkpoint or of some helper models, downloading them if need be, and
     digests all that decides what loading them would report. Loads and inspects nothing.
     """
+    GetTrainedOn: _grpc.UnaryUnaryMultiCallable[_model_pb2.GetTrainedOnRequest, _model_pb2.TrainedOn]
+    """Reads what a checkpoint's files, and its adapter's, say that it was trained on. Loads nothing."""
     LoadModel: _grpc.UnaryUnaryMultiCallable[_model_pb2.LoadModelRequest, _model_pb2.ModelInfo]
     """Loads a checkpoint, and reports everything about it that can change a probability."""
     ListModels: _grpc.UnaryUnaryMultiCallable[_model_pb2.ListModelsRequest, _model_pb2.ListModelsResponse]
@@ -94,6 +96,8 @@ class ModelServiceAsyncStub(ModelServiceStub):
     """Finds the files of a checkpoint or of some helper models, downloading them if need be, and
     digests all that decides what loading them would report. Loads and inspects nothing.
     """
+    GetTrainedOn: _aio.UnaryUnaryMultiCallable[_model_pb2.GetTrainedOnRequest, _model_pb2.TrainedOn]  # type: ignore[assignment]
+    """Reads what a checkpoint's files, and its adapter's, say that it was trained on. Loads nothing."""
     LoadModel: _aio.UnaryUnaryMultiCallable[_model_pb2.LoadModelRequest, _model_pb2.ModelInfo]  # type: ignore[assignment]
     """Loads a checkpoint, and reports everything about it that can change a probability."""
     ListModels: _aio.UnaryUnaryMultiCallable[_model_pb2.ListModelsRequest, _model_pb2.ListModelsResponse]  # type: ignore[assignment]
@@ -149,6 +153,14 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         """Finds the files of a checkpoint or of some helper models, downloading them if need be, and
         digests all that decides what loading them would report. Loads and inspects nothing.
         """
+
+    @_abc_1.abstractmethod
+    def GetTrainedOn(
+        self,
+        request: _model_pb2.GetTrainedOnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_model_pb2.TrainedOn, _abc.Awaitable[_model_pb2.TrainedOn]]:
+        """Reads what a checkpoint's files, and its adapter's, say that it was trained on. Loads nothing."""
 
     @_abc_1.abstractmethod
     def LoadModel(

@@ -236,3 +236,62 @@ class GetExhibitsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetExhibitsResponse: _TypeAlias = GetExhibitsResponse  # noqa: Y015
+
+@_typing.final
+class GetShotImageRequest(_message.Message):
+    """Names a run, one of its cells, and one of that cell's images."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    SHOT_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    image: _builtins.int
+    """Which of the item's images, from 0."""
+    @_builtins.property
+    def shot(self) -> Global___Shot:
+        """With no `edit`."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        shot: Global___Shot | None = ...,
+        image: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["shot", b"shot"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "image", b"image", "shot", b"shot"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetShotImageRequest: _TypeAlias = GetShotImageRequest  # noqa: Y015
+
+@_typing.final
+class ShotImage(_message.Message):
+    """An image of a cell, to train on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILE_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    file: _builtins.bytes
+    """A corrupted image is a PNG of what the checkpoint was shown. A clean image or a real photo is
+    the dataset's own file, which the run's `max_side` has not shrunk.
+    """
+    note: _builtins.str
+    """Why it may differ slightly from what the checkpoint was shown."""
+    def __init__(
+        self,
+        *,
+        file: _builtins.bytes = ...,
+        note: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "note", b"note"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShotImage: _TypeAlias = ShotImage  # noqa: Y015

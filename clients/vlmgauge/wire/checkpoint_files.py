@@ -10,8 +10,9 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal, TypeAlias
 
-from vlmgauge.core.errors import ModelError
-from vlmgauge.core.records import UPLOAD_SCHEME
+from vlmgauge.core.errors import InputError, ModelError
+from vlmgauge.core.records import UPLOAD_SCHEME, validate
+from vlmgauge.core.trained_on import TRAINED_ON_FILE, TrainedOn
 from vlmgauge.wire.weight_files import Opener, account_for, holds_weights, some_of
 
 CONFIG = "config.json"
@@ -284,6 +285,18 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ModelError(f"{path} does not hold a JSON object.")
     return content
+
+
+def read_trained_on(*folders: Path) -> TrainedOn:
+    """All that those folders record, such as a base's and its adapter's. Most record nothing."""
+    whole = TrainedOn()
+    for path in filter(Path.exists, (folder / TRAINED_ON_FILE for folder in folders)):
+        content = read_json(path)
+        try:
+            whole = whole.joined(validate(content, TrainedOn))
+        except InputError as error:
+            raise ModelError(f"{path} is not a record of training: {error}.") from None
+    return whole
 
 
 UPLOADED_BASE = "upload/base.json"

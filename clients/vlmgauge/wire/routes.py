@@ -37,6 +37,7 @@ ROUTES: dict[str, Route] = {
     "DeleteRun": Route("DELETE", "/v1/runs/{id}"),
     "ListCells": Route("GET", "/v1/runs/{id}/cells"),
     "GetExhibits": Route("POST", "/v1/runs/{id}:exhibit"),
+    "GetShotImage": Route("POST", "/v1/runs/{id}:image"),
     "ImportRun": Route("POST", "/v1/runs:import"),
     "CompareRuns": Route("POST", "/v1/runs:compare"),
     "RankRuns": Route("POST", "/v1/runs:rank"),
@@ -62,6 +63,7 @@ ROUTES: dict[str, Route] = {
     # The model service.
     "ResolveModel": Route("POST", "/v1/models:resolve"),
     "FingerprintModel": Route("POST", "/v1/models:fingerprint"),
+    "GetTrainedOn": Route("POST", "/v1/models:trainedOn"),
     "LoadModel": Route("POST", "/v1/models:load"),
     "ListModels": Route("GET", "/v1/models"),
     "FindAnswerPrefix": Route("POST", "/v1/models:findAnswerPrefix"),

@@ -42,6 +42,8 @@ class Pinned(NamedTuple):
     """With its revision, adapter, processor and digest as `resolve` would give them."""
     backend: str
     """What would run it, or how that would be chosen."""
+    folders: tuple[Path, ...] = ()
+    """Where its own files and its adapter's lie."""
 
 
 @runtime_checkable

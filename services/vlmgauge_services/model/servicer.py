@@ -4,6 +4,7 @@ No method reads its context, and each raises the exceptions of `vlmgauge.core.er
 turns them into status codes.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
 
@@ -13,7 +14,8 @@ from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.records import is_endpoint
 from vlmgauge.core.settings import Settings
 from vlmgauge.v1 import editing_pb2, image_pb2, instruments_pb2, model_pb2, model_pb2_grpc
-from vlmgauge.wire.messages import pixels_from_message
+from vlmgauge.wire.checkpoint_files import read_trained_on
+from vlmgauge.wire.messages import pixels_from_message, to_message
 from vlmgauge_services.model import progress
 from vlmgauge_services.model.answering import Answer, WrittenAnswer
 from vlmgauge_services.model.backend import (
@@ -65,6 +67,13 @@ class ModelServicer(model_pb2_grpc.ModelServiceServicer):
             digests = [helper.digest for helper in response.helpers]
             response.fingerprint = await self._fingerprints.of_helpers(digests)
         return response
+
+    async def GetTrainedOn(
+        self, request: model_pb2.GetTrainedOnRequest, context: object
+    ) -> model_pb2.TrainedOn:
+        pinned = await self._service.pin(_checkpoint(request.checkpoint))
+        record = await asyncio.to_thread(read_trained_on, *(pinned.folders if pinned else ()))
+        return to_message(record, model_pb2.TrainedOn)
 
     async def LoadModel(
         self, request: model_pb2.LoadModelRequest, context: object

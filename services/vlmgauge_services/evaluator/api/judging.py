@@ -33,9 +33,11 @@ async def judge_rationales(
     # An HTTP stream is kept alive only once it has begun, and a judge may load for minutes.
     yield api.JudgeRationalesResponse()
     judges = await _CachedPanel.open(context, spec, request, images, rationales)
+    first = {"judges": judges.panel.identity}
     async with aclosing(judges.judge_all(rationales)) as results:
         async for judged in results:
-            yield to_message({"judged": judged}, api.JudgeRationalesResponse)
+            yield to_message({"judged": judged, **first}, api.JudgeRationalesResponse)
+            first = {}
 
 
 async def check_judges(

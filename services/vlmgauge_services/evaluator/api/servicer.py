@@ -39,7 +39,7 @@ from vlmgauge_services.evaluator.pages import Site
 from vlmgauge_services.evaluator.runs import results
 from vlmgauge_services.evaluator.runs.active import ActiveRuns
 from vlmgauge_services.evaluator.runs.dry_run import dry_run
-from vlmgauge_services.evaluator.runs.exhibits import find_exhibits
+from vlmgauge_services.evaluator.runs.exhibits import find_exhibits, find_image
 from vlmgauge_services.evaluator.runs.items import list_items
 from vlmgauge_services.evaluator.runs.manager import RunManager
 from vlmgauge_services.evaluator.runs.results import import_run
@@ -171,6 +171,12 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
         shots = [from_message(shot, Shot) for shot in request.shots]
         exhibits = await find_exhibits(self._context, request.id, shots, request.shot_bytes)
         return to_message({"exhibits": exhibits}, report_pb2.GetExhibitsResponse)
+
+    async def GetShotImage(
+        self, request: report_pb2.GetShotImageRequest, context: Any
+    ) -> report_pb2.ShotImage:
+        shot = from_message(request.shot, Shot)
+        return await find_image(self._context, request.id, shot, request.image)
 
     async def ImportRun(self, request_iterator: Any, context: Any) -> run_pb2.Run:
         received = await uploads.receive_predictions(self._context, aiter(request_iterator))

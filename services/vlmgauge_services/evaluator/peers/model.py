@@ -14,9 +14,11 @@ from vlmgauge.core.provenance import Provenance
 from vlmgauge.core.settings import Settings
 from vlmgauge.core.specs import CheckpointSpec, RunSpec
 from vlmgauge.core.tasks import Prompt, prompt_parts
+from vlmgauge.core.trained_on import TrainedOn
 from vlmgauge.v1 import model_pb2
 from vlmgauge.v1.model_pb2 import Checkpoint, ListModelsRequest, ModelInfo
 from vlmgauge.v1.model_pb2_grpc import ModelServiceStub
+from vlmgauge.wire.messages import from_message
 from vlmgauge_services.evaluator.peers.channel import Peer
 from vlmgauge_services.hosting.rpcs import Rpcs
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from vlmgauge.v1.model_pb2_grpc import ModelServiceAsyncStub
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 CONTRACT = model_pb2.DESCRIPTOR.services_by_name["ModelService"]
 
@@ -48,14 +51,23 @@ class ModelPeer(Peer):
         self, request: model_pb2.FingerprintModelRequest
     ) -> model_pb2.FingerprintModelResponse:
         """Empty if only a load can tell, as with a model service from before this call."""
+        empty = model_pb2.FingerprintModelResponse()
+        return await self._if_implemented(lambda: self._stub.FingerprintModel(request), empty)
 
-        async def send() -> model_pb2.FingerprintModelResponse:
+    async def trained_on(self, checkpoint: model_pb2.Checkpoint) -> TrainedOn | None:
+        """None from a model service from before this call."""
+        request = model_pb2.GetTrainedOnRequest(checkpoint=checkpoint)
+        found = await self._if_implemented(lambda: self._stub.GetTrainedOn(request), None)
+        return None if found is None else from_message(found, TrainedOn)
+
+    async def _if_implemented(self, call: Callable[[], Awaitable[T]], otherwise: U) -> T | U:
+        async def send() -> T | U:
             try:
-                return await self._stub.FingerprintModel(request)
+                return await call()
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.UNIMPLEMENTED:
                     raise
-                return model_pb2.FingerprintModelResponse()
+                return otherwise
 
         return await self._guarded(send)
 

@@ -15,7 +15,7 @@ from vlmgauge.core.errors import (
     UnavailableError,
     VlmgaugeError,
 )
-from vlmgauge.core.images import decode_image, limit_side
+from vlmgauge.core.images import decode_image, limit_side, png_of
 from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.core.pixels import Pixels, pixel_digest
 from vlmgauge.core.provenance import Provenance
@@ -31,6 +31,7 @@ from vlmgauge.report.exhibits import (
     Shot,
 )
 from vlmgauge.v1.corruption_pb2 import Engine
+from vlmgauge.v1.report_pb2 import ShotImage
 from vlmgauge.wire.messages import pixels_from_message, pixels_to_message
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.memory import cost_of_showing
@@ -50,25 +51,36 @@ async def find_exhibits(
         raise InputError(f"Ask for at most {MOST_SHOTS} shots at a time, not {len(shots):,}.")
     if not FEWEST_SHOT_BYTES <= shot_bytes <= MOST_SHOT_BYTES:
         raise InputError(f"shot_bytes must be from {FEWEST_SHOT_BYTES:,} to {MOST_SHOT_BYTES:,}.")
+    exhibitor = await _open(context, reference, shots)
+    made = {shot: await exhibitor.exhibit(shot, shot_bytes) for shot in dict.fromkeys(shots)}
+    return [made[shot] for shot in shots]
+
+
+async def find_image(context: Context, reference: str, shot: Shot, number: int) -> ShotImage:
+    """With no loss. Unlike an exhibit, it raises if the image can no longer be had."""
+    if shot.edit:
+        raise InputError("An edited image is given only as a preview, by GetExhibits.")
+    return await (await _open(context, reference, [shot])).whole(shot, number)
+
+
+async def _open(context: Context, reference: str, shots: Sequence[Shot]) -> "_Exhibitor":
     run = (await asyncio.to_thread(context.store.runs.get, reference)).run
     if run.spec is None or run.provenance is None:
         why = "was imported without its dataset" if run.spec is None else "has shown no image"
         raise StateError(f"Run {run.id} {why}.")
-    exhibitor = _Exhibitor(context, run.id, run.spec, run.provenance, shot_bytes)
+    exhibitor = _Exhibitor(context, run.id, run.spec, run.provenance)
     await exhibitor.prepare(shots)
-    made = {shot: await exhibitor.exhibit(shot) for shot in dict.fromkeys(shots)}
-    return [made[shot] for shot in shots]
+    return exhibitor
 
 
 class _Exhibitor:
     def __init__(
-        self, context: Context, run_id: str, spec: RunSpec, provenance: Provenance, shot_bytes: int
+        self, context: Context, run_id: str, spec: RunSpec, provenance: Provenance
     ) -> None:
         self._context = context
         self._run_id = run_id
         self._spec = spec
         self._provenance = provenance
-        self._shot_bytes = shot_bytes
         self._items: Mapping[str, Item] = {}
         self._engine: Engine | None = None
         self._engine_note = ""
@@ -133,7 +145,7 @@ class _Exhibitor:
         self._engine = None
         self._engine_note = f"The corrupted images cannot be made again. {cause}"
 
-    async def exhibit(self, shot: Shot) -> Exhibit:
+    async def exhibit(self, shot: Shot, shot_bytes: int) -> Exhibit:
         item = self._items[shot.item]
         if shot.corruption in self._lost:
             return Exhibit(item=item, note=self._lost[shot.corruption])
@@ -143,7 +155,7 @@ class _Exhibitor:
         images = (self._shown(shot) or item).images
         try:
             shown = [await self._edit_of(shot)] if shot.edit else images[:IMAGES_SHOWN]
-            each = self._shot_bytes // len(shown)
+            each = shot_bytes // len(shown)
             previews = [await self._preview(shot, image, each) for image in shown]
         except UnavailableError as error:
             self._give_up(str(error))
@@ -151,6 +163,21 @@ class _Exhibitor:
         except VlmgaugeError as error:
             return Exhibit(item=item, note=str(error))
         return Exhibit(item=item, previews=tuple(previews), note=note)
+
+    async def whole(self, shot: Shot, number: int) -> ShotImage:
+        images = (self._shown(shot) or self._items[shot.item]).images
+        if number >= len(images):
+            raise NotFoundError(f"Item {shot.item!r} has no image {number}, counting from 0.")
+        image, is_made = images[number], self._is_made(shot)
+        if is_made and (self._engine is None or shot.corruption in self._lost):
+            raise StateError(self._lost.get(shot.corruption, self._engine_note))
+        async with self._context.memory.holding(cost_of_showing([image], self._spec.max_side)):
+            if not is_made:
+                stored = await asyncio.to_thread(self._context.store.images.read, image)
+                return ShotImage(file=stored)
+            pixels = await self._pixels(shot, image)
+            file = await asyncio.to_thread(png_of, pixels)
+        return ShotImage(file=file, note=self._engine_note)
 
     async def _preview(self, shot: Shot, image: ImageRef, most_bytes: int) -> Preview:
         # An edit's original is decoded too.

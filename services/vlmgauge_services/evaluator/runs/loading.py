@@ -1,6 +1,7 @@
 """Gets a run ready: learns what its checkpoint and judges are, and freezes how answers are read."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vlmgauge.core.cells import Cell
@@ -89,6 +90,7 @@ async def _prepare(
             "judge_agreement": instruments.panel.agreement(kind),
         }
         provenance = provenance.model_copy(update=judges)
+    notices = (*notices, *await _training_warnings(context, model, plan.items, instruments))
     provenance = provenance.model_copy(
         update={
             "notices": (*provenance.notices, *notices),
@@ -140,6 +142,15 @@ async def _load(loads: DeferredLoads, progress: RunProgress) -> ModelInfo:
         loads.drop()
         model = await loads.checkpoint(checkpoint)
     return model
+
+
+async def _training_warnings(
+    context: Context, model: ModelInfo, items: Sequence[Item], instruments: Instruments | None
+) -> list[str]:
+    if (trained_on := await context.model.trained_on(model.checkpoint)) is None:
+        return ["The model service is too old to say whether the checkpoint trained on the items."]
+    judges = instruments.panel.identity if instruments else {}
+    return await asyncio.to_thread(list, trained_on.warnings(items, judges))
 
 
 def _has_votes(item: Item) -> bool:

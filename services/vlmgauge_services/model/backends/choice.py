@@ -49,7 +49,8 @@ class ChoosingBackend(Backend):
             return None
         fetched = await in_daemon_thread(lambda: fetch_checkpoint(self._settings, checkpoint))
         default = self._fixed_default or ("by device" if self._has_vllm else "transformers")
-        return Pinned(fetched.pin(checkpoint), named or default)
+        folders = tuple(filter(None, (fetched.folder, fetched.adapter_folder)))
+        return Pinned(fetched.pin(checkpoint), named or default, folders)
 
     async def load(self, checkpoint: Checkpoint) -> LoadedModel:
         name = checkpoint.backend or await self._default()
