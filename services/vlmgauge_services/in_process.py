@@ -74,12 +74,7 @@ def open_services(
     home: Path | None = None, live_model: object = None, processor: object = None
 ) -> Iterator[DirectTransport]:
     """`home` replaces the user's store. A live model is borrowed for the length of the block."""
-    # With an id of their own, they take over no other runs, and no server takes theirs.
-    own = {"embedded": True, "stack_id": uuid.uuid4().hex}
-    settings = load_settings().model_copy(update=own)
-    stored = settings.model_copy(update={"home": home, "database_url": None}) if home else settings
-    # vLLM runs in a child process, so it is used only where a run asks for it.
-    backend: Backend = ChoosingBackend(settings, default="transformers")
+    settings, backend = _set_up()
     with ExitStack() as stack:
         name = ""
         if live_model is None:
@@ -88,9 +83,43 @@ def open_services(
             backend = live = LiveBackend(live_model, processor, backend, settings)
             stack.enter_context(live.borrowed())
             name = live.name
-        portal = stack.enter_context(start_blocking_portal())
-        services = portal.wrap_async_context_manager(_services(settings, stored, backend))
-        yield DirectTransport(portal, stack.enter_context(services), name)
+        yield DirectTransport(*stack.enter_context(_running(settings, home, backend)), name)
+
+
+@contextmanager
+def open_beside(home: Path) -> Iterator[DirectTransport]:
+    """For services that stay open while the caller trains, and are called between its steps."""
+    settings, backend = _set_up()
+    with _running(settings, home, backend) as running:
+        yield _TransportBesideTraining(*running, "")
+
+
+class _TransportBesideTraining(DirectTransport):
+    """The caller gets its random state and its precision back after each stream, not at the end."""
+
+    def receive(self, method: str, request: Message, response_type: type[M]) -> Generator[M]:
+        with process_state_kept():
+            yield from super().receive(method, request, response_type)
+
+
+def _set_up() -> tuple[Settings, Backend]:
+    # With an id of their own, they take over no other runs, and no server takes theirs.
+    own = {"embedded": True, "stack_id": uuid.uuid4().hex}
+    settings = load_settings().model_copy(update=own)
+    # vLLM runs in a child process, so it is used only where a run asks for it.
+    return settings, ChoosingBackend(settings, default="transformers")
+
+
+@contextmanager
+def _running(
+    settings: Settings, home: Path | None, backend: Backend
+) -> Iterator[tuple[BlockingPortal, Rpcs]]:
+    stored = settings.model_copy(update={"home": home, "database_url": None}) if home else settings
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(_services(settings, stored, backend)) as evaluator,
+    ):
+        yield portal, evaluator
 
 
 @asynccontextmanager

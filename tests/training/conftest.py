@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.model.conftest import tiny  # noqa: F401
+from tests.stack.in_process import InProcessStack
 from tests.stack.samples import picture
 
 
@@ -20,3 +21,22 @@ def write_records(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def nothing_is_reported(monkeypatch):
+    from huggingface_hub import constants
+    from huggingface_hub.utils import _telemetry
+
+    # Each of these would keep TRL quiet, whatever the command did.
+    monkeypatch.delenv("CI", raising=False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(_telemetry, "_start_telemetry_thread", lambda: pytest.fail("Telemetry"))
+
+
+@pytest.fixture
+def served(tmp_path):
+    stack = InProcessStack(home=tmp_path / "home")
+    yield stack
+    stack.close()

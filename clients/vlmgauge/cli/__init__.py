@@ -19,6 +19,7 @@ _COMMANDS = {
     "compare": "vlmgauge.cli.compare:compare",
     "corrupt": "vlmgauge.cli.image:corrupt",
     "dataset": "vlmgauge.cli.dataset:dataset",
+    "failures": "vlmgauge.cli.failures:failures",
     "gate": "vlmgauge.cli.gate:gate",
     "image": "vlmgauge.cli.image:image",
     "judge": "vlmgauge.cli.judge:judge",

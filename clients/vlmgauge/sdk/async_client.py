@@ -81,6 +81,7 @@ class AsyncClient:
     export_run = _in_thread(Client.export_run)
     write_report = _in_thread(Client.write_report)
     sample_rationales = _in_thread(Client.sample_rationales)
+    export_failures = _in_thread(Client.export_failures)
     import_run = _in_thread(Client.import_run)
     compare = _in_thread(Client.compare)
     leaderboard = _in_thread(Client.leaderboard)

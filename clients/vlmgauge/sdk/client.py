@@ -28,6 +28,7 @@ from vlmgauge.core.specs import Gate, RunSpec
 from vlmgauge.core.verdicts import Comparison, Leaderboard, Policy
 from vlmgauge.curation.selecting.records import Benchmark
 from vlmgauge.curation.teaching.report import RationaleReport
+from vlmgauge.curation.training.failures import Failures
 from vlmgauge.datasets import ReadOptions, StoredDataset
 from vlmgauge.judging.check import JudgeCheck
 from vlmgauge.judging.sheet import Sheet
@@ -36,6 +37,7 @@ from vlmgauge.report.exhibits import Exhibit, Shot, Source
 from vlmgauge.report.writing import labelled, save, stored_result, subject_of
 from vlmgauge.sdk.checkpoints import prune_checkpoints, send_checkpoint, with_uploads
 from vlmgauge.sdk.connection import Connection
+from vlmgauge.sdk.failures import export_failures
 from vlmgauge.sdk.housekeeping import PruneOptions, prune
 from vlmgauge.sdk.judging import JudgeOptions, check_judges, judge
 from vlmgauge.sdk.options import RunOptions, checkpoint_name, open_spec
@@ -391,6 +393,18 @@ class Client:
             >>> client.sample_rationales(run.id, "sheet.xlsx", 150)
         """
         return sample(stored_result(self, run_id), Path(path), n, seed, corrupted, self._exhibits)
+
+    def export_failures(self, run_id: str, folder: PathLike, *, wrong: bool = False) -> Failures:
+        """Write a run's broken cells, with their corrupted images, as data to train on.
+
+        A cell broke if a gate's baseline got it right or, in any other run, if the clean cell was
+        right. With `wrong`, every wrong answer is taken.
+
+        Example:
+            >>> client.export_failures(gate.id, "failures").cells
+        """
+        subject = subject_of(stored_result(self, run_id), runs=self)
+        return export_failures(self._transport, subject, Path(folder), wrong)
 
     def import_run(self, source: PathLike | Predictions) -> Run:
         """Store an exported run. Importing the same again gives the same run.

@@ -121,7 +121,7 @@ class Connection:
         self._timeout = timeout
         self._services = services
         self._lock = threading.Lock()
-        self._closed = False
+        self.is_closed = False
         self._stack: EmbeddedStack | None = None
         self._transport = (
             _transport_for(address, timeout, self._credentials)
@@ -131,7 +131,7 @@ class Connection:
 
     def transport(self) -> Transport:
         with self._lock:
-            if self._closed:
+            if self.is_closed:
                 raise StateError("The client is closed.")
             if self._transport is None:
                 self._stack = EmbeddedStack(self._services, self._plugins, self._credentials)
@@ -155,7 +155,7 @@ class Connection:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self.is_closed = True
             if self._transport is not None:
                 self._transport.close()
             if self._stack is not None:

@@ -20,6 +20,7 @@ from vlmgauge.core.registry import REGISTRIES
 from vlmgauge.core.runs import Run
 from vlmgauge.core.settings import load_settings
 from vlmgauge.core.summary import Estimate, Summary
+from vlmgauge.curation.training.failures import Failures
 from vlmgauge.judging.sheet import Sheet
 from vlmgauge.metrics import METRICS
 from vlmgauge.metrics.registry import added_metrics, metric_named
@@ -85,6 +86,15 @@ class Evaluation(Predictions):
         """
         with _in_process(self._home) as transport, Client(transport) as client:
             return client.sample_rationales(self.run.id, path, n, seed=seed, corrupted=corrupted)
+
+    def export_failures(self, folder: PathLike, *, wrong: bool = False) -> Failures:
+        """As `Client.export_failures`.
+
+        Example:
+            >>> result.export_failures("failures")
+        """
+        with _in_process(self._home) as transport, Client(transport) as client:
+            return client.export_failures(self.run.id, folder, wrong=wrong)
 
     def __repr__(self) -> str:
         shown = task_shown(self.summary.task, self.metrics).headline

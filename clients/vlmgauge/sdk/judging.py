@@ -38,22 +38,31 @@ class JudgeOptions(TypedDict, total=False):
 def judge(
     connect: Callable[[], Transport], rationales: Iterable[Rationale], options: JudgeOptions
 ) -> list[JudgedRationale]:
+    return judge_with_identities(connect, rationales, options)[0]
+
+
+def judge_with_identities(
+    connect: Callable[[], Transport], rationales: Iterable[Rationale], options: JudgeOptions
+) -> tuple[list[JudgedRationale], dict[str, str]]:
+    """Also gives each judge's identity, by its role."""
     if not (given := list(rationales)):
-        return []
+        return [], {}
     fields = _request_fields(options)
     sent = _with_blobs(connect, given)
     fields["rationales"] = [sent[one] for one in given]
     request = to_message(fields, api.JudgeRationalesRequest)
     judged: list[JudgedRationale] = []
+    identities: dict[str, str] = {}
     events = connect().receive("JudgeRationales", request, api.JudgeRationalesResponse)
     with closing(events):
         for event in events:
+            identities.update(event.judges)
             if event.HasField("judged"):
                 judged.append(from_message(event.judged, JudgedRationale))
             _report(options, len(judged), len(given))
     if len(judged) < len(given):
         raise UnavailableError(_CUT)
-    return judged
+    return judged, identities
 
 
 def check_judges(

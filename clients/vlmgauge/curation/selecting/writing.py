@@ -4,11 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from string import ascii_uppercase
 
 from vlmgauge.comparison.outputs import bullets, escaped, table
-from vlmgauge.core.items import Item
-from vlmgauge.curation.files import ImageFolder, write_lines
+from vlmgauge.curation.files import ImageFolder, native_fields, write_lines
 from vlmgauge.curation.selecting.records import Benchmark, Pick, Reweighting
 from vlmgauge.datasets import Dataset
 
@@ -23,15 +21,10 @@ def write_items(path: Path, datasets: Sequence[Dataset], picks: Sequence[Pick]) 
     for pick in picks:
         item, name = items[pick.dataset][pick.item], names[pick.dataset]
         dataset = datasets[pick.dataset]
-        optional = {"hint": item.hint, "category": item.category, "split": item.split}
-        optional["system"] = item.system
         row = {
             "id": f"{name}/{item.id}" if ids_clash else item.id,
             **images.image_field(dataset, item.images),
-            "question": item.question,
-            "options": item.options,
-            "answer": _answer(item),
-            **{field: text for field, text in optional.items() if text},
+            **native_fields(item),
             "weight": pick.kappa,
             **images.variants_field(dataset, item),
         }
@@ -43,18 +36,6 @@ def distinct_names(names: Sequence[str]) -> list[str]:
     if len(set(names)) == len(names):
         return list(names)
     return [f"{number}-{name}" for number, name in enumerate(names, 1)]
-
-
-def _answer(item: Item) -> str:
-    """The letter, in a form that cannot be taken for another option's text."""
-    letter = ascii_uppercase[item.gold]
-    others = {
-        " ".join(option.casefold().split()).removesuffix(".")
-        for number, option in enumerate(item.options)
-        if number != item.answer
-    }
-    forms = (letter, f"({letter})", f"[{letter}]", f"Option {letter}")
-    return next((form for form in forms if form.casefold() not in others), f"Option [{letter}]:")
 
 
 HARDER_BY_DESIGN = (

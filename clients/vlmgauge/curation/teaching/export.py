@@ -8,13 +8,14 @@ from vlmgauge.core.items import Item
 from vlmgauge.core.judges import ROLES
 from vlmgauge.core.modes import DECIDE_THEN_EXPLAIN, DIRECT, REASON_THEN_DECIDE
 from vlmgauge.core.prompts import persuasion_prompt
+from vlmgauge.core.tasks import Prompt
 from vlmgauge.curation.files import ImageFolder, write_lines
 from vlmgauge.curation.teaching.curation import Candidate
 from vlmgauge.datasets import Dataset
 
 
 class Exchange(NamedTuple):
-    prompt: str
+    prompt: Prompt
     reply: str
     is_decision: bool = False
 

@@ -1,0 +1,93 @@
+"""What counts as a reply's answer, and as its reasons."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlmgauge.curation.training.completions import padding_in, read_completion
+
+OPTIONS = ("a cat", "dog", "St. Bernard, the breed", "1.5")
+WHY = "It has whiskers."
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "is_last"),
+    [
+        (f"{WHY}\nAnswer: dog", "dog", True),
+        (f"{WHY} Answer: Cat.", "a cat", True),
+        (f"{WHY}\n**Final answer:** (B)", "dog", True),
+        (f"{WHY}\n**Answer: B. dog**", "dog", True),
+        (f"{WHY}\nAnswer:\n1.5", "1.5", True),
+        (f"{WHY} Therefore, the correct answer is St. Bernard, the breed.", OPTIONS[2], True),
+        (f"<think>{WHY}</think>\n<answer> dog </answer>", "dog", True),
+        (f"{WHY} The answer is dog.\nAnswer: dog", "dog", True),
+        (f"Answer: dog. {WHY}", "dog", False),
+        (f"Dog.\n{WHY}", "dog", False),
+        (WHY, None, False),
+        (f"{WHY}\nAnswer: dog\nAnswer: cat", None, True),
+        (f"{WHY}\nAnswer: A. dog", None, True),
+    ],
+)
+def test_the_answer_is_told_from_the_reasons(text, answer, is_last):
+    assert read_completion(text, OPTIONS) == (WHY, answer, is_last)
+
+
+@pytest.mark.parametrize("said", ["cat or dog", "E", "a dogged cat", "", "15"])
+def test_what_names_no_one_option_is_no_answer(said):
+    assert read_completion(f"{WHY}\nAnswer: {said}", OPTIONS).answer is None
+
+
+def test_an_option_that_is_a_letter_is_read_as_its_text():
+    assert read_completion("Answer: A", ("B", "A")).answer == "A"
+
+
+def test_a_verdict_may_open_the_reply():
+    assert read_completion("No, the bus is red.", ("yes", "no")) == ("the bus is red.", "no", False)
+    assert read_completion("No bus is red.", ("yes", "no")).answer is None
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        (f"{WHY}\nAnswer: St. Louis.", (WHY, "St. Louis", True)),
+        (f"The answer is not plain.\n{WHY}\nAnswer: -1.5", (WHY, "-1.5", True)),
+        ("42.", ("", "42", True)),
+        (f"{WHY} It also has a tail.", (f"{WHY} It also has a tail.", None, False)),
+        (f"{WHY}\nAnswer: 1\nAnswer: 2", (WHY, None, True)),
+    ],
+)
+def test_free_text(text, read):
+    assert read_completion(text, ()) == read
+
+
+PROMPT = 'What is shown, and how does it relate to the question "Is there a dog in the image?"'
+
+
+@pytest.mark.parametrize(
+    ("rationale", "padding"),
+    [
+        ("", "It gives no reasons"),
+        ("dog dog dog dog", "It gives no reasons"),
+        ("!!! ...", "It gives no reasons"),
+        (PROMPT, "It repeats the prompt"),
+        ("Is there a dog?", "It repeats the prompt"),
+        (f"Well, {PROMPT.upper()} Let me see.", "It repeats the prompt"),
+        ("A dog sits here. A dog sits here.", "It repeats itself"),
+        ("a brown dog " * 9, "It repeats itself"),
+        ("There is a dog in the image.", None),
+        ("There is a dog on the left. There is a cat on the right.", None),
+        ("图中有一只狗", None),
+    ],
+)
+def test_padding(rationale, padding):
+    assert padding_in(rationale, PROMPT) == padding
+
+
+PIECES = ["Answer:", "<answer>", "</answer>", "the answer is", "dog", "B", ".", "\n", " ", "*", "é"]
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join), st.sampled_from([OPTIONS, ()]))
+def test_any_reply_gives_an_option_or_none_and_no_reasons_from_its_answers(text, options):
+    rationale, answer, _ = read_completion(text, options)
+    assert answer is None or answer in options or (answer and not options)
+    assert len(rationale) <= len(text)
