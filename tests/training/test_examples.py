@@ -4,6 +4,7 @@ from itertools import groupby
 
 import pytest
 
+from tests.stack.samples import picture, write_dataset
 from vlmgauge import DatasetError, ReadOptions
 from vlmgauge.core.settings import Settings
 from vlmgauge.sdk.options import build_spec
@@ -71,3 +72,57 @@ def test_records_without_a_rationale_are_named(write_records):
         assert len(training_records(dataset, spec.model_copy(update={"modes": ("direct",)}))) == 2
     with pytest.raises(DatasetError, match="no column 'why' with the rationales"):
         open_records(records, ReadOptions(columns={"reasoning": "why"}), spec)
+
+
+@pytest.mark.parametrize(
+    ("task", "fields", "learnt"),
+    [
+        ("robustness", {"options": ["red", "blue"], "answer": "blue"}, " Answer: B"),
+        ("yes-no", {"answer": "no"}, " Answer: No"),
+        ("free-text", {"answers": ["navy", "blue", "blue"]}, " blue"),
+    ],
+)
+def test_a_question_s_answer_is_taught_as_a_run_reads_it(task, fields, learnt, tiny, tmp_path):
+    questions = write_dataset(tmp_path, 1, {0: {"options": None, "answer": None, **fields}})
+    prefix = None if task == "free-text" else " Answer:"
+    grid = {"corruptions": "contrast", "severities": [1, 5], "system_prompt": "Be brief."}
+    batch, student = batch_of(tiny("idefics3"), questions, task=task, answer_prefix=prefix, **grid)
+    assert learnt_spans(batch, student) == [[f"{learnt}<end_of_utterance>"]] * 3
+    assert "Be brief." in student.processor.tokenizer.decode(batch["input_ids"][0])
+    seen = batch["mm_encoder_outputs"]["image"].pooler_output
+    assert len({tuple(features.flatten().tolist()) for features in seen}) == 3
+
+
+def test_several_images_go_where_the_question_places_them(tiny, tmp_path):
+    from vlmgauge_services.training.student import Student
+
+    row = {"image": None, "images": ["wide.png", "0.png"], "question": "<image 2> or <image 1>?"}
+    questions = write_dataset(tmp_path, 1, {0: row})
+    picture(1, (112, 28)).save(tmp_path / "wide.png")
+    spec = build_spec(tiny("qwen2_5_vl"), {"answer_prefix": "", "corruptions": "none"})
+    student = Student(spec, Settings(device="cpu"))
+    with open_records(str(questions), ReadOptions(), spec) as dataset:
+        batch = student.batch(student.examples(training_records(dataset, spec)))
+    assert [width > 2 * height for _, height, width in batch["image_grid_thw"]] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--generations", 2], "--generations has no effect with --method sft"),
+        (["--judge-model", "m"], "--judge-model has no effect with --method sft"),
+        (["--method", "grpo", "--modes", "all"], "--modes has no effect with --method grpo"),
+        (["--method", "grpo", "--generations", 3], "multiple of --generations"),
+        (["--method", "grpo", "--reward", "length=1"], "Unknown reward 'length'"),
+        (["--method", "grpo", "--reward", "consistency=-1"], "greater than or equal to 0"),
+        (["--method", "grpo", "--scorer", "vqa"], "Only the free-text task takes scorer"),
+        (["--modes", "reason_then_decide"], "train their rationales with --method grpo"),
+        (["--severities", 3], "has no effect without --corruptions"),
+        (["--corruptions", "fogg"], "Unknown corruption 'fogg'"),
+        (["--unlabelled"], "have no answer, such as 'q0'"),
+    ],
+)
+def test_bad_flags_are_refused_before_anything_loads(command, questions, tmp_path, flags, said):
+    done = command("finetune", questions, "--model", "none", "-o", tmp_path / "adapter", *flags)
+    assert (done.code, said in done.err) == (2, True), done.err
+    assert not (tmp_path / "adapter").exists()

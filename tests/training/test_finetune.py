@@ -17,21 +17,9 @@ from vlmgauge.curation.teaching.teacher import TeacherRationale
 from vlmgauge.v1 import model_pb2
 from vlmgauge.wire.messages import pixels_to_message
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("nothing_is_reported")]
 
 RECORDS = [("Buy red", "red circle", "yes"), ("Swim", "blue square", "no")]
-
-
-@pytest.fixture(autouse=True)
-def _nothing_is_reported(monkeypatch):
-    from huggingface_hub import constants
-    from huggingface_hub.utils import _telemetry
-
-    # Each of these would keep TRL quiet, whatever the command did.
-    monkeypatch.delenv("CI", raising=False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(_telemetry, "_start_telemetry_thread", lambda: pytest.fail("Telemetry"))
 
 
 @pytest.fixture

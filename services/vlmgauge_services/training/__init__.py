@@ -1,1 +1,1 @@
-"""LoRA fine-tuning on teacher rationales. No service imports it."""
+"""LoRA fine-tuning, supervised or by GRPO. No service imports it."""
