@@ -37,6 +37,10 @@ def test_what_names_no_one_option_is_no_answer(said):
     assert read_completion(f"{WHY}\nAnswer: {said}", OPTIONS).answer is None
 
 
+def test_a_reply_that_loops_on_its_answer_has_no_reasons():
+    assert read_completion("Answer: dog. " * 2000, OPTIONS) == ("", "dog", True)
+
+
 def test_an_option_that_is_a_letter_is_read_as_its_text():
     assert read_completion("Answer: A", ("B", "A")).answer == "A"
 

@@ -1,7 +1,8 @@
 """`vlmgauge finetune`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -113,29 +114,31 @@ def finetune(
     if not spec.task:
         with open_items(records, reading) as dataset:
             spec = spec.with_task(default_task(dataset.items[0]))
-    with ExitStack() as opened:
-        datasets = {}
-        for name, source in {"train": records, "test": test_records}.items():
-            if source is not None:
-                is_grpo = method == "grpo"
-                read = (
-                    open_items(source, reading) if is_grpo else open_records(source, reading, spec)
-                )
-                datasets[name] = opened.enter_context(read)
-                note(describe_dataset(read))
-        if isinstance(recipe, GrpoRecipe):
-            scorer = spec.scorer or DEFAULT_SCORER
-            rewards = Rewards(
-                server, judges=judges, prompts=prompts, scorer=scorer, **client_options()
-            )
-            spec = with_prompts(spec, prompts)
-            training = _by_grpo(spec, recipe, datasets, opened.enter_context(rewards), output)
-        else:
-            training = _supervised(
-                validate(dict(spec, prompts=prompts), RunSpec), recipe, datasets, output
-            )
+    sources = {"train": records, "test": test_records}
+    if isinstance(recipe, GrpoRecipe):
+        scorer = spec.scorer or DEFAULT_SCORER
+        rewards = Rewards(server, judges=judges, prompts=prompts, scorer=scorer, **client_options())
+        with rewards, _opened(sources, partial(open_items, options=reading)) as datasets:
+            training = _by_grpo(with_prompts(spec, prompts), recipe, datasets, rewards, output)
+    else:
+        spec = validate(dict(spec, prompts=prompts), RunSpec)
+        with _opened(sources, partial(open_records, options=reading, spec=spec)) as datasets:
+            training = _supervised(spec, recipe, datasets, output)
     view = Group(*(Text(printable(line)) for line in _lines(training, output)))
     show(view, training.model_dump(mode="json"), json_path)
+
+
+@contextmanager
+def _opened(
+    sources: Mapping[str, str | None], read: Callable[[str], Dataset]
+) -> Iterator[dict[str, Dataset]]:
+    with ExitStack() as stack:
+        datasets = {
+            name: stack.enter_context(read(it)) for name, it in sources.items() if it is not None
+        }
+        for dataset in datasets.values():
+            note(describe_dataset(dataset))
+        yield datasets
 
 
 def _supervised(

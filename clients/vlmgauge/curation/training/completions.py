@@ -5,6 +5,7 @@ A model under GRPO finds whatever pays, so text that is cheap to write must neve
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _STATEMENTS = tuple(
 _CLAUSE_END = re.compile(r"[.!,;:](?=\s)| because |$")
 _LETTER = re.compile(r"\(?([A-Z])[.)]\s+(.+)")
 _MOST_WORDS_OF_A_BARE_ANSWER = 5
+_ROOM_AROUND_AN_OPTION = 32
 
 # Chinese and Japanese put no spaces between words, so each character stands for one.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_]+")
@@ -93,8 +95,11 @@ def _answer_in(line: str, options: Sequence[str]) -> tuple[int, str | None] | No
     if not options:
         said = line.partition(" because ")[0]
         return (len(said), said.strip("* \n").removesuffix(".")) if _WORD.search(said) else None
+    # A model that loops can state its answer hundreds of times on one line.
+    reach = max(map(len, options)) + _ROOM_AROUND_AN_OPTION
+    ends = takewhile(lambda end: end <= reach, (it.start() for it in _CLAUSE_END.finditer(line)))
     # The longest first, since an option may hold a comma or a full stop.
-    for end in reversed([match.start() for match in _CLAUSE_END.finditer(line)]):
+    for end in reversed(list(ends)):
         if named := _options_named(line[:end].strip("*\"' "), options):
             return end, named.pop() if len(named) == 1 else None
     return None

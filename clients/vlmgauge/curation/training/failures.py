@@ -40,10 +40,10 @@ def broken_cells(subject: Subject, *, wrong: bool) -> dict[str, list[Condition]]
     scores = subject.main.scores
     if subject.is_unlabelled:
         raise InputError("The run's items have no answers, so there is nothing to train towards.")
-    if subject.comparison and not (subject.paired or wrong):
+    if subject.spec and subject.spec.gate and not (subject.paired or wrong):
         raise InputError(
-            "The gate's baseline is no longer stored, so what broke against it is not known. "
-            "--wrong exports every wrong answer."
+            "The gate has compared nothing, or its baseline is no longer stored, so what broke is "
+            "not known. --wrong exports every wrong answer."
         )
     before = subject.sides[0].scores.right if subject.paired else scores.was_right
     found: dict[str, dict[Condition, None]] = defaultdict(dict)
