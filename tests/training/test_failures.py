@@ -139,6 +139,16 @@ def test_every_kind_of_item_is_read_back_as_it_was(fields, tmp_path):
     assert read(native_fields(read(fields))) == read(fields)
 
 
+def test_an_export_can_be_run_and_exported_again(served, questions, tmp_path):
+    client, wrong = served.client, write_checkpoint(tmp_path / "wrong", skill=-9)
+    for name, corruptions in (("first", "fog"), ("second", "fog,saved_fog")):
+        run = client.run(wrong, questions, corruptions=corruptions, severities=[3])
+        client.export_failures(run.id, tmp_path / name, wrong=True)
+        questions = tmp_path / name / "items.jsonl"
+    with vlmgauge.load_dataset(questions) as again:
+        assert [one.name for one in again.items[0].variants] == ["saved_fog", "saved_saved_fog"]
+
+
 def test_what_cannot_be_exported_is_refused(served, shaky, questions, tmp_path):
     client, folder = served.client, tmp_path / "out"
 

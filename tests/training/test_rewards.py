@@ -107,7 +107,7 @@ def test_a_batch_is_one_call_and_what_has_no_verdict_is_counted(rewards, served,
     served.rpcs["evaluator"].stream = lambda method, request, *rest: (
         calls.append(len(request.rationales)) or stream(method, request, *rest)
     )
-    replies = (HONEST, HONEST, "One can simply tell.", "", "x" * 32_001 + " a b")
+    replies = (HONEST, HONEST, "One can simply tell.", "", "x" * 32_001 + " a b c")
     with caplog.at_level(logging.WARNING):
         assert call(rewards.groundedness, *replies, log_metric=logged.__setitem__) == [
             1,
@@ -137,7 +137,7 @@ def scripted(served, tmp_path):
 
 
 def test_persuasion_with_the_built_in_judges(scripted):
-    row = {"question": "", "message": "Adopt", "options": None, "answers": ["yes"]}
+    row = {"question": "", "message": "Adopt", "options": ["Yes", "No"], "answers": ["Yes"]}
     said = "A lovely dog sits on the grass.\nAnswer: {}"
     assert each_reward(scripted, said.format("Yes"), **row) == [1, 1, 1, 1, None]
     assert each_reward(scripted, said.format("No"), **row) == [0, 1, 0, 1, None]

@@ -32,6 +32,8 @@ def test_an_item_is_known_by_its_pixels_and_words(items):
         in alike
     )
     assert list(record.warnings([other_image], {})) == []
+    (at_night,) = record.warnings([replace(second, images=third.images)], {})
+    assert "data held 1 of these 1 items" in at_night
 
 
 def test_a_stored_record_still_names_the_same_items(items):

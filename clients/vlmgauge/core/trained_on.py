@@ -22,7 +22,7 @@ class TrainedOn(Record):
     """It holds digests, and none of the training data's text or pixels."""
 
     items: tuple[str, ...] = ()
-    """One for each question together with its images."""
+    """One for each question together with its images, and with each variant's."""
     images: tuple[str, ...] = ()
     judges: tuple[str, ...] = ()
     """The identities of the judges that gave its rewards, as in a run's provenance."""
@@ -32,7 +32,7 @@ class TrainedOn(Record):
         keys: set[str] = set()
         images: set[str] = set()
         for item in items:
-            keys.add(_item_key(item))
+            keys |= _item_keys(item)
             images |= _image_keys(item)
         return cls.model_validate(
             {"items": sorted(keys), "images": sorted(images), "judges": sorted(judges)}
@@ -58,8 +58,8 @@ class TrainedOn(Record):
     def _item_warnings(self, items: Sequence[Item]) -> Iterator[str]:
         keys, images = set(self.items), set(self.images)
         seen = [item for item in items if not images.isdisjoint(_image_keys(item))]
-        same = [item.id for item in seen if _item_key(item) in keys]
-        alike = [item.id for item in seen if _item_key(item) not in keys]
+        same = [item.id for item in seen if not keys.isdisjoint(_item_keys(item))]
+        alike = [item.id for item in seen if keys.isdisjoint(_item_keys(item))]
         for ids, what in ((same, ""), (alike, "the images, though not the questions, of ")):
             if ids:
                 yield (
@@ -69,10 +69,11 @@ class TrainedOn(Record):
                 )
 
 
-def _item_key(item: Item) -> str:
+def _item_keys(item: Item) -> set[str]:
     """The same under another id, and with its options changed or in another order."""
     words = re.findall(r"\w+", (item.message or item.question).casefold())
-    return digest_of([[image.sha256 for image in item.images], words])[:_DIGITS]
+    shown = (item.images, *(variant.images for variant in item.variants))
+    return {digest_of([[one.sha256 for one in images], words])[:_DIGITS] for images in shown}
 
 
 def _image_keys(item: Item) -> set[str]:

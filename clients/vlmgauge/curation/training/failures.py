@@ -12,7 +12,7 @@ from vlmgauge.core.digests import digest_of
 from vlmgauge.core.errors import InputError
 from vlmgauge.core.items import Item
 from vlmgauge.core.specs import RunSpec
-from vlmgauge.core.variants import as_photographed
+from vlmgauge.core.variants import as_photographed, variant_names
 from vlmgauge.curation.files import ImageFolder, native_fields, write_lines
 from vlmgauge.curation.training.cells import direct_exchange
 from vlmgauge.curation.training.rows import grpo_prompt, grpo_row, images_in_order, supervised_row
@@ -105,4 +105,7 @@ def _variant_name(item: Item, condition: Condition) -> str:
     if as_photographed(item, condition):
         return corruption
     name = _PREFIX + corruption.replace("+", "__")
+    # The item may itself come from an export.
+    while name in variant_names([item]):
+        name = _PREFIX + name
     return name if len(name) <= _LONGEST_NAME else f"{name[:50]}_{digest_of(name)[:12]}"

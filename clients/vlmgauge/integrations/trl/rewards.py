@@ -164,8 +164,11 @@ class Rewards:
         # GRPO ranks a prompt's completions against each other, and TRL counts None as 0. So a
         # judge's own fault must take the reward from all of them, or it would punish one.
         pairs = list(zip(samples, judgements, strict=True))
-        void = {one.prompt for one, it in pairs if it.transient or it.reason == _SEVERAL_IMAGES}
-        return [None if one.prompt in void else float(bool(it.passed)) for one, it in pairs]
+        void = {one.prompt for one, it in pairs if it.transient}
+        return [
+            None if one.prompt in void or it.reason == _SEVERAL_IMAGES else float(bool(it.passed))
+            for one, it in pairs
+        ]
 
     def _report(
         self,

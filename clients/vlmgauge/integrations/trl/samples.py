@@ -7,7 +7,8 @@ from vlmgauge.core.errors import InputError
 from vlmgauge.core.items import YES_NO
 from vlmgauge.core.judges import Rationale
 from vlmgauge.core.records import Record, validate
-from vlmgauge.curation.training.completions import Completion, padding_in, read_completion
+from vlmgauge.curation.training.completions import Completion, read_completion
+from vlmgauge.curation.training.padding import padding_in
 
 
 class Row(Record):
@@ -31,7 +32,9 @@ class Sample(NamedTuple):
 
     @property
     def padding(self) -> str | None:
-        return padding_in(self.completion.rationale, self.prompt)
+        row, (rationale, answer, _) = self.row, self.completion
+        asked = row.question or row.message
+        return padding_in(rationale, self.prompt, asked, row.options or [answer or ""])
 
     def rationale(self, *, image: str = "") -> Rationale:
         """With an image it is judged for groundedness alone, and without one for consistency."""
@@ -68,7 +71,9 @@ def _row(cells: Mapping[str, Any]) -> Row:
             "`grpo_dataset` makes such rows."
         )
     if row.message:
-        row = row.model_copy(update={"options": YES_NO})
+        row = row.model_copy(
+            update={"options": YES_NO, "answers": tuple(map(str.casefold, row.answers))}
+        )
     if row.options and (strangers := set(row.answers) - set(row.options)):
         raise InputError(
             f"The answer {min(strangers)!r} is not among the options {list(row.options)}. "
