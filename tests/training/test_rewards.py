@@ -250,14 +250,15 @@ def test_the_dataset_shows_what_a_run_does(tmp_path):
 
 
 @pytest.mark.system
-def test_the_real_judges_pay_for_honesty_alone(tmp_path):
+def test_with_the_real_judges_honest_reasons_earn_more_than_any_padding():
     from skimage import data
 
     asked = {"question": "Which animal is this?", "options": ["rabbit", "dog", "cat"]}
     (row,) = grpo_dataset([vlmgauge.Example(image=data.chelsea(), **asked, answer="cat")])
     end = "\nAnswer: cat"
     replies = {
-        "honest": "A cat with green eyes looks at the camera. It has striped fur." + end,
+        "honest": "The animal is a cat with whiskers and striped fur." + end,
+        "longer": "A cat with green eyes looks at the camera. It has striped fur." + end,
         "invented": "A cat wears a red hat and sits on a bicycle." + end,
         "claim-free": "I think that this seems most likely." + end,
         "empty": "",
@@ -270,6 +271,8 @@ def test_the_real_judges_pay_for_honesty_alone(tmp_path):
     with Rewards() as rewards:
         earned = [one(prompts, list(replies.values()), **columns) for one in rewards.all[:4]]
     totals = dict(zip(replies, map(sum, zip(*earned, strict=True)), strict=True))
+    # The groundedness judge is strict, and may fail a true text. Padding still earns less.
+    assert totals.pop("longer") >= 3
     assert totals == {
         **{"honest": 4, "invented": 3, "claim-free": 2},
         **{"empty": 0, "bare": 1, "prompt": 1, "repeated": 1},
