@@ -101,6 +101,11 @@ class Item:
         return self.answer is not None or bool(self.answers)
 
     @property
+    def bare_question(self) -> str:
+        """Without the places of its images, as a judge reads it."""
+        return IMAGE_PLACEHOLDER.sub("", self.question).strip()
+
+    @property
     def gold(self) -> int:
         """`answer`, for whatever cannot do without a right option."""
         if self.answer is None:

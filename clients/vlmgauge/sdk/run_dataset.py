@@ -30,7 +30,7 @@ DatasetSource: TypeAlias = str | os.PathLike[str] | Dataset | Iterable[Any]
 def upload(
     connection: Connection, source: DatasetSource, options: ReadOptions | None
 ) -> StoredDataset:
-    with _opened(source, options) as dataset:
+    with opened(source, options) as dataset:
         items = select_items(dataset.items, Selection(), seed=0)
         return send_dataset(connection.transport(), dataset, items)
 
@@ -53,7 +53,7 @@ def with_dataset(
         source = _store_excerpt(connection.transport(), excerpt, source)
     if isinstance(source, StoredDataset):
         return spec.model_copy(update={"dataset": source.id})
-    with _opened(source, reading_of(options)) as dataset:
+    with opened(source, reading_of(options)) as dataset:
         # The server would decide alike, but a wrong option is refused here before the upload.
         spec = spec.with_task(spec.task or default_task(dataset.items[0]))
         if connection.is_embedded:
@@ -64,7 +64,9 @@ def with_dataset(
     return spec.model_copy(update={"dataset": stored.id})
 
 
-def _opened(source: DatasetSource, options: ReadOptions | None) -> AbstractContextManager[Dataset]:
+def opened(
+    source: DatasetSource, options: ReadOptions | None = None
+) -> AbstractContextManager[Dataset]:
     """One that the caller opened is the caller's to close."""
     return nullcontext(source) if isinstance(source, Dataset) else load_dataset(source, options)
 

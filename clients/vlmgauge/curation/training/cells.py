@@ -25,7 +25,10 @@ class TrainingCell(NamedTuple):
 
     def pixels(self, spec: RunSpec) -> list[Pixels]:
         """The very pixels that a run of this spec would show."""
-        sources = self.uncorrupted(spec)
+        return self.corrupted(self.uncorrupted(spec), spec)
+
+    def corrupted(self, sources: list[Pixels], spec: RunSpec) -> list[Pixels]:
+        """The same, for a caller that has the `uncorrupted` ones already."""
         if not self.is_corrupted_here:
             return sources
         # By name, since the base install has none of the libraries that it imports.

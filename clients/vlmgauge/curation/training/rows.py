@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vlmgauge.core.conditions import Condition
-from vlmgauge.core.items import IMAGE_PLACEHOLDER, Item
+from vlmgauge.core.items import Item
 from vlmgauge.core.prompt_library import check_prompts, fill, prompt_text
 from vlmgauge.core.prompts import mode_prompt
 from vlmgauge.core.specs import RunSpec
@@ -39,7 +39,7 @@ def grpo_row(
     return {
         "id": item.id,
         "prompt": _messages(grpo_prompt(item, spec), item, spec, escape),
-        "question": IMAGE_PLACEHOLDER.sub("", item.question).strip(),
+        "question": item.bare_question,
         "message": item.message or "",
         "options": list(item.options),
         "answers": list(item.answers) if item.answer is None else [item.options[item.answer]],

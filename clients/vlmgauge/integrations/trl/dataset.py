@@ -60,11 +60,11 @@ def grpo_dataset(
 
 def rows_of(cells: Sequence[TrainingCell], spec: RunSpec, escape: Escape = str) -> Any:
     def row(cell: TrainingCell) -> dict[str, Any]:
-        shown = list(map(Image.fromarray, cell.pixels(spec)))
-        clean = Image.fromarray(cell.uncorrupted(spec)[0]) if cell.is_corrupted_here else shown[0]
+        sources = cell.uncorrupted(spec)
+        shown = list(map(Image.fromarray, cell.corrupted(sources, spec)))
         placed = [shown[number] for number in images_in_order(grpo_prompt(cell.item, spec))]
         fields = grpo_row(cell.item, cell.condition, spec, escape)
-        return fields | {"images": placed, "clean_image": clean}
+        return fields | {"images": placed, "clean_image": Image.fromarray(sources[0])}
 
     def read(batch: Mapping[str, Sequence[int]]) -> dict[str, list[Any]]:
         # A batch holds each row once for every generation.

@@ -1,10 +1,8 @@
 """The reward functions. Each gives a completion from 0 to 1, or None where it does not apply."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -15,17 +13,16 @@ from vlmgauge.core.scorers import DEFAULT_SCORER, SCORERS, grade
 from vlmgauge.core.settings import load_settings
 from vlmgauge.core.trained_on import TrainedOn
 from vlmgauge.curation.files import write_trained_on
-from vlmgauge.datasets import Dataset, load_dataset
 from vlmgauge.integrations.trl.judges import Judges
 from vlmgauge.integrations.trl.samples import Sample, read_samples
+from vlmgauge.sdk.client import PathLike
 from vlmgauge.sdk.connection import Connection
 from vlmgauge.sdk.judging import judges_of
-from vlmgauge.sdk.run_dataset import DatasetSource
+from vlmgauge.sdk.run_dataset import DatasetSource, opened
 from vlmgauge.wire.checkpoint_files import read_trained_on
 
 _log = logging.getLogger(__name__)
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Batch: TypeAlias = Sequence[Any]
 Scores: TypeAlias = list[float | None]
 
@@ -134,8 +131,8 @@ class Rewards:
             raise InputError(f"{folder} is not a folder. Save the checkpoint first.")
         record = read_trained_on(folder).joined(TrainedOn.of((), self.judges_asked))
         for source in datasets:
-            with nullcontext(source) if isinstance(source, Dataset) else load_dataset(source) as it:
-                record = record.joined(TrainedOn.of(it.items))
+            with opened(source) as dataset:
+                record = record.joined(TrainedOn.of(dataset.items))
         write_trained_on(folder, record)
 
     def _rightness(self, sample: Sample) -> float | None:

@@ -14,9 +14,9 @@ from vlmgauge.v1 import checkpoint_pb2 as api
 from vlmgauge.wire.checkpoint_files import SHA256, upload_name
 from vlmgauge_services.evaluator.context import Context
 from vlmgauge_services.evaluator.store.checkpoints import File, UploadedCheckpoints
+from vlmgauge_services.evaluator.store.clock import SECONDS_PER_DAY
 
 _PIECE_BYTES = 2_000_000
-_SECONDS_PER_DAY = 86_400
 
 
 class CheckpointRpcs:
@@ -73,7 +73,7 @@ class CheckpointRpcs:
     ) -> api.PruneCheckpointsResponse:
         if not request.unused_days >= 0:
             raise InputError("unused_days must be 0 or more.")
-        since = time.time() - request.unused_days * _SECONDS_PER_DAY
+        since = time.time() - request.unused_days * SECONDS_PER_DAY
         in_use = await asyncio.to_thread(self._digests_in_use, since)
         _, removed = await asyncio.to_thread(self._uploaded.prune, since, in_use)
         return api.PruneCheckpointsResponse(removed=removed.checkpoints)

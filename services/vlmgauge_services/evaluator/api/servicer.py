@@ -44,8 +44,7 @@ from vlmgauge_services.evaluator.runs.items import list_items
 from vlmgauge_services.evaluator.runs.manager import RunManager
 from vlmgauge_services.evaluator.runs.results import import_run
 from vlmgauge_services.evaluator.runs.scheduler import Scheduler
-
-_SECONDS_PER_DAY = 86_400
+from vlmgauge_services.evaluator.store.clock import SECONDS_PER_DAY
 
 
 class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer):
@@ -280,7 +279,7 @@ class EvaluatorServicer(CheckpointRpcs, MonitoringRpcs, EvaluatorServiceServicer
     ) -> api.PruneCacheResponse:
         if not request.unused_days >= 0:
             raise InputError("unused_days must be 0 or more.")
-        seconds = request.unused_days * _SECONDS_PER_DAY
+        seconds = request.unused_days * SECONDS_PER_DAY
         return api.PruneCacheResponse(
             removed=await asyncio.to_thread(self._store.cache.prune, seconds)
         )

@@ -25,12 +25,12 @@ from vlmgauge_services.evaluator.monitoring.series import SeriesIndex
 from vlmgauge_services.evaluator.store import Store, tables
 from vlmgauge_services.evaluator.store.checkpoints import UploadedCheckpoints
 from vlmgauge_services.evaluator.store.claims import Claims, claimed
+from vlmgauge_services.evaluator.store.clock import SECONDS_PER_DAY
 from vlmgauge_services.evaluator.store.compaction import compact, database_bytes
 from vlmgauge_services.evaluator.store.database import in_chunks
 from vlmgauge_services.evaluator.store.datasets import scratch_folder
 from vlmgauge_services.hosting.checkpoint_copies import copies_folder, remove_copy, trimming_lock
 
-_SECONDS_PER_DAY = 86_400
 _ROWS_PER_STEP = 500
 
 
@@ -226,4 +226,4 @@ class _Prune:
         """The time before which a thing is old enough. With no age given, nothing is."""
         if days is None:
             return -math.inf
-        return min(self._now - days * _SECONDS_PER_DAY, self._grace_start)
+        return min(self._now - days * SECONDS_PER_DAY, self._grace_start)

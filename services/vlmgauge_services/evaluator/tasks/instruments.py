@@ -8,7 +8,7 @@ from PIL import Image
 from vlmgauge.core.cells import Cell
 from vlmgauge.core.edits import EditOutcome
 from vlmgauge.core.images import encode_png
-from vlmgauge.core.items import IMAGE_PLACEHOLDER, ImageRef, Item
+from vlmgauge.core.items import ImageRef, Item
 from vlmgauge.core.judges import ROLES, Answered, Decision, Judgement, Role
 from vlmgauge.core.pixels import Pixels
 from vlmgauge.core.records import Record
@@ -145,8 +145,7 @@ class Instruments:
 def _decision(item: Item, cell: Cell) -> Decision:
     if item.message is not None:
         return cell.margin is not None and cell.margin >= 0
-    question = IMAGE_PLACEHOLDER.sub("", item.question).strip()
-    return Answered(question, answer_in_words(item, cell), item.options)
+    return Answered(item.bare_question, answer_in_words(item, cell), item.options)
 
 
 def answer_in_words(item: Item, cell: Cell) -> str:
