@@ -18,12 +18,15 @@ $(UV):
 	$(BIN)/python -m compileall -q clients services
 	touch $@
 
-demo: setup
+# The server extra alone, and no compiling ahead: a minute sooner than `make setup`.
+demo: | $(UV)
+	$(UV) sync --locked --inexact --extra server --no-dev
 	$(BIN)/vlmgauge demo
 
-# One thread a worker: with more, the two workers spin in each other's way on a small machine.
+# One thread a worker: with more, the workers spin in each other's way on a small machine. Many
+# tests wait for a server, so a third worker keeps two cores busy.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not system'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal -m 'not system'
 
 test-system: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m system --timeout 900

@@ -57,9 +57,10 @@ def _show_live(updates: Iterable[Run], console: Console) -> Run:
 def _show_lines(updates: Iterable[Run]) -> Run:
     last_step, last_line, last_time = None, "", 0.0
     for run in updates:
-        line = "  ".join(filter(None, (_status(run), _figures(run))))
-        # A count in brackets is progress within a step, and not a new step.
-        step = (run.activity.partition(" (")[0], "RAS" in line)
+        figures = _figures(run)
+        line = "  ".join(filter(None, (_status(run), figures)))
+        # A count in brackets is progress within a step, and not a new step. A first figure is one.
+        step = (run.activity.partition(" (")[0], bool(figures), "RAS" in figures)
         due = line != last_line and time.monotonic() - last_time >= _PLAIN_LINE_SECONDS
         if (run.activity or run.ended) and (step != last_step or due):
             note(line)

@@ -1,1 +1,1 @@
-"""A small built-in question set, and the command that scores a real checkpoint on it."""
+"""A small built-in question set, and the command that gates a real checkpoint on it."""

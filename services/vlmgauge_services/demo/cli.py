@@ -1,5 +1,6 @@
 """`vlmgauge demo`."""
 
+import os
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from vlmgauge.cli.run import run
 from vlmgauge.core.errors import SetupError
 from vlmgauge.core.extras import require_server_extra
 from vlmgauge.core.settings import load_settings
+from vlmgauge_services.demo.gate import show_gate
 from vlmgauge_services.demo.questions import write_messages, write_questions
 
 _MODEL = "--model HuggingFaceTB/SmolVLM-500M-Instruct --processor-option do_image_splitting=false"
@@ -36,7 +38,7 @@ _PARTS = {
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.option("--task", type=click.Choice(list(_PARTS)), help="Only this part of the demo.")
+@click.option("--task", type=click.Choice(list(_PARTS)), help="Score this task, with no gate.")
 @click.option(
     "--write-to",
     type=click.Path(file_okay=False, path_type=Path),
@@ -44,15 +46,23 @@ _PARTS = {
 )
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 def demo(task: str | None, write_to: Path | None, flags: tuple[str, ...]) -> int:
-    """Score SmolVLM-500M on a few built-in, model-labelled items: robustness, then persuasion.
+    """Gate SmolVLM-256M against SmolVLM-500M, on a few built-in, model-labelled questions.
 
-    FLAGS are passed on to `vlmgauge run`. With one that names a run's output, such as --json, only
-    one task runs: robustness, unless --task says otherwise. The first use downloads the checkpoint
-    and the judges, about 3 GB. Each part writes a report.
+    It shows the verdict, what broke and one judged rationale, and writes a report. It exits with 0
+    whatever the verdict. The first use downloads the checkpoints and the judges, about 2.5 GB.
+
+    With --task or FLAGS there is no gate: it scores SmolVLM-500M on robustness and then persuasion,
+    and passes FLAGS on to `vlmgauge run`. With one that names a run's output, such as --json, only
+    one task runs: robustness, unless --task says otherwise.
     """
     require_server_extra("`vlmgauge demo`")
     if write_to:
         click.echo(_write(_PARTS[task or "robustness"], write_to))
+        return 0
+    if task is None and not flags:
+        report = _report_path("gate")
+        server = os.environ.get("VLMGAUGE_SERVER") or None
+        show_gate(_write(_PARTS["robustness"], report.parent), report, server)
         return 0
     if task is None and any(flag.partition("=")[0] in _FLAGS_OF_ONE_RUN for flag in flags):
         note("Those flags are for one run. For the other part of the demo, add --task persuasion.")

@@ -1,5 +1,6 @@
 """What is being done for each checkpoint that is not ready yet, in words for a run's watchers."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,4 +45,4 @@ class Transfer:
     def advance(self, size: int) -> None:
         self._done += size
         share = min(1, self._done / self._total)
-        self._report(f"downloading, {share:.0%} of {self._total / 1e6:,.0f} MB")
+        self._report(f"downloading, {share:.0%} of {math.ceil(self._total / 1e6):,} MB")
