@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,14 @@ pytest_plugins = ["tests.plugin_files", "tests.stack.command", "tests.stack.fixt
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+# Every worker imports torch, transformers and all the tests. Walking those millions of objects in
+# search of garbage, again and again, would take a tenth of the suite's time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

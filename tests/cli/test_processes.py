@@ -112,6 +112,7 @@ def test_a_stopped_command_leaves_no_process_and_repeating_it_resumes(
     assert cells["cached"] + cells["computed"] == 96 > cells["computed"]
 
 
+@pytest.mark.system
 def test_two_commands_share_a_new_home(launch, fake_peers, questions, tmp_path, database_url):
     checkpoint = write_checkpoint(tmp_path / "model", delay=0.005)
     arguments = ("run", "--model", checkpoint, "--dataset", questions, "--json", "-")
@@ -124,6 +125,7 @@ def test_two_commands_share_a_new_home(launch, fake_peers, questions, tmp_path, 
 
 
 @pytest.mark.parametrize("flag", ["--grpc-port", "--http-port"])
+@pytest.mark.system
 def test_a_port_in_use_is_named(launch, flag):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -132,6 +134,7 @@ def test_a_port_in_use_is_named(launch, flag):
     assert f"127.0.0.1:{port}: Address already in use" in err
 
 
+@pytest.mark.system
 def test_a_dead_peer_is_named(launch, fake_peers, fake_checkpoint, questions):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))

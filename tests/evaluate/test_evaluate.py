@@ -21,6 +21,7 @@ def probs(predictions):
     return np.array([cell.probs for cell in predictions.cells])
 
 
+@pytest.mark.system
 def test_a_model_in_training_equals_the_served_run_as_its_weights_change(tiny, questions, tmp_path):
     model, processor = in_training(tiny("llava"))
     before = vlmgauge.evaluate(model, questions, processor=processor, **GRID)

@@ -85,6 +85,7 @@ def full_disk(stack, database_url):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can limit another process's files")
+@pytest.mark.system
 def test_a_full_disk_ends_the_run_and_it_resumes(tmp_path, database_url):
     dataset = write_dataset(tmp_path / "data", 8)
     checkpoint = write_checkpoint(tmp_path / "model", delay=0.025)

@@ -81,7 +81,9 @@ def test_an_error_holds_no_secret(host, monkeypatch, protocol, kind):
 
 
 @pytest.mark.parametrize("log_format", ["json", "text"])
-def test_a_log_line_names_its_run_and_holds_no_secret(capsys, monkeypatch, log_format):
+def test_a_log_line_names_its_run_and_holds_no_secret(capsys, caplog, monkeypatch, log_format):
+    # Afterwards, caplog puts back the level that `configure_logging` changes.
+    caplog.set_level(logging.NOTSET, "vlmgauge_services")
     monkeypatch.setattr(logging.root, "handlers", [])
     configure_logging("model", Settings(**TOKENS, log_format=log_format))
     logging.captureWarnings(False)

@@ -28,6 +28,9 @@ def doctor(monkeypatch, tmp_path):
                 checks, "_random_trials", lambda *a: [t for t in trials(*a) if t.title == only][-1:]
             )
             monkeypatch.setattr(passes, "cases", lambda count: cases(min(count, 16)))
+            # No check rests on the speed, which takes 64 more passes to measure.
+            monkeypatch.setattr(passes, "served_pace", AsyncMock(return_value=1.0))
+            monkeypatch.setattr(passes, "bare_pace", lambda *_: 1.0)
         # Batches as large as a GPU's.
         monkeypatch.setenv("VLMGAUGE_BATCH_TOKENS", "4096")
         monkeypatch.setenv("VLMGAUGE_DEVICE", device)
@@ -143,7 +146,6 @@ def test_batches_are_tried_on_a_device_that_outruns_preprocessing(
 
     monkeypatch.setattr(TransformersModel, "_prompt", slowly)
     monkeypatch.setattr("os.cpu_count", lambda: 1)
-    monkeypatch.setattr(passes, "served_pace", AsyncMock(return_value=1.0))
     attention_that(fault)(monkeypatch)
     assert check in doctor()[2]
 

@@ -12,7 +12,7 @@ from tests.model.reference import Reference, assert_agrees
 from vlmgauge.core.settings import Settings
 from vlmgauge_services.model.servicer import ModelServicer
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
 
 NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PREFIX = " Answer:"

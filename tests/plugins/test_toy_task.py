@@ -41,6 +41,7 @@ def explained_gold(cells):
 '''
 
 
+@pytest.mark.system
 def test_a_toy_task(questions, tmp_path):
     (toy := tmp_path / "toy.py").write_text(TOY)
     good, poor = (write_checkpoint(tmp_path / f"{skill}", skill=skill) for skill in (4, 0))

@@ -1,6 +1,9 @@
 """The three servicers on loopback gRPC, inside the test's own process. Quick to start."""
 
+import tempfile
 from contextlib import AsyncExitStack
+from functools import cache
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
@@ -20,6 +23,14 @@ from vlmgauge_services.hosting.rpcs import Rpcs
 from vlmgauge_services.model.servicer import ModelServicer
 
 _CONTRACTS = {"model": model_pb2, "corruption": corruption_pb2, "evaluator": evaluator_pb2}
+
+
+@cache
+def _empty_store():
+    """Copying a migrated file is far quicker than taking each test's own through every format."""
+    with tempfile.TemporaryDirectory() as home:
+        Store(Settings(home=home, database_url=None)).close()
+        return Path(home, "store.db").read_bytes()
 
 
 class InProcessStack:
@@ -77,6 +88,9 @@ class InProcessStack:
         elif name == "corruption":
             servicer = CorruptionServicer()
         else:
+            if not settings.database_url and not settings.home.exists():
+                settings.home.mkdir(parents=True)
+                (settings.home / "store.db").write_bytes(_empty_store())
             self.store = Store(settings)
             context = Context(settings, self.store, ModelPeer(settings), CorruptionPeer(settings))
             servicer = EvaluatorServicer(context)

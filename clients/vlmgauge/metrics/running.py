@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,12 @@ class _Item:
         return self.weight / len(self.views) if self.views else 0.0
 
 
+@lru_cache(maxsize=2)
+def _resampler(seed: int) -> Resampler:
+    """Its two million draws take 8 MB, and most runs have the same seed."""
+    return Resampler(MAX_CLUSTERS, seed)
+
+
 class RunningMetrics:
     """Takes each cell once, in any order. Neither method costs more as the run grows.
 
@@ -73,7 +80,7 @@ class RunningMetrics:
     """
 
     def __init__(self, seed: int = 0) -> None:
-        self._resampler = Resampler(MAX_CLUSTERS, seed)
+        self._resampler = _resampler(seed)
         self._items: dict[str, _Item] = {}
         self._clusters: dict[tuple[bool, str], int] = {}
         self._sums = np.zeros((MAX_CLUSTERS, 2, len(_HEADLINES)))
