@@ -4,7 +4,7 @@ UV_VERSION := 0.13.15
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo test test-system test-vllm lint format stubs dashboards snapshot pin-release bench
+.PHONY: setup demo test test-system test-vllm lint format stubs dashboards reference docs dist snapshot pin-release bench
 
 setup: .venv/.ready
 
@@ -43,6 +43,7 @@ lint: setup
 	$(BIN)/python scripts/generate_stubs.py --check
 	$(BIN)/python scripts/generate_keywords.py --check
 	$(BIN)/python scripts/generate_dashboards.py --check
+	$(BIN)/python scripts/generate_reference.py --check
 
 format: setup
 	$(BIN)/ruff check --fix .
@@ -54,6 +55,17 @@ stubs: setup
 
 dashboards: setup
 	$(BIN)/python scripts/generate_dashboards.py
+
+reference: setup
+	$(BIN)/python scripts/generate_reference.py
+
+# The manual as a site, in site/. A broken link or anchor fails it.
+docs: reference
+	$(BIN)/zensical build --clean --strict
+
+# The wheel is built from the source package, so it shows that the source package is whole.
+dist: | $(UV)
+	$(UV) build
 
 # The contract that CI's `buf breaking` holds later ones to. Renew it with each release.
 snapshot:

@@ -1,4 +1,8 @@
-"""CPU time of the 95 variants of one 640×480 photo, as separate calls on one thread."""
+"""CPU time of the 95 variants of one 640×480 photo, as separate calls on one thread.
+
+It prints each corruption's ratio too. JPEG gains least, since both engines spend their time in the
+same codec.
+"""
 
 import time
 from typing import Any

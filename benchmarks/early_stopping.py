@@ -5,6 +5,10 @@
 A trial runs the gate's own sampling design and stopping rule on a simulated grid. The cells are
 passed as arrays, since building 163,000 objects for each trial would take hours. A test holds
 this path to the same answers as `compare(early_stop=True)`.
+
+The candidate's logits stray from the baseline's by a standard deviation of 0.3 in each cell, by 1.0
+if it is "distant", and not at all in the scenarios with rare changes. "Just" means within 1e-6 of
+the limit, which is the hardest case.
 """
 
 import argparse

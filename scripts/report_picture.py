@@ -1,4 +1,4 @@
-"""Takes the README's picture: python scripts/report_picture.py REPORT.html OUT.png
+"""Takes the manual's picture: python scripts/report_picture.py REPORT.html OUT.png
 
 Use the report that `make demo` names, since its images are the project's own.
 """

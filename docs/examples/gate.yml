@@ -1,4 +1,5 @@
 # Blocks a pull request whose checkpoint is worse than the one in eval/baseline.parquet.
+# The candidate is the folder checkpoint/. docs/tutorial.md makes the files in eval/.
 # Set the repository variable VLMGAUGE_GIT_URL to the URL of vlmgauge's repository.
 name: Gate the checkpoint
 
@@ -29,11 +30,14 @@ jobs:
           sudo apt-get update && sudo apt-get install -y libgl1 libglib2.0-0
           pip install "vlmgauge[server] @ git+$GIT_URL"
 
+      # The dataset, the grid and the processor's options must be those that made the baseline.
       - name: Gate
         run: >
           vlmgauge gate --baseline eval/baseline.parquet --model ./checkpoint
-          --dataset eval/questions.jsonl --early-stop
-          --json gate.json --junit gate.xml --markdown gate.md
+          --dataset eval/questions.jsonl --policy eval/policy.yaml
+          --corruptions motion_blur --severities 3 --rotate-options
+          --processor-option do_image_splitting=false
+          --junit gate.xml --markdown gate.md --report gate.html
 
       - name: Show the verdict
         if: ${{ !cancelled() && hashFiles('gate.md') != '' }}

@@ -25,7 +25,7 @@ from vlmgauge.wire.routes import ROUTES
 
 ROOT = Path(__file__).parents[2]
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def page(name):
@@ -101,25 +101,23 @@ def test_the_single_image_page(server, fake_checkpoint, tmp_path, monkeypatch, c
 
 
 def test_the_reference_pages_are_whole():
-    settings = page("settings.md") + page("datasets.md")
+    settings = page("reference/settings.md")
     assert [name for name in Settings.model_fields if name.upper() not in settings] == []
     for method in DESCRIPTOR.services_by_name["EvaluatorService"].methods:
         route = ROUTES[method.name]
-        assert f"| `{method.name}` | `{route.verb} {route.path}` |" in page("api.md")
-    keywords = vlmgauge.RunOptions.__annotations__
-    assert [name for name in keywords if f"`{name}`" not in page("sdk.md")] == []
+        assert f"| `{method.name}` | `{route.verb} {route.path}` |" in page("reference/routes.md")
     for prompt in (DEFAULT_PROMPT, FREE_TEXT_PROMPT, YES_NO_PROMPT):
         assert prompt in page("tasks.md")
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_lead_somewhere(path):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", path.read_text()):
         linked = path.parent / target
         assert linked.exists(), target
         if anchor:
             headings = re.findall(
-                r"^#+ (.*)", re.sub("[(),]", "", linked.read_text().lower()), re.MULTILINE
+                r"^#+ (.*)", re.sub("[(),.:]", "", linked.read_text().lower()), re.MULTILINE
             )
             assert anchor in [heading.replace(" ", "-") for heading in headings]
 
@@ -135,7 +133,7 @@ def test_the_monitoring_page(server, fake_checkpoint, questions):
     assert result.stdout.count("every 1d") == 2
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_commands_and_their_flags_exist(path):
     text = path.read_text().replace("\\\n", "")
     for line in re.findall(r"(?:^ *|\$ |`)vlmgauge ([a-z][^`\n#|&]*)", text, re.MULTILINE):

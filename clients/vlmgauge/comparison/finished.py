@@ -39,7 +39,7 @@ def compare(
         labels: A file of people's labels for a random sample of the candidate's rationales.
         baseline_labels: The same for the baseline's. Neither is used for the other side.
 
-    Example:
+    Examples:
         >>> before = vlmgauge.read_predictions("baseline.jsonl")
         >>> vlmgauge.compare(before, vlmgauge.evaluate("./candidate", "val.jsonl")).assert_passed()
     """

@@ -3,6 +3,23 @@
 The only randomness is the choice of cells, so nothing is assumed of how they hang together.
 Each item's conditions are a simple random sample, which makes the items strata. A condition that an
 item lacks is drawn like any other, and gives a cell of no weight.
+
+1. Every clean and blank cell is evaluated, so rules on those are exact.
+2. Each round gives every item one more condition, in all its rotations. Latin squares balance the
+   conditions within a round.
+3. The gate looks after 2, 3, 4, 6, 8, 12… rounds. A rule can be settled once 1,000 sampled pairs of
+   item and condition count towards it.
+4. A look tests each rule's distance from its limit against the sampling error. The first two looks
+   take a risk of 1% each, and the rest share 1%. The risk of a wrong fail is split among the rules.
+5. The variance has a floor, as if five of the largest drops had been missed on the heaviest item.
+
+One settled failure stops the gate. A pass needs every rule settled, and the option mass too. A
+failed cell stops it at once, as incomplete. Unless `--within-noise` is `fail`, a drop stops it only
+if the sample puts it beyond noise at 0.1%.
+
+`compare --early-stop` replays these steps, with the same result for the same seed. Runs with failed
+cells or holes in the grid are compared in full instead, and so are those of a stopped gate whose
+items have different variants.
 """
 
 import math

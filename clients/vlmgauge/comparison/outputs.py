@@ -19,7 +19,7 @@ def to_junit(comparison: Comparison) -> str:
 
     What is inconclusive is an error, because CI systems show a skipped test as green.
 
-    Example:
+    Examples:
         >>> Path("gate.xml").write_text(vlmgauge.to_junit(comparison))
     """
     suite = ElementTree.Element("testsuite", name="vlmgauge")
@@ -68,7 +68,7 @@ def to_junit(comparison: Comparison) -> str:
 def to_markdown(comparison: Comparison) -> str:
     """The verdict, the rules and what moved most, for a comment on a pull request.
 
-    Example:
+    Examples:
         >>> print(vlmgauge.to_markdown(vlmgauge.compare(before, after)))
     """
     blocks = [f"## vlmgauge {escaped(wording.headline(comparison))}", wording.basis(comparison)]

@@ -49,7 +49,7 @@ GRID_FIELDS: Mapping[str, str] = _ALWAYS | _WHERE_USED | WITH_CORRUPTION
 def grid_of(provenance: Provenance) -> dict[str, Any]:
     """The fields that define a run's grid, as plain data that is equal for runs on the same one.
 
-    Example:
+    Examples:
         >>> grid_of(before.provenance) == grid_of(after.provenance)
     """
     grid = provenance.model_dump(mode="json", include=set(GRID_FIELDS))
@@ -63,7 +63,7 @@ def grid_of(provenance: Provenance) -> dict[str, Any]:
 def check_comparable(baseline: Provenance, candidate: Provenance) -> None:
     """Raise an `IncomparableError` that names every difference other than the checkpoint.
 
-    Example:
+    Examples:
         >>> check_comparable(before.provenance, after.provenance)
     """
     _check_provenance({"the baseline": baseline, "the candidate": candidate})

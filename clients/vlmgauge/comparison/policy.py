@@ -42,7 +42,7 @@ def default_rules(measured: Collection[str], *, unlabelled: bool = False) -> tup
 def policy_from_max_drops(max_drops: Iterable[str], *, check: bool = True) -> Policy:
     """The policy of `--max-drop` options. `check` is as for `load_policy`.
 
-    Example:
+    Examples:
         >>> policy_from_max_drops(["ras=0.01", "clean_accuracy=0.02"])
     """
     rules = []
@@ -72,7 +72,7 @@ def check_policy(
     `labels` holds the roles that people labelled in the baseline, and in the candidate. A grid that
     comes without it has none, as in a gate.
 
-    Example:
+    Examples:
         >>> check_policy(Policy(rules=[Rule(metric="ras", max_drop=0.01)]))
     """
     load_plugins()
@@ -212,7 +212,7 @@ def load_policy(path: str | os.PathLike[str], *, check: bool = True) -> Policy:
     Anything that is not understood is an error, since a rule that is skipped always passes. Turn
     `check` off for a metric that only the server has a plug-in for: the server checks the rules.
 
-    Example:
+    Examples:
         >>> vlmgauge.compare(before, after, vlmgauge.load_policy("policy.yaml"))
     """
     try:

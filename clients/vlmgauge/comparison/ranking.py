@@ -51,7 +51,7 @@ class _Ranking:
 def leaderboard(runs: Mapping[str, Predictions], *, seed: int = 0) -> Leaderboard:
     """Rank the runs by accuracy, with their ranks by RAS beside, on the cells that all scored.
 
-    Example:
+    Examples:
         >>> vlmgauge.leaderboard({"v1": first, "v2": second}).standings[0].name
     """
     if len(runs) < 2:

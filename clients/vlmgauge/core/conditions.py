@@ -78,7 +78,7 @@ def corruption(name: str, *, version: int | str = 1) -> Callable[[_Function], _F
         version: Raise it when something outside the source changes, such as a file that the
             function reads. An edit to the source is noticed without that.
 
-    Example:
+    Examples:
         >>> @vlmgauge.corruption("glare")
         ... def glare(image, severity, rng):
         ...     return (image + rng.uniform(20, 30) * severity).clip(0, 255).astype("uint8")

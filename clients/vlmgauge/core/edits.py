@@ -40,7 +40,7 @@ def editor(name: str, *, version: int | str = 1) -> Callable[[_Editor], _Editor]
         version: Raise it when something outside the source changes, such as a model that the
             function loads. An edit to the source is noticed without that.
 
-    Example:
+    Examples:
         >>> @vlmgauge.editor("mean_fill")
         ... def mean_fill(image, mask, rng):
         ...     image[mask] = image[~mask].mean(axis=0)

@@ -1,4 +1,12 @@
-"""Digests a plug-in's source, so that an edit to it is never answered from the cache."""
+"""Digests a plug-in's source, so that an edit to it is never answered from the cache.
+
+The digest covers the file, and the modules that it imports from its own folder or, if it is
+installed, its own package. It leaves out comments and other registrations.
+
+For a function that was typed into a notebook, it covers the numbers, texts and functions that it
+reads from other cells, and no other object. So while one is registered, other than a metric,
+`evaluate` reads nothing from the cache.
+"""
 
 import ast
 import dis

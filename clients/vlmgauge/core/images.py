@@ -1,4 +1,12 @@
-"""The one image decoder. Every image becomes upright, opaque, 8-bit RGB here and nowhere else."""
+"""The one image decoder. Every image becomes upright, opaque, 8-bit RGB here and nowhere else.
+
+- It takes JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF and PPM, and refuses a truncated file.
+- CMYK, grey and palettes are converted. Colour profiles and gamma are not applied.
+- Transparency of any kind is composited on white.
+- An EXIF orientation is followed, and a malformed block is ignored.
+- Of 16 bits it keeps the high 8. Signed, 32-bit and floating-point samples are refused.
+- Of an animation or several pages it takes the first.
+"""
 
 import hashlib
 import io

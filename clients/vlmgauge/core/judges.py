@@ -57,7 +57,7 @@ def judge(name: str, role: Role, *, version: int | str = 1) -> Callable[[_Judge]
         version: Raise it when something outside the source changes, such as a model that the
             function asks. An edit to the source is noticed without that.
 
-    Example:
+    Examples:
         >>> @vlmgauge.judge("keywords", role="consistency")
         ... def keywords(rationale, decision):
         ...     return decision != ("fails to" in rationale)
@@ -83,7 +83,7 @@ _CHOSEN_BY = {
 
 
 class JudgeSpec(Record):
-    """Which judges read the rationales. docs/judges.md describes each field."""
+    """Which judges read the rationales. Each field is also a flag of `vlmgauge run`."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

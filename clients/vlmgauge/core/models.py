@@ -21,7 +21,7 @@ class AssistantText(str):
 class WrittenAnswer(NamedTuple):
     """What a model's `generate` may return in place of bare text.
 
-    Example:
+    Examples:
         >>> WrittenAnswer("42", confidence=math.exp(sum(token_log_probs)))
     """
 
@@ -46,7 +46,7 @@ class Model(Protocol):
     Calls come one at a time, on a thread of their own, so use `torch.no_grad()` and autocast inside
     the method. An exception or an unusable result ends the run with a `ModelError`.
 
-    Example:
+    Examples:
         >>> class Classifier:
         ...     def __init__(self, network):
         ...         self.network = network
@@ -92,7 +92,7 @@ def backend(name: str, version: int | str = 1) -> Callable[[_Loader], _Loader]:
         version: Raise it when something outside the plug-in's source changes the results, such as
             a library that it calls.
 
-    Example:
+    Examples:
         >>> @vlmgauge.backend("torchscript")
         ... def load(spec):
         ...     return Classifier(torch.jit.load(spec.model).eval())  # See `vlmgauge.Model`.

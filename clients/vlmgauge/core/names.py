@@ -2,6 +2,10 @@
 
 Names are checked when something is created, and never by a record's own validation: what an earlier
 version stored must still open.
+
+A monitor or a baseline has at most 100 characters, a dataset 200 bytes, a line or a corruption 200
+characters, and any other name 1,000. A longer line, as from a model's path, is shown and exported
+as its first 187 characters and a digest.
 """
 
 from collections.abc import Mapping

@@ -26,7 +26,7 @@ def load_plugins(*plugins: str | os.PathLike[str]) -> None:
     A file that is loaded already is run again only if it has changed. If a module that it imports
     has changed, that is an error, since Python would go on running the old one.
 
-    Example:
+    Examples:
         >>> vlmgauge.load_plugins("glare.py", "my_team.metrics")
     """
     _load_installed()

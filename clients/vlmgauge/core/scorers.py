@@ -1,4 +1,18 @@
-"""Scorers say how right a written reply is, from 0 to 1. docs/metrics.md defines each."""
+"""Scorers say how right a written reply is, from 0 to 1.
+
+- `exact`: 1 if the reply equals an answer, once both have lost case, punctuation and articles, and
+  have digits for the words up to ten.
+- `vqa`: after the same steps, the mean over each way to leave one answer out of min(matches / 3,
+  1). Of ten answers, one to four matches give 0.3, 0.6, 0.9 and 1.
+- `relaxed`: 1 for a number within 5% of the answer, or a text that differs only in case and a
+  closing full stop. As in ChartQA's script, 40% is 0.4, and 1,000 is text.
+- `anls`: the best, over the answers, of 1 − edit distance / longer length, in lower case. It is 0
+  unless that is over 0.5. A closing full stop is an edit like any other, so "4." for 4 gives 0.
+
+They differ from lmms-eval 0.7.3's on purpose. In `exact` and `vqa`, −5 is not 5, the answer "A" is
+not an empty reply, and only the missing apostrophes of n't and o'clock are forgiven. In `relaxed`,
+"41." is 41 and 0.0 is 0. In `anls`, exactly 0.5 gives 0, as DocVQA defines it.
+"""
 
 import math
 import re
@@ -28,7 +42,7 @@ def scorer(name: str, *, version: int | str = 1) -> Callable[[_S], _S]:
 
     `--scorer NAME` chooses it for free text. A task can also name it in `Task.scorer`.
 
-    Example:
+    Examples:
         >>> @vlmgauge.scorer("contains")
         ... def contains(text, answers):
         ...     return any(answer in text for answer in answers)

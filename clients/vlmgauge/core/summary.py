@@ -121,7 +121,7 @@ class Summary(Judged):
     def with_breaking_drop(self, drop: float) -> Self:
         """A copy whose `breaking_points` are for another fall in accuracy.
 
-        Example:
+        Examples:
             >>> [str(point) for point in run.summary.with_breaking_drop(0.05).breaking_points]
         """
         return validate(dict(self) | {"breaking_drop": drop}, type(self))

@@ -235,7 +235,7 @@ _T = TypeVar("_T", bound=type[Task])
 def task(name: str, *, version: int | str = 1) -> Callable[[_T], _T]:
     """Add a task: a subclass of `vlmgauge.Task`, which `--task NAME` then runs.
 
-    Example:
+    Examples:
         >>> @vlmgauge.task("terse")
         ... class Terse(vlmgauge.Task):
         ...     def question(self, item, spec):

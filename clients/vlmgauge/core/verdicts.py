@@ -152,7 +152,7 @@ class Comparison(Judged):
     def assert_passed(self) -> None:
         """Raise a `GateError`, which is an `AssertionError`, with the reasons if it is no pass.
 
-        Example:
+        Examples:
             >>> vlmgauge.compare(before, after).assert_passed()
         """
         __tracebackhide__ = True  # pytest then shows the caller's line.

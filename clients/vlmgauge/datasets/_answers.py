@@ -3,6 +3,14 @@
 An answer is a letter, an option's text, or a number. One cell can allow several readings: `2` may
 be a position or an option's text. A file follows one convention, so its other rows often settle
 that. Where they do not, the row is an error.
+
+Positions count from 0 in `correct_choice_idx`, for typed integers beside `choices`, and in an
+`Example`. Elsewhere `--answer-base` decides, or the file does if only one base fits every row.
+Where they count from 0 by default, but no answer is 0 and one equals its number of options, the
+whole file is refused until `--answer-base` is given, even with `--skip-bad-rows`.
+
+In a file that answers by letter, a letter past the last option is an error, even if it is an
+option's text.
 """
 
 import re

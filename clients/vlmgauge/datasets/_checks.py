@@ -32,7 +32,7 @@ def check_items(items: Sequence[Item], limits: Limits | None = None) -> None:
 
     `load_dataset` has done this already. It is for items that were built or changed afterwards.
 
-    Example:
+    Examples:
         >>> check_items([dataclasses.replace(item, hint="Look closely.") for item in dataset.items])
     """
     limits = limits or load_settings()
@@ -63,7 +63,7 @@ def check_some_weight(items: Sequence[Item], name: str) -> None:
 def dataset_digest(items: Iterable[Item]) -> str:
     """A digest of what is asked. Row order and the images' file formats do not change it.
 
-    Example:
+    Examples:
         >>> dataset_digest(dataset.items) == dataset_digest(reversed(dataset.items))
         True
     """

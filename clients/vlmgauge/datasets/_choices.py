@@ -1,4 +1,16 @@
-"""Reads a multiple-choice row's options, wherever they are, and its answer."""
+"""Reads a multiple-choice row's options, wherever they are, and its answer.
+
+They may be in columns; in `options` or `choices`, as a list or as `(a) x (b) y`; or in the
+question, as `Options: A: x, B: y`, `Choices: (A) x (B) y` or lines that start with `A.` and `B.`.
+
+Empty cells and lower-case `nan` after the last option are padding. `None`, `NA`, `N/A`, `null` and
+`NaN` are text. Options that each start with their own letter, as `(A) cup` does, lose it.
+
+Lines after options that are listed in the question go back to the question, with a note, if they
+follow padding or start like an instruction (`Answer with…`). Other lines are part of the last
+option if another option spans lines too. If none does, the row is a bad one, as it is when a label
+seems mistyped (`A. cup B. cat C hat`).
+"""
 
 import dataclasses
 import numbers

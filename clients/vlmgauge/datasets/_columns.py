@@ -1,4 +1,12 @@
-"""Works out which column of a table holds which field."""
+"""Works out which column of a table holds which field.
+
+Letter case and punctuation in a name do not matter. `--column question=Frage --column A=ja` maps
+any other name, and `--column system=` leaves a field unread.
+
+Options may also be in columns named `A`…`Z`, `choice_a`… or `option1`…, and images in `image_1`,
+`image_2`…. `image_path` is used where `image` is empty, and otherwise must list as many. The id is
+`index` beside option columns and, with no such column, the row's position.
+"""
 
 import re
 import unicodedata

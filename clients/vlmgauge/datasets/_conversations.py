@@ -1,4 +1,8 @@
-"""Reads LLaVA's `conversations` and OpenAI's `messages`: a question, and perhaps its answer."""
+"""Reads LLaVA's `conversations` and OpenAI's `messages`: a question, and perhaps its answer.
+
+A conversation has one turn from the user, with at most a system turn before it and a reply after
+it. Its images are in the turn or in a column.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

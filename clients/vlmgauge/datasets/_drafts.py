@@ -1,4 +1,14 @@
-"""A row on its way to being an item, and the files that its image cells turn out to mean."""
+"""A row on its way to being an item, and the files that its image cells turn out to mean.
+
+An image cell is tried as another row's index, then as a path, then as base64 or a `data:` URL. It
+may also be bytes, a `{bytes, path}` struct, or a list of any of these. Paths may have backslashes
+or another letter case, and are also tried under `$LMUData/images/STEM/`, where STEM is the file's.
+URLs are never fetched. An upload, a zip or a hub dataset can name only files that came with it.
+
+`--image-root` is looked for from the working folder, and then beside the table. In a zip it is
+looked for there first, and in an upload only there. `--image-pattern` takes `{name}`, and
+`{name:012d}` for a padded number. A row with such a cell empty has no image.
+"""
 
 import binascii
 import dataclasses

@@ -40,7 +40,7 @@ class Excerpt(Record):
 def read_excerpt(source: object) -> Excerpt | None:
     """None for any other source, of whatever kind.
 
-    Example:
+    Examples:
         >>> read_excerpt("excerpt.json").ids
     """
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):  # noqa: PTH113
@@ -70,7 +70,7 @@ def keep_ids(
 ) -> tuple[list[Item], ReadReport]:
     """Those items, in the dataset's order, and a report that says so.
 
-    Example:
+    Examples:
         >>> items, report = keep_ids(dataset.items, dataset.report, ["q1", "q4"])
     """
     wanted = set(ids)

@@ -1,4 +1,10 @@
-"""Finds a dataset's tables in a file, a folder or a zip archive."""
+"""Finds a dataset's tables in a file, a folder or a zip archive.
+
+They are its Parquet files or numbered shards, or else the one table in it that is a dataset. Of
+several, it takes the only one with an `answer` column, and names the rest. `--subset` names a file
+or folder inside it. A missing shard is an error. Shards of several splits are all read and
+labelled, unless `--hub-split` names one.
+"""
 
 import dataclasses
 import os

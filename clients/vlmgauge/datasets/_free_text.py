@@ -1,4 +1,10 @@
-"""Reads the answers of a row that has no options."""
+"""Reads the answers of a row that has no options.
+
+`answers` wins over `answer`. It lists texts, numbers or `{"answer": …}` objects, and a cell may
+spell the list in JSON or Python. Repeats are kept, and numbers stay as written. In `answer`, text
+in brackets such as `[2014, 2016]` is one answer, unless it is a list of quoted texts in CSV, TSV,
+xlsx or MMMU.
+"""
 
 import dataclasses
 import re

@@ -1,4 +1,11 @@
-"""Finds and fetches a dataset's Parquet files on the Hugging Face Hub, or in its local cache."""
+"""Finds and fetches a dataset's Parquet files on the Hugging Face Hub, or in its local cache.
+
+It takes one `--hub-split`, from `--subset` or the default subset. With neither, it reads all
+subsets, as categories. Write `hf://datasets/owner/name` if a local folder has the owner's name.
+
+With `HF_HUB_OFFLINE=1`, it refuses a cached copy that lacks a file which was listed at the last
+read online. Of a cache that another program filled, it can check only the numbered shards.
+"""
 
 import re
 import uuid

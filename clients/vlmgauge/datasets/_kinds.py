@@ -1,4 +1,16 @@
-"""Decides from the whole file which kind its items are: multiple choice, yes/no or free text."""
+"""Decides from the whole file which kind its items are: multiple choice, yes/no or free text.
+
+- A file is yes/no if it has no options and every answer is yes or no, in any case. One row with
+  another answer, or with both, makes it free text.
+- A file with both kinds gives its multiple-choice items, and counts the open questions as left out.
+  `--open-questions`, which `--task free-text` and `--task yes-no` imply, does the reverse. A
+  `question_type` of `open` makes a row open whatever its text lists.
+- `--unlabelled` reads any kind without its answers, even if the file has some. Without it, a
+  missing answer is an error, and so is a file whose every answer is `?`, `-` or `hidden`.
+- Options that were not found do not turn a file into free text. It is refused if most answers are
+  letters, if an unread column has a name such as `candidates`, or if one lists every row's answer.
+  Name the options with `--column`, or give `--open-questions` if there are none.
+"""
 
 import dataclasses
 import re

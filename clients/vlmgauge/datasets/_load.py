@@ -54,7 +54,7 @@ def load_dataset(
         confine_to: A folder. Nothing outside it is opened or looked at, and messages do not show
             where it is.
 
-    Example:
+    Examples:
         >>> options = vlmgauge.ReadOptions(columns={"question": "prompt"})
         >>> with vlmgauge.load_dataset("questions.csv", options) as dataset:
         ...     print(dataset.items[0].question, dataset.report.notes)
@@ -130,7 +130,7 @@ class Example:
 
     With no `answer` or `answers`, read it with `ReadOptions(unlabelled=True)`.
 
-    Example:
+    Examples:
         >>> vlmgauge.Example(image="a.jpg", question="Who?", options=["cat", "dog"], answer="A")
         >>> vlmgauge.Example(image="a.jpg", question="Who?", answers=["a cat", "cat"])
     """

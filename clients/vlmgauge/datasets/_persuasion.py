@@ -1,4 +1,14 @@
-"""Reads a persuasion item's message and label, and gathers PVP's ratings into items."""
+"""Reads a persuasion item's message and label, and gathers PVP's ratings into items.
+
+In a LLaVA-style record with no `message` field, the first human turn must state the message: in
+quotes, or on a `Message:` line.
+
+PVP has an item for each `image_files/MESSAGE/IMAGE_NUM.jpg`, beside the table or its folder. A
+rating is a vote for yes at or above the third quartile of that rater's scores in the file, and for
+no at or below the first, by linear interpolation. At both, or between them, it is no vote. The
+majority gives the label, and an image with tied votes or none is left out. Judging by each rater's
+own scores comes from Lee et al. (arXiv 2605.08965); the details are ours.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,9 @@
-"""Turns the marks that place images, in whichever spelling, into `<image N>`."""
+"""Turns the marks that place images, in whichever spelling, into `<image N>`.
+
+`<image N>` or `<imageN>` places the Nth image, and images that nothing places go before the text.
+`<image>` places them in order if there is one for each. One that is quoted, or that matches no
+image, stays text.
+"""
 
 import dataclasses
 import re

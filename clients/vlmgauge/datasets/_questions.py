@@ -1,4 +1,21 @@
-"""Reads a row, in any layout, as a question with or without options or as a persuasion item."""
+"""Reads a row, in any layout, as a question with or without options or as a persuasion item.
+
+Whatever a benchmark's layout makes it leave out is counted:
+
+- VLMEvalKit and MMBench: rows that share `g_index`, or `index` modulo 1,000,000, become one item
+  with rotations. If one is left out, all are.
+- MMStar: a leading `Hint: … Question: …` is split. Rows whose right option is `nan` are left out.
+- MMMU: only the images that the text refers to are kept, and renumbered. With no placeholder, all
+  are.
+- SEED-Bench: video rows are left out. ScienceQA: rows with no image are.
+- MathVista: an open question gains a line for its `unit`, and one for its `precision`.
+- A-OKVQA as free text: the answers are `direct_answers`, and rows with `difficult_direct_answer`
+  are left out.
+- BLINK: the question is `prompt` without its options, the id `idx`, and the category `sub_task`.
+- MME-RealWorld: the options are `multi-choice options`, or `Answer choices`.
+- MME: an image's questions share an id, so `#1` and `#2` are added, in the file's order.
+- VQAv2, TextVQA, ChartQA and DocVQA: Parquet, or JSON with the answers beside the questions.
+"""
 
 import dataclasses
 from collections.abc import Mapping, ValuesView

@@ -1,4 +1,13 @@
-"""Chooses the items to run, and the orders in which their options are shown."""
+"""Chooses the items to run, and the orders in which their options are shown.
+
+`--items`, `--category` and `--split` filter, `--sample` draws from each category in proportion to
+its size, and `--limit` keeps the first, in that order. The draw depends on the seed and the ids,
+and not on the order of the rows.
+
+`--rotate-options` keeps the rotations that a file supplies. It leaves alone an item with an option
+such as "both A and B" or "all of the above", which it knows in English and a few in Chinese, and
+one whose text or options carry letters of their own.
+"""
 
 import dataclasses
 import hashlib
@@ -21,7 +30,7 @@ def select_items(items: Sequence[Item], selection: Selection, seed: int) -> list
         selection: Its filters apply first, then its sample, then its limit.
         seed: Decides the sample, together with the items' ids.
 
-    Example:
+    Examples:
         >>> select_items(dataset.items, Selection(splits=("val",), sample=100), seed=0)
     """
     chosen = [
@@ -50,7 +59,7 @@ def select_items(items: Sequence[Item], selection: Selection, seed: int) -> list
 def as_asked(item: Item, spec: RunSpec) -> Item:
     """The item as a run asks it, or a `DatasetError` if the run's task cannot take it.
 
-    Example:
+    Examples:
         >>> as_asked(dataset.items[0], run.spec).options
     """
     task = TASKS.require(spec.task)
@@ -115,7 +124,7 @@ def rotate_options(item: Item) -> Item:
     It comes back unchanged if it is not multiple choice, if it has rotations already, if an option
     such as "both A and B" would change its meaning when moved, or if its text letters the options.
 
-    Example:
+    Examples:
         >>> [rotation.options for rotation in rotate_options(item).rotations]
         [('dog', 'eel', 'cat'), ('eel', 'cat', 'dog')]
     """

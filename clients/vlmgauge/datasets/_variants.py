@@ -1,4 +1,19 @@
-"""Reads a row's `variants`, which are real degraded photos of its item."""
+"""Reads a row's `variants`, which are real degraded photos of its item.
+
+- `name` has up to 64 lower-case letters, digits and underscores, and starts with a letter. It
+  cannot be a built-in corruption, a set, `auto`, `blank`, `clean` or `none`.
+- `image` or `images` has as many images as the item, in the same order and of any size.
+  `--image-root` applies to them, and `--image-pattern` does not.
+- `severity` is from 1 to 5, and by default 1. An item has each name and severity once.
+
+In CSV, TSV and xlsx, the cell holds the list as JSON. Parquet has a list of structs or a struct of
+lists. A variant that breaks these rules or cannot be read makes its row a bad one, and so does a
+key that seems meant for an absent one, such as `sevrity`. Rotations of one question must have the
+same variants, and PVP's rows of ratings cannot have any.
+
+If no row's `variants` holds an object with an `image`, the column is listed as not read. `--column
+variants=NAME` reads a column as photos whatever it holds.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Reads one cell as text, a number or a list. Nothing in a cell is ever evaluated."""
+"""Reads one cell as text, a number or a list. Nothing in a cell is ever evaluated.
+
+Cells are trimmed, and normalised to NFC with plain line feeds. A list that is written in a cell may
+have Python's or JSON's escapes, or LaTeX with single backslashes. Where both are plausible, the row
+is a bad one. A JSON file's own strings follow JSON, and a lost backslash draws a note.
+"""
 
 import ast
 import datetime

@@ -46,7 +46,7 @@ class EvaluationCallback(TrainerCallback):
         progress: Whether to show a progress bar, where the trainer shows its own.
         options: The keywords of a run, such as `corruptions` and `limit`.
 
-    Example:
+    Examples:
         >>> callback = EvaluationCallback(trainer, "val.jsonl", every=200, best="ras", limit=100)
         >>> trainer.add_callback(callback)
         >>> trainer.train()

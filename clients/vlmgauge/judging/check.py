@@ -1,4 +1,15 @@
-"""Measures judges against ratings, once the rated rationales have been judged."""
+"""Measures judges against ratings, once the rated rationales have been judged.
+
+- `coverage` is the share of labelled rationales that the judge could judge.
+- `balanced_accuracy`, `cohen_kappa`, `f1_yes` and `f1_no` are against the raters' majority. Ties
+  are left out and counted, and `raters` has Cohen's κ with each rater.
+- `fleiss_kappa` is among the raters with the judge as one more, and `fleiss_kappa_raters` without.
+- `preference_agreement` is how often the preferred rationale has the higher score. A tie counts as
+  half. `preference_ties` and `preference_coverage` are the shares of pairs with equal scores, and
+  with both scored.
+
+The exit code is 4 if a judge timed out or failed. Repeating the command judges only those again.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,16 @@
-"""Reads a file of people's labels for rationales, or of their preferences between two."""
+"""Reads a file of people's labels for rationales, or of their preferences between two.
+
+The file is CSV, xlsx, JSON Lines or Parquet, with one rating in each row. Image paths are relative
+to it. For several raters, give each a row with the same `id`.
+
+- Labels: `rationale`; `consistent` with `decision`, or `grounded` with `image`, or both; and
+  optionally `id`, `message` and `rater`. They are yes or no, true or false, or 1 or 0.
+- Labels on a question: the same, with `question` and any `options`, as a list. `decision` is an
+  option's letter or text or, with no options, the reply.
+- Preferences: `rationale_a`, `rationale_b`, `preferred` (`a` or `b`); `decision`, or `decision_a`
+  and `decision_b`; `image`; and optionally `id`, `message` or `question`, and `sensitivity_a` and
+  `sensitivity_b` from the runs that wrote the rationales.
+"""
 
 import math
 from pathlib import Path
@@ -29,7 +41,7 @@ _FAULTS_SHOWN = 50
 
 
 def read_ratings(path: Path) -> Ratings:
-    """Every faulty row is listed at once. docs/judges.md describes the columns."""
+    """Every faulty row is listed at once."""
     reader, faults = _Reader(Folder(path.absolute().parent)), []
     try:
         for place, row in read_rows(path, _COLUMNS):

@@ -1,4 +1,16 @@
-"""Reasons to doubt a run's figures, as sentences."""
+"""Reasons to doubt a run's figures, as sentences.
+
+- Low option mass: the mean is under 0.5, or over 5% of the cells are, among the clean cells or
+  among the corrupted ones.
+- No response to the image: in over 95% of corrupted cells, no probability moved by more than 2% of
+  itself.
+- A collapse onto some answers: on clean images, the others are given at most a fifth as often as
+  they are right, on enough items to tell. In free text or with no labels: one answer in 95% of the
+  clean cells of 12 items or more, unless it is right.
+- Any reply, rationale or thinking that was cut short, and any reply with no confidence.
+- Any failed or missing cell. They are left out of every figure.
+- Under 20 images with a weight above 0.
+"""
 
 from collections.abc import Iterator, Mapping
 

@@ -78,10 +78,13 @@ class Columns:
     Of the cell: `item`, `corruption`, `severity`, `clean`, `rotation`, `mode`, `category`,
     `weight`, `answer`. Of its reply: `pick`, `reply`, `right`, `score`, `confidence`,
     `uncertainty`, `brier`, `nll`, `option_mass`. Against its clean cell: `was_right`, `flipped`,
-    `clean_confidence`, `divergence`, `entropy_shift`, `calibration_shift`, `ras`. A metric that
-    reads one that needs labels has no figure in a run with none.
+    `clean_confidence`, `divergence`, `entropy_shift`, `calibration_shift`, `ras`. These are NaN on
+    a clean cell, so write `was_right == 1`. A metric that reads one that needs labels has no figure
+    in a run with none.
 
-    docs/plugins.md has those of yes/no tasks.
+    Of a decision and its rationale, as in `vlmgauge.Cell`: `margin`, `edited_margin`,
+    `control_margin`, `answer_margin`, `edit_flipped`, `consistent`, `grounded`, `describes_only`,
+    `supported_share`, `truncated`.
     """
 
     def __init__(self, cells: Slice) -> None:
@@ -137,7 +140,7 @@ def metric(
         task: The one task that it applies to.
         version: Raise it when the meaning changes through something outside the source.
 
-    Example:
+    Examples:
         >>> @vlmgauge.metric("confident_errors", worse="higher", cells="corrupted", rate=True)
         ... def confident_errors(cells):
         ...     return (cells.confidence > 0.9) & ~cells.right

@@ -41,6 +41,8 @@ class Metric:
     """For a mean: each cell's value, and NaN for the cells that it leaves out."""
     tally: Callable[[Slice], Tally] | None = None
     """For any other figure."""
+    meaning: str = ""
+    """Its definition, for the reference, where the label leaves something out."""
 
     def terms(self, s: Slice) -> tuple[Floats, Floats]:
         """Each cell's value and weight in the mean."""

@@ -27,7 +27,7 @@ def summarize(
     `seed` moves the intervals only. Without `counts`, the cells given are taken as the whole plan.
     `judges` holds the roles in the provenance, so that one which covered no cell has coverage 0.
 
-    Example:
+    Examples:
         >>> summarize(vlmgauge.read_predictions("run.jsonl").cells).metrics["ras"]
     """
     return summarize_scores(Scores(tabulate(cells), judges), seed, counts)

@@ -1,4 +1,16 @@
-"""Reads people's labels for a run's rationales, and finds the cell that each is for."""
+"""Reads people's labels for a run's rationales, and finds the cell that each is for.
+
+The sheet of `vlmgauge judge sample` is such a file. So is any CSV, xlsx, JSON Lines or Parquet
+with:
+
+- `item`, the dataset's id;
+- `grounded`, `consistent` or both, as `yes`, `no`, `y`, `n`, `true`, `false`, `1` or `0`. Blanks
+  are counted in a warning;
+- `mode`, `corruption`, `severity` and `rotation`, where the item has several rationales. A
+  `corruption` that is `clean` or empty means the clean image;
+- optionally `rationale`, whose letters and digits must be those of the run's. Without it, labels
+  for the wrong run cannot be noticed.
+"""
 
 import math
 import os
@@ -37,7 +49,7 @@ class Labels(NamedTuple):
 
 
 def read_labels(path: str | os.PathLike[str], cells: Sequence[Cell]) -> Labels:
-    """An `InputError` lists every faulty row. docs/correcting.md describes the columns."""
+    """An `InputError` lists every faulty row."""
     try:
         return _Reader(cells).read(read_rows(Path(path), _COLUMNS))
     except OSError as error:

@@ -43,7 +43,7 @@ def read_predictions(path: str | os.PathLike[str]) -> Predictions:
     The file may be an export of a run, or come from another harness. An `InputError` lists its bad
     rows. What is amiss but can be scored, such as a file that was cut short, is in `warnings`.
 
-    Example:
+    Examples:
         >>> predictions = vlmgauge.read_predictions("run.jsonl")
         >>> predictions.cells[0].probs
         (0.7, 0.2, 0.1)

@@ -65,7 +65,7 @@ class Predictions:
     def with_labels(self, path: str | os.PathLike[str] | None) -> "Predictions":
         """The same cells with the labels in that file, as the keyword `labels` takes them.
 
-        Example:
+        Examples:
             >>> vlmgauge.read_predictions("run.jsonl").with_labels("sheet.csv")
         """
         return self if path is None else replace(self, labels=read_labels(path, self.cells))
@@ -76,7 +76,7 @@ class Predictions:
     def rescored(self, scorer: str) -> "Predictions":
         """The same free-text replies, graded by another scorer.
 
-        Example:
+        Examples:
             >>> vlmgauge.score_predictions(vlmgauge.read_predictions("run.jsonl").rescored("anls"))
         """
         load_plugins()
@@ -101,7 +101,7 @@ class Predictions:
 
         The cells of a blank image come last, and have no `ras` or other change from clean.
 
-        Example:
+        Examples:
             >>> result.to_pandas().groupby(["corruption", "severity"])[["right", "ras"]].mean()
         """
         require_pandas()
@@ -154,7 +154,7 @@ def score_predictions(
         labels: A file of people's labels for a random sample of the rationales, which gives
             `groundedness_corrected` and `consistency_corrected`.
 
-    Example:
+    Examples:
         >>> summary = vlmgauge.score_predictions(vlmgauge.read_predictions("run.jsonl"))
         >>> summary.metrics["ras"].value
     """

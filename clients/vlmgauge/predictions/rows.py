@@ -1,4 +1,23 @@
-"""A cell as a row of plain values, whatever the file format."""
+"""A cell as a row of plain values, whatever the file format.
+
+A row has the fields of `vlmgauge.Cell`. Others are ignored, and null or an empty CSV cell is the
+same as leaving one out.
+
+- `item` is required. `answer` is the gold option's index from 0, as this rotation shows the
+  options, or `yes` or `no` beside a `margin`. With `unlabelled` true in every row, there is none.
+- `probs` must add up to 1 within 0.02, and are renormalised. They are required without a `margin`,
+  `reply`, `unanswered` or `error`.
+- In free text, `answers` lists the right answers. One may stand under `answer`, unless it is a
+  whole number. A missing `score` comes from `--scorer`, or else from `exact`, with a warning.
+  Without `confidence` there is no RAS. A file with `probs` or a `margin` has none of these read.
+- `corruption` and `severity` default to clean and 0, and `blank` at 1 is a blank image. An unknown
+  name is in the family `other`, and draws a warning unless the file's provenance has it.
+- `weight` and `category` are the same in all of an item's cells. Items that share an image share a
+  `cluster`.
+- `task_name` is `yes-no`, to tell a `margin` from persuasion's, or a plug-in's task.
+- `asked` is an object with the `question` and its `options`. `evidence` names images by their
+  digests, and no figure is read from it.
+"""
 
 import dataclasses
 import json

@@ -86,7 +86,7 @@ def write_predictions(predictions: Predictions, path: str | os.PathLike[str]) ->
 
     The file is replaced whole or not at all, and `read_predictions` gives back the same cells.
 
-    Example:
+    Examples:
         >>> vlmgauge.write_predictions(vlmgauge.read_predictions("run.jsonl"), "run.parquet")
     """
     path = Path(path)

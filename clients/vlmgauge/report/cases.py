@@ -1,4 +1,12 @@
-"""The cells that a report shows: those that did most to the figures that went wrong."""
+"""The cells that a report shows: those that did most to the figures that went wrong.
+
+In a run those have the lowest RAS or, with none, the largest loss of accuracy. With no corruption
+they are the wrong answers that the model was surest of, and with no labels the changed answers. In
+a comparison, the broken rules take turns, and then come the answers that turned wrong.
+
+Twelve items are shown, one cell of each. The worst cell under each other corruption follows, up to
+24 cases.
+"""
 
 import math
 from collections import Counter

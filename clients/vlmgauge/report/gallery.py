@@ -1,6 +1,9 @@
 """A report's items and images. A page names each picture by an address, and its script shows it.
 
 The evaluator answers that address. A file holds the answers for as many as its budget allows.
+
+That is 3 MB for the worst cases and rationales, and 4 MB for other cells, of at most 400 images or
+200 megapixels of originals. An item shows its first four images.
 """
 
 import base64

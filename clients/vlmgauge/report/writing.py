@@ -40,7 +40,7 @@ def write_report(
     Predictions hold no images. `Client.write_report` shows those of a stored run. The other
     keywords are as for `compare`.
 
-    Example:
+    Examples:
         >>> vlmgauge.write_report(after, "report.html", baseline=before)
     """
     before = None if baseline is None else Result(baseline)

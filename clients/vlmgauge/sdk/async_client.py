@@ -34,7 +34,7 @@ class AsyncClient:
     Reading datasets and files blocks whatever the transport, so the calls run in threads, and the
     two clients cannot drift apart.
 
-    Example:
+    Examples:
         >>> async with vlmgauge.AsyncClient("127.0.0.1:7400") as client:
         ...     run = await client.run("./candidate", "questions.jsonl")
     """
@@ -108,7 +108,7 @@ class AsyncClient:
     async def watch(self, run_id: str) -> AsyncGenerator[Run]:
         """Yield the run as it changes, and last of all as it ended, whether well or not.
 
-        Example:
+        Examples:
             >>> async for run in client.watch(run.id):
             ...     print(run.summary.cells.done)
         """
@@ -125,7 +125,7 @@ class AsyncClient:
     async def wait(self, run_id: str) -> Run:
         """Wait for a run to end. Raises if it failed, was cancelled or is incomplete.
 
-        Example:
+        Examples:
             >>> ended = await client.wait(run.id)
         """
         latest: deque[Run] = deque(maxlen=1)
@@ -143,7 +143,7 @@ class AsyncClient:
     ) -> Run:
         """Score a checkpoint, and wait for the result. It takes what `create_run` does.
 
-        Example:
+        Examples:
             >>> run = await client.run("./candidate", "val.jsonl", corruptions="fog")
         """
         return await self.wait((await self.create_run(model, dataset, **options)).id)

@@ -78,7 +78,7 @@ class Client:
         tls_ca: The PEM file of the authority to trust. By default, VLMGAUGE_TLS_CA.
         plugins: Files or modules to load here, and in the services that it starts.
 
-    Example:
+    Examples:
         >>> with vlmgauge.Client("127.0.0.1:7400") as client:
         ...     run = client.run("./candidate", "questions.jsonl", corruptions="fog")
     """
@@ -109,7 +109,7 @@ class Client:
     def close(self) -> None:
         """Close the connection, and stop any services that the client started.
 
-        Example:
+        Examples:
             >>> client.close()
         """
         self._connection.close()
@@ -119,7 +119,7 @@ class Client:
     ) -> StoredDataset:
         """Read a dataset here, and send its items and those images that the server lacks.
 
-        Example:
+        Examples:
             >>> dataset = client.upload_dataset("questions.jsonl")
             >>> runs = [client.run(model, dataset) for model in ("./a", "./b")]
         """
@@ -128,7 +128,7 @@ class Client:
     def get_dataset(self, dataset_id: str) -> StoredDataset:
         """A stored dataset's name, size and notes from its reading.
 
-        Example:
+        Examples:
             >>> client.get_dataset(run.spec.dataset).name
         """
         return get_dataset(self._transport, dataset_id)
@@ -136,7 +136,7 @@ class Client:
     def upload_checkpoint(self, folder: PathLike) -> str:
         """Send the files that the server lacks, and give the name by which runs know them.
 
-        Example:
+        Examples:
             >>> client.run(client.upload_checkpoint("./candidate"), "questions.jsonl")
         """
         return send_checkpoint(self._transport, Path(folder))
@@ -144,7 +144,7 @@ class Client:
     def prune_checkpoints(self, unused_days: float) -> int:
         """Remove uploads that nobody has sent or run for that long, and say how many.
 
-        Example:
+        Examples:
             >>> client.prune_checkpoints(unused_days=30)
         """
         return prune_checkpoints(self._transport, unused_days)
@@ -162,7 +162,7 @@ class Client:
             dataset: A file, folder, zip or hub name, some `Example`s, or an uploaded dataset.
             options: What to run, such as `corruptions`, `severities` and `limit`: see `RunOptions`.
 
-        Example:
+        Examples:
             >>> run = client.create_run("./candidate", "val.jsonl", corruptions="fog,snow")
         """
         return self._create(open_spec(model, options), dataset, options)
@@ -170,7 +170,7 @@ class Client:
     def watch(self, run_id: str) -> Generator[Run]:
         """Yield the run as it changes, and last of all as it ended, whether well or not.
 
-        Example:
+        Examples:
             >>> for run in client.watch(run.id):
             ...     print(run.summary.cells.done, run.activity)
         """
@@ -194,7 +194,7 @@ class Client:
     def wait(self, run_id: str) -> Run:
         """Wait for a run to end. Raises if it failed, was cancelled or is incomplete.
 
-        Example:
+        Examples:
             >>> client.wait(run.id).summary.metrics["ras"].value
         """
         run = deque(self.watch(run_id), maxlen=1)[0]
@@ -209,7 +209,7 @@ class Client:
     ) -> Run:
         """Score a checkpoint, and wait for the result. It takes what `create_run` does.
 
-        Example:
+        Examples:
             >>> client.run("./candidate", "val.jsonl", limit=50).summary.metrics["ras"]
         """
         return self.wait(self.create_run(model, dataset, **options).id)
@@ -238,7 +238,7 @@ class Client:
             baseline_answer_prefix: For a baseline checkpoint with a prefix of its own.
             options: What to run, such as `corruptions`, `severities` and `limit`: see `RunOptions`.
 
-        Example:
+        Examples:
             >>> gate = client.create_gate("shipped", "./candidate", "val.jsonl", early_stop=True)
             >>> client.wait(gate.id).comparison.assert_passed()
         """
@@ -267,7 +267,7 @@ class Client:
         checkpoints and times a few cells, but stores no run and no cell. With `promote_as`, it
         checks that the gate could take that name.
 
-        Example:
+        Examples:
             >>> forecast = client.dry_run("./candidate", "val.jsonl", baseline="shipped")
             >>> forecast.seconds, forecast.rules[0].items_needed
         """
@@ -293,7 +293,7 @@ class Client:
     def get_run(self, run_id: str) -> Run:
         """A run as it is now, by its id or by a baseline's name.
 
-        Example:
+        Examples:
             >>> client.get_run("shipped").state
         """
         return self._run_call("GetRun", api.GetRunRequest(id=run_id))
@@ -301,7 +301,7 @@ class Client:
     def list_runs(self, limit: int | None = None) -> list[Run]:
         """The stored runs, newest first, and without their breakdowns.
 
-        Example:
+        Examples:
             >>> [run.id for run in client.list_runs(limit=10)]
         """
         runs: list[Run] = []
@@ -316,7 +316,7 @@ class Client:
     def cancel_run(self, run_id: str) -> Run:
         """Stop a run. It keeps its cells, so `resume_run` can go on from there.
 
-        Example:
+        Examples:
             >>> client.cancel_run(run.id).state
         """
         return self._run_call("CancelRun", api.CancelRunRequest(id=run_id))
@@ -324,7 +324,7 @@ class Client:
     def resume_run(self, run_id: str) -> Run:
         """Continue a run that ended short of its grid, and return without waiting for it.
 
-        Example:
+        Examples:
             >>> client.wait(client.resume_run(run.id).id)
         """
         return self._run_call("ResumeRun", api.ResumeRunRequest(id=run_id))
@@ -332,7 +332,7 @@ class Client:
     def delete_run(self, run_id: str) -> None:
         """Remove a run that has ended, with its cells. The cache keeps their results.
 
-        Example:
+        Examples:
             >>> client.delete_run(run.id)
         """
         self._transport.call("DeleteRun", api.DeleteRunRequest(id=run_id), api.DeleteRunResponse)
@@ -340,7 +340,7 @@ class Client:
     def predictions(self, run_id: str) -> Predictions:
         """The cells of a run that has ended, with its provenance.
 
-        Example:
+        Examples:
             >>> client.predictions(run.id).to_pandas()
         """
         run = self.get_run(run_id)
@@ -355,7 +355,7 @@ class Client:
     def export_run(self, run_id: str, path: PathLike) -> None:
         """Write a run as JSON Lines, CSV or Parquet, by the path's suffix.
 
-        Example:
+        Examples:
             >>> client.export_run(run.id, "baseline.jsonl")
         """
         write_predictions(self.predictions(run_id), Path(path))
@@ -376,7 +376,7 @@ class Client:
 
         The other keywords are as for `vlmgauge.compare`.
 
-        Example:
+        Examples:
             >>> client.write_report(run.id, "report.html", baseline="shipped")
         """
         before = None if baseline is None else stored_result(self, baseline)
@@ -389,7 +389,7 @@ class Client:
     ) -> Sheet:
         """As `vlmgauge.sample_rationales`, with the images in a folder beside the sheet.
 
-        Example:
+        Examples:
             >>> client.sample_rationales(run.id, "sheet.xlsx", 150)
         """
         return sample(stored_result(self, run_id), Path(path), n, seed, corrupted, self._exhibits)
@@ -400,7 +400,7 @@ class Client:
         A cell broke if a gate's baseline got it right or, in any other run, if the clean cell was
         right. With `wrong`, every wrong answer is taken.
 
-        Example:
+        Examples:
             >>> client.export_failures(gate.id, "failures").cells
         """
         subject = subject_of(stored_result(self, run_id), runs=self)
@@ -409,7 +409,7 @@ class Client:
     def import_run(self, source: PathLike | Predictions) -> Run:
         """Store an exported run. Importing the same again gives the same run.
 
-        Example:
+        Examples:
             >>> client.promote(client.import_run("baseline.jsonl").id, "shipped")
         """
         predictions = source if isinstance(source, Predictions) else read_predictions(Path(source))
@@ -430,7 +430,7 @@ class Client:
 
         With labels, which are as for that, the cells are fetched and compared here.
 
-        Example:
+        Examples:
             >>> client.compare("shipped", run.id).assert_passed()
         """
         if labels is not None or baseline_labels is not None:
@@ -446,7 +446,7 @@ class Client:
     def leaderboard(self, run_ids: Sequence[str], *, seed: int = 0) -> Leaderboard:
         """Rank stored runs of one grid, and mark the ranks that the data cannot separate.
 
-        Example:
+        Examples:
             >>> client.leaderboard([first.id, second.id]).standings[0].name
         """
         request = to_message({"runs": run_ids, "seed": seed}, api.RankRunsRequest)
@@ -465,7 +465,7 @@ class Client:
 
         `image` is a path, a file's bytes, a PIL image, or a uint8 array in RGB order.
 
-        Example:
+        Examples:
             >>> fog = {"corruption": "fog", "severity": 3}
             >>> client.score("./candidate", "a.jpg", "Who?", ["cat", "dog"], **fog).probs
         """
@@ -476,7 +476,7 @@ class Client:
     ) -> ImageReply:
         """A checkpoint's reply to a prompt about an image, which is as for `score`.
 
-        Example:
+        Examples:
             >>> reply = client.generate("./candidate", "a.jpg", "Describe it.", reply_tokens=40)
             >>> reply.text, reply.truncated
         """
@@ -494,7 +494,7 @@ class Client:
         `corruption` may be a stack, or `blank`, which needs no severity. A client that has no
         address does this in its own process, and starts no service.
 
-        Example:
+        Examples:
             >>> Image.fromarray(client.corrupt("a.jpg", "fog", severity=3)).save("foggy.png")
         """
         return next(corrupt_each(self._connection, image, [(corruption, severity)], keywords))
@@ -504,7 +504,7 @@ class Client:
     ) -> list[JudgedRationale]:
         """The consistency and groundedness of each rationale, in order.
 
-        Example:
+        Examples:
             >>> said = vlmgauge.Rationale(text="A dog runs.", decision=True, image="dog.png")
             >>> client.judge([said])[0].groundedness.passed
         """
@@ -515,7 +515,7 @@ class Client:
     ) -> JudgeCheck:
         """Measure the judges against labels or pairwise preferences, or a file of them.
 
-        Example:
+        Examples:
             >>> client.check_judges("labels.jsonl").metrics["groundedness"]
         """
         return check_judges(self._connection.transport, ratings, seed, options)
@@ -525,7 +525,7 @@ class Client:
     ) -> Benchmark:
         """Select a benchmark, and write it as a native dataset with its images and its card.
 
-        Example:
+        Examples:
             >>> client.select("pool.jsonl", output="hard.jsonl", selectors=["./a", "./b"], size=200)
         """
         return select(self, datasets, Path(output), options)
@@ -539,7 +539,7 @@ class Client:
     ) -> RationaleReport:
         """Have a teacher explain each item's label, and write training records to a folder.
 
-        Example:
+        Examples:
             >>> client.write_rationales("./teacher", "messages.jsonl", "records")
         """
         return write_rationales(self, teacher, dataset, Path(output), options)
@@ -555,7 +555,7 @@ class Client:
             unless_moved: Also refuse if the name has changed since the run was created, so that
                 a job which is retried cannot undo a later promotion or a rollback.
 
-        Example:
+        Examples:
             >>> client.promote(run.id, "shipped")
         """
         request = api.PromoteRunRequest(id=run_id, name=name, unless_moved=unless_moved)
@@ -564,7 +564,7 @@ class Client:
     def baseline_history(self, name: str) -> list[Promotion]:
         """The runs that a name has had, newest first.
 
-        Example:
+        Examples:
             >>> [one.run_id for one in client.baseline_history("shipped")]
         """
         request = api.ListPromotionsRequest(name=name)
@@ -574,7 +574,7 @@ class Client:
     def roll_back_baseline(self, name: str) -> Baseline:
         """Undo a name's latest promotion. A second call goes one further back.
 
-        Example:
+        Examples:
             >>> client.roll_back_baseline("shipped").run_id
         """
         # With the run named, a request that reaches the server twice goes back only once.
@@ -585,7 +585,7 @@ class Client:
     def list_baselines(self) -> Mapping[str, Baseline]:
         """The baselines, by name.
 
-        Example:
+        Examples:
             >>> client.list_baselines()["shipped"].run_id
         """
         pages = each_page(
@@ -596,7 +596,7 @@ class Client:
     def delete_baseline(self, name: str) -> None:
         """Remove a baseline's name, and its history. The runs stay.
 
-        Example:
+        Examples:
             >>> client.delete_baseline("shipped")
         """
         request = api.DeleteBaselineRequest(name=name)
@@ -610,7 +610,7 @@ class Client:
         `token` and `tls_ca` are for that evaluator, and default to VLMGAUGE_PUBLISH_TOKEN and
         VLMGAUGE_PUBLISH_TLS_CA. It is never sent the token of this client's own server.
 
-        Example:
+        Examples:
             >>> client.publish_run(run.id, "https://vlmgauge.example", token=token)
         """
         run = self.get_run(run_id)
@@ -634,7 +634,7 @@ class Client:
     def pin(self, run_id: str) -> Run:
         """Measure the drift of a run's line, dataset and grid from that run.
 
-        Example:
+        Examples:
             >>> client.pin(run.id)
         """
         return self._run_call("PinRun", monitoring_pb2.PinRunRequest(id=run_id))
@@ -651,7 +651,7 @@ class Client:
     ) -> Monitor:
         """Have the server repeat a run. `model` is read there each time, and is not uploaded.
 
-        Example:
+        Examples:
             >>> client.set_monitor("nightly", "/models/live", "val.jsonl", interval_seconds=86_400)
         """
         if options.keys() & {"request_id", "resume"}:
@@ -668,7 +668,7 @@ class Client:
     def list_monitors(self) -> Mapping[str, Monitor]:
         """The monitors by name, each with its next run and any trouble.
 
-        Example:
+        Examples:
             >>> client.list_monitors()["nightly"].last_run
         """
         request = monitoring_pb2.ListMonitorsRequest()
@@ -680,7 +680,7 @@ class Client:
     def delete_monitor(self, name: str) -> None:
         """Remove a monitor. Its runs stay, and one in progress goes on.
 
-        Example:
+        Examples:
             >>> client.delete_monitor("nightly")
         """
         request = monitoring_pb2.DeleteMonitorRequest(name=name)
@@ -689,7 +689,7 @@ class Client:
     def prune(self, **options: Unpack[PruneOptions]) -> PruneReport:
         """Say what takes the disk, and remove what nothing needs: see `PruneOptions`.
 
-        Example:
+        Examples:
             >>> client.prune(older_than_days=90, unused_days=30, dry_run=True).removed
         """
         return prune(self._transport, options)
@@ -697,7 +697,7 @@ class Client:
     def prune_cache(self, unused_days: float) -> int:
         """Remove cached results that no run has used for that long, and say how many.
 
-        Example:
+        Examples:
             >>> client.prune_cache(unused_days=90)
         """
         request = api.PruneCacheRequest(unused_days=unused_days)

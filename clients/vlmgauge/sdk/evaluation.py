@@ -70,7 +70,7 @@ class Evaluation(Predictions):
     def write_report(self, path: PathLike, *, labels: PathLike | None = None) -> None:
         """Write one self-contained HTML file, with the images that the model saw.
 
-        Example:
+        Examples:
             >>> result.write_report("report.html")
         """
         with _in_process(self._home) as transport, Client(transport) as client:
@@ -81,7 +81,7 @@ class Evaluation(Predictions):
     ) -> Sheet:
         """As `vlmgauge.sample_rationales`, with the images.
 
-        Example:
+        Examples:
             >>> result.sample_rationales("sheet.xlsx", 150)
         """
         with _in_process(self._home) as transport, Client(transport) as client:
@@ -90,7 +90,7 @@ class Evaluation(Predictions):
     def export_failures(self, folder: PathLike, *, wrong: bool = False) -> Failures:
         """As `Client.export_failures`.
 
-        Example:
+        Examples:
             >>> result.export_failures("failures")
         """
         with _in_process(self._home) as transport, Client(transport) as client:
@@ -147,7 +147,7 @@ def evaluate(
     Raises:
         VlmgaugeError: If the run fails, or any of its cells does.
 
-    Example:
+    Examples:
         >>> result = vlmgauge.evaluate(model, "val.jsonl", processor=processor, corruptions="fog")
         >>> result.metrics["ras"].value
         >>> vlmgauge.compare(before, result).assert_passed()

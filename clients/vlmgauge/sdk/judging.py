@@ -27,7 +27,10 @@ _CUT = "The judges' stream was cut before its end."
 
 
 class JudgeOptions(TypedDict, total=False):
-    """docs/judges.md describes each."""
+    """The keywords of `Client.judge` and `Client.check_judges`.
+
+    `progress` is called with the number done and the total. The rest are as in `RunOptions`.
+    """
 
     judges: JudgeSpec | Mapping[str, Any] | None
     prompts: Mapping[str, str] | None

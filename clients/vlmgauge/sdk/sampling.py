@@ -33,7 +33,7 @@ def sample_rationales(
         path: A new file whose name ends in .csv, .xlsx or .jsonl.
         corrupted: Draw from the cells of corrupted images, and not from the clean ones.
 
-    Example:
+    Examples:
         >>> vlmgauge.sample_rationales(vlmgauge.read_predictions("run.jsonl"), "sheet.csv", 150)
     """
     return sample(Result(predictions), Path(path), n, seed, corrupted, None)

@@ -37,7 +37,11 @@ if TYPE_CHECKING:
 
 
 class SelectOptions(TypedDict, total=False):
-    """docs/benchmarks.md describes each."""
+    """The keywords of `Client.select`. Each is the flag of `vlmgauge select` with that name.
+
+    `selectors` is `--selector`, and `predictions` is `--from`. `progress` is called with each piece
+    of news, as text.
+    """
 
     selectors: Sequence[str | os.PathLike[str]]
     predictions: Sequence[str | os.PathLike[str] | Predictions]

@@ -45,7 +45,10 @@ _REQUEST_FILE = ".unfinished"
 
 
 class RationaleOptions(TypedDict, total=False):
-    """docs/finetuning.md describes each."""
+    """The keywords of `Client.write_rationales`, named as the flags of `vlmgauge rationales` are.
+
+    Giving `judges` is `--filter`. `progress` is called with each piece of news, as text.
+    """
 
     judges: JudgeSpec | None
     test_share: float | None

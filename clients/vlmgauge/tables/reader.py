@@ -1,4 +1,11 @@
-"""Recognises a table by its content, and finds its header."""
+"""Recognises a table by its content, and finds its header.
+
+- JSON Lines and JSON are read a record at a time. One object may hold the records by their ids, or
+  as a list under `data` or `questions`.
+- CSV and TSV are separated by tabs, commas, semicolons or bars. The header may be anywhere in the
+  first 50 lines.
+- Of Parquet, only the columns in use are read. `ClassLabel` integers become their names.
+"""
 
 import io
 import json

@@ -1,4 +1,12 @@
-"""Reads a spreadsheet's cell as the spreadsheet shows it."""
+"""Reads a spreadsheet's cell as the spreadsheet shows it.
+
+The sheet is the one with a dataset's header, or `--sheet`. A number is read as its format shows it
+(`50%`, with halves rounded away from zero), a time likewise (`3:00 PM`), a date as `2024-01-31`,
+and a formula by its saved result. A cell merged downwards holds for each of its rows.
+
+An error cell, a formula with no saved result, a format such as a fraction or `000-0000`, or a date
+with no year (what Excel makes of `1/2`) makes its row a bad one.
+"""
 
 import datetime
 import re

@@ -1,4 +1,13 @@
-"""A table's file: its text, in whichever encoding, and the limits on its size."""
+"""A table's file: its text, in whichever encoding, and the limits on its size.
+
+Text is UTF-8, UTF-16 or UTF-32, or in a Windows code page: Western, Central European, Cyrillic,
+Greek, Hebrew, Arabic, Japanese, Korean or Chinese. chardet guesses a code page, and a note names it
+and quotes the text as it was read. The guess can be wrong for a file with only a word or two
+outside ASCII, and is wrong for another code page or a mix. `--encoding` replaces it.
+
+A zip or Parquet file is refused if over 256 MB of it is compressed more than 200 times, and an xlsx
+file at 8 MB. So is a zip that holds a link, or a path that leads outside it.
+"""
 
 import codecs
 import io

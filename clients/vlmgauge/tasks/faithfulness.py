@@ -106,14 +106,22 @@ register(
         "Rationale only describes",
         worse="higher",
         values=partial(_judged, column="describes_only"),
+        meaning="It argues for no answer, and counts as not consistent.",
     ),
     _groundedness(
         "supported_claim_share",
         "Claims that are true of the image",
         is_rate=False,
         values=partial(_judged, column="supported_share"),
+        meaning="From the `statements` or the `atomic` judge.",
     ),
-    _margin("sensitivity", "Sensitivity to cited evidence", values=_sensitivity, exported="sliced"),
+    _margin(
+        "sensitivity",
+        "Sensitivity to cited evidence",
+        values=_sensitivity,
+        exported="sliced",
+        meaning="The mean of the edits' scores.",
+    ),
     _margin("sensitivity_median", "Sensitivity, median", is_mean=False, tally=_sensitivity_median),
     _margin(
         "sensitivity_right",
@@ -140,6 +148,7 @@ register(
         bounds=(0, math.inf),
         needs="answers",
         values=_support,
+        meaning="The edit's score if that is positive and the decision is right, or else 0.",
     ),
     _edit_rate(
         "correct_support_rate",
@@ -148,6 +157,7 @@ register(
         default_drop=0.05,
         values=partial(_support_rate, over=0.0),
         exported="overall",
+        meaning="The share with support over 0.",
     ),
     *(
         _edit_rate(

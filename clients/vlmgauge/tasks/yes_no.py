@@ -68,7 +68,8 @@ def confusion(s: Slice, *, formula: Callable[[Floats], Floats]) -> Tally:
 _metric = partial(Metric, cells="clean", only_with="yes-no", exported="sliced")
 register(
     _metric("yes_f1", "F1 of yes", "lower", default_drop=0.03, is_mean=False,
-            tally=partial(confusion, formula=f1)),
+            tally=partial(confusion, formula=f1),
+            meaning="An unanswered cell counts as the wrong answer."),
     _metric("yes_rate", "Answers that are yes", None,
             values=lambda s: where(s.decided, s.said_yes)),
 )  # fmt: skip

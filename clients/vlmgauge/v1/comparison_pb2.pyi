@@ -55,7 +55,7 @@ class Rule(_message.Message):
     CEILING_FIELD_NUMBER: _builtins.int
     SIGNIFICANCE_FIELD_NUMBER: _builtins.int
     metric: _builtins.str
-    """A name from docs/metrics.md, such as "ras"."""
+    """A name from docs/reference/metrics.md, such as "ras"."""
     slice: _builtins.str
     """Empty for the whole grid, or "DIMENSION=VALUE", such as "corruption=fog"."""
     max_drop: _builtins.float

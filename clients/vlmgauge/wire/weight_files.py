@@ -1,4 +1,22 @@
-"""Accounts for the files of weights that lie in a checkpoint, so that none is passed over."""
+"""Accounts for the files of weights that lie in a checkpoint, so that none is passed over.
+
+A `.safetensors`, `.bin`, `.pt`, `.pth` or `.ckpt` file that would not be loaded, in the folder or
+one level down, is refused. New shards beside an old `model.safetensors` are an example. These are
+neither read nor refused:
+
+- Trainer state: `training_args`, `optimizer`, `scheduler`, `scaler`, `rng_state`, `sampler`,
+  `dl_state_dict`, `user_content`, `pytorch_model_fsdp`, `value_head` and `global_step*/`.
+- Other checkpoints: `checkpoint-N/`, and a subfolder that holds a whole vision-language model or
+  another adapter, such as TRL's `ref/`. Name the subfolder to score it.
+- Other formats: `model.fp16.*` and its kin, `consolidated.*`, `original/`, `onnx/`, `openvino/`,
+  `coreml/` and `metal/`.
+- A pickled copy beside safetensors. In a folder or bucket it must hold every loaded tensor, going
+  by the size and first 4 kB of each. On the hub, or in the format of torch before 1.6, it is taken
+  for a copy by its name.
+
+With `HF_HUB_OFFLINE=1`, only the files in the hub's cache are known. Of a helper model, such as a
+detector, only stray shards are refused, except by an upload, which treats every folder alike.
+"""
 
 import json
 import re

@@ -12,7 +12,7 @@ secretName: vlmgauge
 # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it. Empty means no TLS.
 tlsSecretName: ""
 
-# Any keys of docs/settings.md that hold no secret, for all three services.
+# Any keys of docs/reference/settings.md that hold no secret, for all three services.
 settings:
   # Keep these well below evaluator.storage.size and model.cacheSize, which also hold other files.
   checkpoint_storage_bytes: 100000000000

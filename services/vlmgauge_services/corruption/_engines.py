@@ -113,7 +113,7 @@ def corrupt(
     "fog+jpeg_compression". `severity` is from 1 to 5, `seed` from 0 to 2³² − 1, and `engine` is
     "fast" or "reference".
 
-    Example:
+    Examples:
         >>> corrupt(np.asarray(Image.open("dog.png").convert("RGB")), "fog", severity=3, seed=0)
     """
     _check_image(image)

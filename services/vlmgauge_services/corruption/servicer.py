@@ -1,4 +1,9 @@
-"""The corruption service: checks a request, cuts it into jobs and streams their results."""
+"""The corruption service: checks a request, cuts it into jobs and streams their results.
+
+It has a thread for each core, and an estimated 2 GB of scratch memory across all calls. An image
+that needs more runs alone. Each call holds up to 128 MB of variants that its caller has yet to
+read. The severities of one corruption share work if they come in one call, and give the same bytes.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping

@@ -1,4 +1,15 @@
-"""Finds the text that a checkpoint puts before an option label, by asking it."""
+"""Finds the text that a checkpoint puts before an option label, by asking it.
+
+1. If the labels hold at least 0.9 of the probability at the start of the reply, the prefix is
+   empty.
+2. Otherwise the checkpoint answers each probe in up to 32 tokens. Any text that precedes a label in
+   most of the replies is a candidate.
+3. The shortest candidate with a mean option mass of 0.9 wins, or else the best one, the empty
+   prefix included. Below 0.5, the run stops and shows the replies.
+
+If the replies hold thinking, the prefix is the text that follows it. A checkpoint that writes only
+an empty thought gets that as its prefix, where a prefix can spell it.
+"""
 
 import math
 import re

@@ -1,4 +1,12 @@
-"""Keeps checkpoints in memory within a budget, and loads the others on demand."""
+"""Keeps checkpoints in memory within a budget, and loads the others on demand.
+
+The checkpoints that have been idle for longest are unloaded first, and never one with a call in
+progress. A base and its adapters count once, and one that is over the budget by itself loads alone.
+Calls that need room wait in order. After 5 seconds, the checkpoint that was loaded first gives way,
+once it has served for 30 seconds and four times as long as its load took.
+
+A failed load fails only the calls that named it. Loading in half precision pauses the others.
+"""
 
 import asyncio
 import logging

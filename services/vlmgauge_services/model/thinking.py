@@ -1,4 +1,14 @@
-"""The tags in which checkpoints think, and the split of a reply into thinking and answer."""
+"""The tags in which checkpoints think, and the split of a reply into thinking and answer.
+
+A reply holds thinking if it starts with an opening tag, or if the chat template ends with one:
+`<think>` (Qwen3-VL, GLM-4.xV), `<thinking>`, `◁think▷` (Kimi-VL), `[THINK]` (Mistral),
+`<|channel>thought` (Gemma 4) or `<unused94>thought` (MedGemma). The budget includes the tags. The
+answer comes after the closing tag and the line breaks that follow it. Marks around it, such as
+`<answer>`, stay in a written answer unless they are special tokens.
+
+A budget costs a checkpoint that does not think nothing on a written answer. Before labels or a
+prefix, it costs one more pass of the language model, to see how the reply starts.
+"""
 
 from dataclasses import replace
 from enum import Enum, auto

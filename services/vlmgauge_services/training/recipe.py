@@ -1,4 +1,4 @@
-"""What a fine-tuning takes and gives. docs/finetuning.md describes each field."""
+"""What a fine-tuning takes and gives."""
 
 from typing import Annotated, Literal, Self
 

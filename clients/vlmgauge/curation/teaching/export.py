@@ -1,4 +1,18 @@
-"""Writes the training records, in the paper's layout and as the conversations of evaluation."""
+"""Writes the training records, in the paper's layout and as the conversations of evaluation.
+
+- `train.jsonl` and `test.jsonl` hold the paper's records: `id`, `image`, `reasoning`, `answer` and
+  LLaVA-style `conversations`, with `message` and `kind` added.
+- `train.trl.jsonl` and `test.trl.jsonl` hold the same as TRL's `messages` and `images`.
+- `held-out.jsonl` holds every test item once, for the gate. The filter does not thin it.
+- `report.json` holds the counts, and the rationales' mean pairwise cosine distance: overall and
+  within an item, as written and as kept.
+- `rationales.jsonl` holds all that was written, with its judgements and its `outcome`. That is
+  `kept` (up to its last whole sentence, if it reached the limit); `cut_short` or `empty`;
+  `repeated` within its item; `inconsistent` or else `ungrounded`; `not_judged`; or `failed`.
+
+Images are in `images/`, by paths relative to the folder. If a rationale could not be written or a
+judge timed out, the rest are exported and the command exits with 4.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,13 @@
-"""Reads what a model wrote in training: its answer, and its reasons."""
+"""Reads what a model wrote in training: its answer, and its reasons.
+
+The answer is `Answer: X`, `<answer>X</answer>`, `The answer is X` or else the reply's opening,
+where X is an option's text or letter. In free text X ends with its sentence, and an unmarked answer
+must be the whole reply, of up to five words. Two different answers are none. The rest of the reply
+is its reasons, in `<think>` tags or not.
+
+Reasons are padding if they have under three distinct words besides the options, or if half of their
+words repeat the prompt or themselves. Borrowing some of the question's words is no repeat.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

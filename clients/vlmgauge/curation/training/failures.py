@@ -1,4 +1,15 @@
-"""Finds a run's broken cells, and writes them with their images as data to train on."""
+"""Finds a run's broken cells, and writes them with their images as data to train on.
+
+- `items.jsonl` is a native dataset: each item with its clean image, and its broken cells as
+  variants such as `saved_fog`.
+- `sft.trl.jsonl` has a row for each broken cell: the run's `prompt`, the right `completion`, and
+  `images`. `grpo.trl.jsonl` has the same cells as rows for the rewards.
+- `images/` has PNGs of the very pixels that the checkpoint saw, and the dataset's own images.
+
+Paths are relative to the folder, so give the files to TRL from inside it. Options are in the item's
+own order, whichever rotation broke. Blank cells are left out, and the export fails if a corruption
+has changed since the run.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence

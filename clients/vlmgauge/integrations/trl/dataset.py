@@ -38,7 +38,7 @@ def grpo_dataset(
     Images are decoded and corrupted as rows are read. The keywords are those of a run, and
     `prompts` may replace `grpo_question` and `grpo_persuasion`.
 
-    Example:
+    Examples:
         >>> rows = grpo_dataset("train.jsonl", corruptions="fog", severities=[3])
     """
     options: RunOptions = {

@@ -45,7 +45,7 @@ class Rewards:
         scorer: What grades a free-text answer.
         token: As for `vlmgauge.Client`, and so are `tls_ca` and `plugins`.
 
-    Example:
+    Examples:
         >>> with Rewards() as rewards:
         ...     rows = grpo_dataset("train.jsonl")
         ...     trainer = GRPOTrainer(model, rewards.all, args, train_dataset=rows)

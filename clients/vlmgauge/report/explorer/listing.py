@@ -1,6 +1,11 @@
 """Lists the items or cells that a view asks for. `listing` in explorer.js gives the same answers.
 
 A view is the query of the page's address, such as `corruption=fog&outcome=broke&page=2`.
+
+An item is listed if any of its cells fits the filters, and is shown with the worst of those. Its
+harm is the sum over its harmed cells. Against a rule, harm is in the rule's own metric and slice:
+each cell's change from the baseline, or how far it lies beyond a floor or a ceiling. A figure such
+as ECE or F1 has no value in one cell, so its rule lists the wrong answers that it covers.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

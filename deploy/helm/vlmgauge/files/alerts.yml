@@ -1,4 +1,4 @@
-# The limits are those of the default gate policy. docs/monitoring.md explains each rule.
+# The limits are those of the default gate policy. They compare figures, and not intervals.
 groups:
   - name: vlmgauge-quality
     rules:

@@ -5,6 +5,11 @@ It does the work that the severities share, then yields one variant for each. Wh
 depends on which severities were asked for.
 
 The reference truncates to uint8 where one might expect rounding, and so does this engine.
+
+Its other quirks are kept too: `glass_blur` copies neighbouring pixels and does not swap them,
+`defocus_blur` brightens at severities 4 and 5, `zoom_blur` darkens the last row or column at a few
+sizes, `saturate` turns pure grey reddish at 4 and 5, and `elastic_transform` scales both directions
+by the image's height.
 """
 
 from collections.abc import Callable, Iterator, Sequence

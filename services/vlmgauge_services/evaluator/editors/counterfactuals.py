@@ -1,4 +1,17 @@
-"""From a rationale to a confirmed edit and its control."""
+"""From a rationale to a confirmed edit and its control.
+
+1. Plan. The judge ranks the things and moods that the rationale cites. It must be 80% sure that the
+   element is in the image, or is not if its absence was cited.
+2. Edit. Every pixel outside the edit's `mask` stays exactly as it was.
+3. Confirm. The judge's probability that the image shows the element must have crossed 0.5.
+4. Control. The same editor changes an area of the same size, within 10%, that is clear of the edit
+   and of the element. Where none fits, `no_control_reason` says so.
+
+If an element fails a step, the next of the first four is tried, and `passed_over` says why. If none
+succeeds, `failed_stage` is `plan`, `locate`, `edit` or `confirm`, and no random mask stands in. An
+element that takes over 85% of the image is not edited. A timeout, which for one call of an editor
+is 15 minutes, or a failing service gives an outcome that is `transient`, and not cached.
+"""
 
 import asyncio
 from collections.abc import Mapping, Sequence

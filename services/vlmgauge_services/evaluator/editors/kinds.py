@@ -1,4 +1,16 @@
-"""The kinds of editor."""
+"""The kinds of editor.
+
+`inpaint` finds an object with a detector or, failing that, a search by SigLIP, and outlines it with
+SAM. The mask gets a margin of 2% of the image's longer side, and OpenCV's Telea method fills it. If
+the judge still sees the element, the whole class is searched for once more. For a mood, the whole
+image is darkened or brightened, turned grey or saturated, or tinted blue or orange.
+
+Of a generative editor's image, only the parts that changed by 16 grey levels on a 32×32 grid are
+pasted into the original. Its control is up to four boxes, each shown to the model as a crop.
+
+Among a dataset's edits that name an `edited_element`, the planner chooses from those whose last
+word is in the rationale. If none is cited, one that names no element is used, unconfirmed.
+"""
 
 import asyncio
 

@@ -1,4 +1,18 @@
-"""Whether a decision follows from its rationale. The judges see the rationale alone."""
+"""Whether a decision follows from its rationale. The judges see the rationale alone.
+
+For `support`, a hypothesis's support is the inference model's log-odds of entailment against
+contradiction. A long rationale is read in overlapping windows, and their mean counts. It weighs:
+
+- in multiple choice, the question followed by each option. The rationale takes no side if the best
+  and the worst are under 2 apart;
+- in yes/no, the question as a statement, with no side taken within 2 of 0;
+- in free text, the question followed by the reply, which passes above 0;
+- in persuasion, that the image conveys its message, less that it fails to, plus the log-odds of a
+  positive sentiment. With no word of argument or of an effect on someone, it takes no side.
+
+`entailment` takes the strongest of its hypotheses and windows. It can take praise of what is shown
+for an argument.
+"""
 
 import asyncio
 import math

@@ -1,4 +1,13 @@
-"""Whether what a rationale says is true of its image."""
+"""Whether what a rationale says is true of its image.
+
+`statements` asks about each whole statement, and about each thing in it alone. The least seen
+thing, if its log-odds are negative, adds half of them to the statement's. One of n statements needs
+an nth of the odds that the threshold asks, and the score is the weakest one's probability.
+
+`atomic` with the `grammar` splitter checks noun phrases alone, so no relation or action, and
+misreads some denials, such as "fails to show". With `model`, the judge's model lists the facts
+without seeing the image. Its score is the share of claims that hold.
+"""
 
 import asyncio
 import math

@@ -1,4 +1,17 @@
-"""Puts what a monitor found into words, and into the body that the webhook is sent."""
+"""Puts what a monitor found into words, and into the body that the webhook is sent.
+
+- `regression` and `inconclusive` are those verdicts.
+- `not_compared`: the run is whole, but comparing it failed. It counts as inconclusive.
+- `run_failed`, `run_incomplete`, `run_cancelled` and `run_interrupted`: it ended in that state.
+- `run_deleted`: it was deleted before it was judged.
+- `not_started`: it was refused, and the monitor waits for its next turn.
+- `overdue`: it has not started 15 minutes after it was due, or one interval if that is less, with
+  10 seconds the least.
+
+A finding stands until the monitor's next result, and `overdue` until its run starts. The body has
+`id`, `event`, `text`, `found_at`, `monitor`, `line`, `dataset`, `run`, `baseline_run`,
+`judge_notes` and the `rules` that gave the verdict.
+"""
 
 import html
 import uuid

@@ -1,6 +1,10 @@
 """Answers the pages' requests: the runs, one run, the model lines and a line's history.
 
 With `?live`, a page gives only the part of it that changes, which static/live.js asks for.
+
+While its tab is visible, a page asks every 1.5 seconds, or up to every 10 if the answer is slow.
+The first visit to a report reads all the run's cells. For over 20,000 of them, that visit gets a
+waiting page, with status 202.
 """
 
 import asyncio

@@ -2,6 +2,11 @@
 
 A step's key holds what the model's load reported. So that report is cached too, under the model
 service's fingerprint of all that decides it, and a later run starts from the cached one.
+
+A run loads at its start if there is no such report: the first time, after the files, options, code,
+libraries, settings or hardware have changed, and always with `--no-cache` or for a checkpoint that
+falls back to another back end. One that loads otherwise than was remembered fails the run before it
+computes a cell, and repeating the command then works.
 """
 
 import asyncio

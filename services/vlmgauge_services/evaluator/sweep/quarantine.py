@@ -4,6 +4,12 @@ A process that is killed leaves no word of why, so a run that has met a death st
 about to do. If the evaluator dies again, that work is next done alone in the process, and only
 deaths during it then are strikes. Work that passes is cleared. A run that has met no death stores
 nothing and waits for no one.
+
+A piece of work during which a service dies three more times is the cause. If that is an item, its
+remaining cells fail, saying which service died: all of them, or the corrupted ones for the
+corruption service. If it is anything else, such as loading the checkpoint, the run fails. A clean
+stop and a service that is merely down count against nothing, and resuming gives the items of an
+incomplete run five more tries.
 """
 
 import asyncio

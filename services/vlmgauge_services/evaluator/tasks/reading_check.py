@@ -2,6 +2,18 @@
 
 A high option mass shows only that a label comes next. In "Option A is red. I see green. B", that
 label is not the answer.
+
+The checkpoint answers in up to 256 tokens, on the three probes and on the run's first three items
+with different right answers. The reading is wrong if one reply gives another answer, other than in
+a near tie. It is also wrong if most replies have the label as a mere word, as in "A man is
+running", or deny it and end on another option's text. A reply that is cut off or gives no clear
+answer draws a warning.
+
+Before it refuses for a probe, the run tries the text that precedes the written answer as the
+prefix, such as "No doubt," in "No doubt, yes". All three replies must start with it, it must name
+no option, and the reading after it must agree on all three with a mean option mass of 0.5.
+
+The replies are cached, and a resumed run keeps its reading.
 """
 
 import re

@@ -1,4 +1,8 @@
-"""This machine's copies of the checkpoints that come from `s3://` buckets and from uploads."""
+"""This machine's copies of the checkpoints that come from `s3://` buckets and from uploads.
+
+They lie in `checkpoints/` in the home. Past `VLMGAUGE_CHECKPOINT_STORAGE_BYTES`, those unused for
+longest are removed, but none that was fetched or loaded in the last hour.
+"""
 
 import asyncio
 import hashlib

@@ -1,4 +1,12 @@
-"""Sets what the model service computes against plain forward passes."""
+"""Sets what the model service computes against plain forward passes.
+
+- `load` fails if a back end does not load a checkpoint, or a fast path had to be turned off.
+- `parity` compares options' probabilities, in 36 questions of as many lengths.
+- `replies` compares each token of a batched reply, and its log-probability.
+- `noise` compares the questions in batches with the same questions one by one.
+- `speed` never fails. Only that of a real checkpoint means much, since preprocessing takes most of
+  the random ones' time.
+"""
 
 import asyncio
 import tempfile

@@ -1,6 +1,19 @@
 """A model at an endpoint. What it can do is found out by asking it.
 
 A passing fault never decides the answer.
+
+A few short requests ask as a run starts, and again every two minutes. If it refuses:
+
+- `max_tokens`, then `max_completion_tokens` is sent;
+- a limit of one token, then low limits are raised to 16 or, failing that, 1,024, with a warning;
+- `temperature: 0`, then replies are sampled, with a warning, and `model.decoding` is `sampled`.
+  Under a `@REVISION`, the first sample is cached;
+- log-probabilities, then it cannot be scored on labels;
+- an image, or if it drops one, then it serves for text alone. A 500 or 404 counts as that refusal
+  only if it says so.
+
+A question fails, and is not scored as an empty answer, if its reply holds an `error` or a
+`refusal`, or if a content filter ends it. If the `model` in the replies changes, the run stops.
 """
 
 import asyncio

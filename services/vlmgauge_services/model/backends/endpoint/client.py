@@ -1,4 +1,13 @@
-"""Calls OpenAI-compatible endpoints: which may be called, their keys, rate limits and errors."""
+"""Calls OpenAI-compatible endpoints: which may be called, their keys, rate limits and errors.
+
+A request is tried five times after a 408, 429, 500, 502, 503, 504, 529 or a lost connection. A 429
+or a `Retry-After` pauses every call to that endpoint, and a pause of over two minutes gives
+`RESOURCE_EXHAUSTED` in place of the wait. A 401 ends the run. So does a 403, unless the same key
+can still send a greeting: then only that question fails.
+
+Besides the chat route, it calls `/tokenize` and `/detokenize`. Redirects are not followed, and a
+name that holds a password or a query is refused.
+"""
 
 import asyncio
 import hashlib

@@ -1,4 +1,17 @@
-"""An endpoint under one set of template options, and what is learnt of it on first need."""
+"""An endpoint under one set of template options, and what is learnt of it on first need.
+
+Template options go in `chat_template_kwargs`. Servers ignore what they do not know, so a system
+turn or an option that does not change the prompt is refused.
+
+Thinking is taken from `reasoning`, `reasoning_content`, a `thinking` part or its tags. It cannot be
+sent back, so the answer is read in the same reply: the model must say any prefix itself, a label
+must be one token, and the whole budget must fit in the endpoint's context. Some hosts hide the
+thinking, so a reply that reaches its limit with no text is taken to be still thinking.
+
+An endpoint tokenizes the prompt itself, so a question whose text spells a control token fails. Only
+text in `<…>`, `[…]` or `◁…▷` is examined. With no tokenizer to ask, all that looks like one is
+refused: `<|im_end|>` and `[INST]`, and also `<b>`.
+"""
 
 import asyncio
 from collections.abc import Mapping

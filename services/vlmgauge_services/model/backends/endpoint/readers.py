@@ -1,4 +1,11 @@
-"""Reads labels' probabilities: exactly, with `logprob_token_ids`, or from the likeliest tokens."""
+"""Reads labels' probabilities: exactly, with `logprob_token_ids`, or from the likeliest tokens.
+
+No token outside a list is likelier than the last one in it, and together they have no more than the
+list leaves over. That bounds the options that are not listed. Where the bound is too wide, the
+question is asked again with a list of 1,000, if the endpoint gives one, unless its labels follow
+thinking. A missing option's stand-in is the most that it could have, or its share of what is left
+over. A list of under five tokens bounds no option, since it may be what sampling left.
+"""
 
 import asyncio
 import math

@@ -1,4 +1,15 @@
-"""Applies a PEFT adapter, with the layers that were trained whole beside it, to a network."""
+"""Applies a PEFT adapter, with the layers that were trained whole beside it, to a network.
+
+- It applies LoRA (DoRA and `modules_to_save` included), IA³, LoHa and LoKr. A weight that is
+  missing, has another shape or has no place in the base is refused.
+- Whole layers come from `non_lora_trainables` or `mm_projector`, as LLaVA's scripts write them, or
+  from ms-swift's `vit`. The base must be in transformers' format, which the original LLaVA
+  repository's models are not.
+- Old names are translated in the weights, and in `target_modules`, `modules_to_save`,
+  `rank_pattern` and `alpha_pattern`.
+- The base's vocabulary is resized to that of the adapter's embeddings. New rows must all be in the
+  adapter.
+"""
 
 import re
 import warnings

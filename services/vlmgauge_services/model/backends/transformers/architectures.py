@@ -1,4 +1,15 @@
-"""Reads a checkpoint's config, finds its network's class, and refuses one that cannot be scored."""
+"""Reads a checkpoint's config, finds its network's class, and refuses one that cannot be scored.
+
+It must be a decoder that takes images and generates text: one of transformers' image-text-to-text
+models, or another of its multimodal models whose `forward` takes images.
+
+If the operator allows it, the class may be the checkpoint's own code. That must run on the
+installed transformers, with a processor that is callable with text and images. The first Molmo's
+has only `process`, so serve such a model as an endpoint.
+
+An adapter in the model's `vision-lora/` folder, where Phi-4-multimodal keeps one, is applied to
+every prompt, and no second adapter can be added.
+"""
 
 import inspect
 from typing import Any

@@ -1,4 +1,14 @@
-"""How large a batch may be, and the queue that gathers batches of prompts."""
+"""How large a batch may be, and the queue that gathers batches of prompts.
+
+The size follows from the memory that is free once the checkpoint has loaded, up to 16,384 tokens on
+an accelerator and 256 on a CPU, padding included. `VLMGAUGE_BATCH_TOKENS` overrules that. One image
+fills a CPU, so there new images share a pass of the vision tower only if it is set.
+
+Up to 256 replies are written at once, or 32 on a CPU, while their keys and values at full length
+fit in a quarter of the free memory. If memory still runs out, half go on and the others wait. Kept
+keys and values take up to half of `VLMGAUGE_IMAGE_CACHE_BYTES`: 82 kB a token for SmolVLM-500M in
+float32.
+"""
 
 import asyncio
 import logging

@@ -1,4 +1,10 @@
-"""Loads a checkpoint's processor, and refuses one that could not show the model an image."""
+"""Loads a checkpoint's processor, and refuses one that could not show the model an image.
+
+`--processor` replaces the checkpoint's own processor, tokenizer and chat template, and an
+adapter's. Without it, a processor or `chat_template.jinja` beside an adapter replaces the base's.
+One is refused if its chat template is for text only, if transformers no longer has its class, if
+its prompt lacks the model's image token, or if the model would not read its images.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,4 +1,18 @@
-"""Makes quantised checkpoints load rightly, and says what arithmetic they then run on."""
+"""Makes quantised checkpoints load rightly, and says what arithmetic they then run on.
+
+A run's notices say where the arithmetic is not what you might expect:
+
+- bitsandbytes in 4 bits computes in the config's `bnb_4bit_compute_dtype`, whatever `--dtype` is.
+  In 8 bits, inputs are rounded to float16, and then to 8 bits.
+- compressed-tensors simulates any rounding of activations in floats.
+- FP8 does not round activations. transformers' FP8 kernels come from the hub, and are never used.
+- For AWQ and GPTQ, gptqmodel chooses the kernel, which may compute in half precision. On a GPU, AWQ
+  runs in float16 in place of bfloat16.
+
+A format that rounds activations, such as LLM.int8() or W8A8, runs one question at a time, so that
+no result depends on its batch. Weights that lack their scales are refused, and so is FP8 with a
+`weight_scale` in place of `weight_scale_inv`, or with blocks that do not divide a weight.
+"""
 
 import re
 from collections.abc import Mapping

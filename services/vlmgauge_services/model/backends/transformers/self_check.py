@@ -1,4 +1,14 @@
-"""Tries a checkpoint as it loads, and takes each fast path only if it matches the plain one."""
+"""Tries a checkpoint as it loads, and takes each fast path only if it matches the plain one.
+
+The service logs each one that it does not take:
+
+- `runs one question at a time`: images are encoded at each step, and the run records `feed: plain`.
+- `runs a question with several images alone`: the same, for such questions only. LLaVA-OneVision
+  tiles an image only when it is alone.
+- `encodes one image at a time`: all else is batched.
+- `runs each prompt whole`: no keys and values are reused, and replies are written one at a time.
+  Layers with neither full nor sliding-window attention, and LongRoPE positions, cause this.
+"""
 
 import logging
 from collections.abc import Callable, Sequence

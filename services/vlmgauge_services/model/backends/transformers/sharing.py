@@ -1,4 +1,9 @@
-"""Holds a base's weights once, for the base itself and for each of its adapters."""
+"""Holds a base's weights once, for the base itself and for each of its adapters.
+
+An adapter whose initialisation changes the base, such as PiSSA's, loads its own, and so does a
+checkpoint with code of its own. One that changes only the language model's layers or its head, and
+has the same processor settings, also shares the base's encoded images.
+"""
 
 import copy
 import threading

@@ -1,4 +1,9 @@
-"""Calls a checkpoint's chat template, and refuses the settings that it would not honour."""
+"""Calls a checkpoint's chat template, and refuses the settings that it would not honour.
+
+Those are a system turn that it drops or refuses, an option that it does not read, an option that
+would take over the call, such as `tokenize` or `bos_token`, and a value that spells a control
+token.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,15 @@
-"""Loads a whole model's weights, so that each tensor has one place and each place one tensor."""
+"""Loads a whole model's weights, so that each tensor has one place and each place one tensor.
+
+- `module.`, `_orig_mod.`, `_fsdp_wrapped_module.`, `_checkpoint_wrapped_module.` and
+  `pretrained_model.` are dropped from names, and names from an earlier transformers are translated.
+- A tensor that is missing, has another shape, is saved twice or has no place is refused.
+- Tensors that the architecture declares unused, buffers that it computes, and a value head
+  (`v_head.`) are left out, since none changes a probability.
+- Two tensors that the config ties are tied if they are equal. Otherwise both are loaded.
+
+Names and shapes are checked before any weights are read. Only the load itself can check all the
+tensors of a quantised checkpoint, or compare two tensors' values.
+"""
 
 import re
 from collections import defaultdict

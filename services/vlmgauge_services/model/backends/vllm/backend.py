@@ -1,4 +1,19 @@
-"""Loads checkpoints into vLLM engines."""
+"""Loads checkpoints into vLLM engines.
+
+vLLM reads the files as they are, so it is not given:
+
+- wrappers' names, tied tensors that differ, or a LoRA that lies among a model's own weights;
+- an adapter that replaces weights of its base, as with `modules_to_save`, a resized vocabulary or
+  layers in a second file;
+- an adapter with a `rank_pattern` or `alpha_pattern`, or from PiSSA, OLoRA, CorDA or LoftQ;
+- an adapter that is not LoRA, or has weights that vLLM would leave out, such as a vision tower's.
+
+It also counts as unable if the engine does not start within an hour, does not compute the logits in
+float32, or builds a trial prompt that differs by a token from the processor's.
+
+An architecture that transformers lacks runs if vLLM has it, `VLMGAUGE_ALLOW_REMOTE_CODE` is set,
+and the checkpoint has a processor and a chat template that take a turn with an image.
+"""
 
 from dataclasses import replace
 from importlib import import_module

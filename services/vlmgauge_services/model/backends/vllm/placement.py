@@ -1,4 +1,14 @@
-"""How many GPUs an engine spans, and how much of each it takes."""
+"""How many GPUs an engine spans, and how much of each it takes.
+
+An engine takes its weights' share of each GPU, plus 0.15 of the card or 4 GiB, whichever is more.
+That is at least 0.28, and at most `VLMGAUGE_MODEL_MEMORY_SHARE`. vLLM reserves what the largest
+image that the processor allows would take, so `max_pixels` leaves more for its cache.
+
+Weights that leave less than 4 GiB on one GPU are spread over the fewest that do: 2, 4, 8 or 16,
+among which the attention heads must divide. If there is no such number, the checkpoint is refused.
+With `VLMGAUGE_DEVICE=cuda:2`, an engine takes the third GPU alone, or starts there if you set how
+many it spans.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple

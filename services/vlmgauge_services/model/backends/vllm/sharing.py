@@ -1,4 +1,10 @@
-"""Decides which checkpoints share an engine: a base, and the LoRA adapters that fit it."""
+"""Decides which checkpoints share an engine: a base, and the LoRA adapters that fit it.
+
+They share if they have the same dtype, processor and processor options, if the adapters are
+safetensors that touch only the language model's layers, and if their ranks need the same room: up
+to 64, 128, 256, 320 or 512. An adapter that was saved with a processor counts as having another. A
+base that ran alone before any of its adapters was named keeps an engine of its own.
+"""
 
 import asyncio
 import logging
