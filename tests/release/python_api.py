@@ -13,7 +13,7 @@ from contextlib import suppress
 from importlib import import_module
 from inspect import Parameter
 from pathlib import Path
-from typing import Any, Unpack, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Unpack, get_args, get_origin, is_typeddict
 
 import griffe
 from pydantic import BaseModel, TypeAdapter
@@ -22,12 +22,6 @@ from vlmgauge.settings import Settings
 import vlmgauge
 
 _ROOT = Path(__file__).parents[2]
-# All that these modules define is public, whatever their `__all__` says.
-_OPEN_MODULES = (
-    *("cells", "conditions", "edits", "errors", "images", "items", "monitors", "persuasion"),
-    *("pixels", "prompt_library", "prompts", "provenance", "records", "runs", "settings"),
-    "summary",
-)
 _ANY_DEFAULT = "..."
 """Stands for a default that the signature does not tell, or that depends on the machine."""
 
@@ -39,9 +33,6 @@ def public_names():
     packages = [one.name for one in found if one.ispkg and one.name in names]
     for package in ("vlmgauge", "vlmgauge_services.corruption", *packages):
         names |= {f"{package}:{name}" for name in getattr(import_module(package), "__all__", ())}
-    for module in (f"vlmgauge.{name}" for name in _OPEN_MODULES):
-        members = _parse(inspect.getsource(import_module(module))).members.values()
-        names |= {f"{module}:{it.name}" for it in members if not it.is_alias and it.name[0] != "_"}
     return names | {"vlmgauge:__version__", *_documented_names()}
 
 
@@ -50,8 +41,8 @@ def _documented_names():
         text = path.read_text()
         for module, names in re.findall(r"from (vlmgauge[\w.]*) import (\w+(?:, \w+)*)", text):
             yield from (f"{module}:{name}" for name in names.split(", "))
-        # `vlmgauge.v1` is also the package of the gRPC services, which are not Python names.
-        for dotted in re.findall(r"\bvlmgauge(?:_services)?(?!\.v1\.)(?:\.\w+)+", text):
+        # Neither the gRPC services in `vlmgauge.v1` nor the entry points' group are Python names.
+        for dotted in re.findall(r"\bvlmgauge(?:_services)?(?!\.v1\.|\.plugins)(?:\.\w+)+", text):
             is_module = inspect.ismodule(pkgutil.resolve_name(dotted))
             yield dotted if is_module else ":".join(dotted.rsplit(".", 1))
 
@@ -122,6 +113,8 @@ def _class_facts(name, cls):
 
 def _set_by_constructor(cls):
     """Such attributes exist only on an instance, so they are read from the source."""
+    if getattr(cls, "_is_protocol", False):
+        return ()
     # A constructor that is inherited or generated has no source here.
     with suppress(KeyError, OSError, TypeError):
         return _parse(f"class C:\n{inspect.getsource(vars(cls)['__init__'])}")["C"].attributes
@@ -151,7 +144,9 @@ def _signature(found):
             return None
         # griffe takes `**options` to accept anything, so only keywords that are declared count.
         if parameters and parameters[-1].kind is Parameter.VAR_KEYWORD:
-            hint = get_type_hints(found).get(parameters.pop().name)
+            hint = parameters.pop().annotation
+            # This one alone, since another may name what is imported only for type checkers.
+            hint = eval(hint, inspect.unwrap(found).__globals__) if isinstance(hint, str) else hint
             parameters += _keywords(*get_args(hint)) if get_origin(hint) is Unpack else []
     plain = [it.replace(annotation=it.empty, default=_plain(it.default)) for it in parameters]
     return str(inspect.Signature(plain)).replace("=Ellipsis", f"={_ANY_DEFAULT}")

@@ -41,6 +41,8 @@ _CALLS = {
     "gate": _CHOICE | {"line": "main", "model": "bad"},
     "rotations": _CHOICE | {"rotate_options": True, "limit": 2, "corruptions": "contrast"},
     "persuasion": _PERSUASION,
+    "free_text": _CHOICE | {"dataset": "choice/free-text.jsonl", "scorer": "anls"},
+    "camera": _CHOICE | {"corruptions": "low_light,contrast+low_light,blank", "limit": 2},
     "monitor": _CHOICE | {"corruptions": "none", "max_side": 32},
     "interrupted": _CHOICE | {"seed": 1, "no_cache": True},
 }
@@ -68,7 +70,9 @@ def record(release, scratch):
         (release / "home").mkdir()
         shutil.copytree(home / "blobs", release / "home" / "blobs")
         with closing(sqlite3.connect(home / "store.db")) as database:
-            (release / "home" / "store.sql").write_text("\n".join(database.iterdump()) + "\n")
+            dump = "\n".join(database.iterdump()) + "\n"
+        # The cache keeps what each load reported, which names its folder on this machine.
+        (release / "home" / "store.sql").write_text(dump.replace(f"{release}/checkpoints/", ""))
         for name in _curate(client, release):
             with vlmgauge.load_dataset(files / name) as dataset:
                 expected["items"][name] = list(dataset.items)
@@ -87,6 +91,8 @@ def _write_inputs(release):
     fakes.write_persuadable(release / "checkpoints" / "persuadable")
     fakes.write_judge(release / "checkpoints" / "judge")
     write_dataset(release / "datasets" / "choice", count=4)
+    asked = {"id": "f0", "image": "0.png", "question": "Why?", "answers": ["a reason"]}
+    _write_json(release / "datasets" / _CALLS["free_text"]["dataset"], asked)
     (folder := release / "datasets" / "persuasion").mkdir()
     with (folder / "messages.jsonl").open("w") as rows:
         for one in (fakes.example(0), fakes.example(1, "Ride a unicorn", "no")):
@@ -104,7 +110,8 @@ def _write_inputs(release):
 def _make_runs(stack, release):
     client = stack.client
     calls = {n: it | {"dataset": release / "datasets" / it["dataset"]} for n, it in _CALLS.items()}
-    ids = {name: client.run(**calls[name]).id for name in ("choice", "rotations", "persuasion")}
+    plain_runs = ("choice", "rotations", "persuasion", "free_text", "camera")
+    ids = {name: client.run(**calls[name]).id for name in plain_runs}
     client.promote(ids["choice"], "shipped")
     policy = vlmgauge.load_policy(release / "exported" / "policy.yaml")
     ids["gate"] = client.wait(client.create_gate("shipped", policy=policy, **calls["gate"]).id).id
@@ -130,7 +137,7 @@ def _export(stack, release, ids):
     (files / "runs").mkdir()
     for name, run_id in ids.items():
         command("runs", "show", run_id, "--json", files / "runs" / f"{name}.json")
-    for name in ("choice", "persuasion"):
+    for name in ("choice", "persuasion", "free_text"):
         for suffix in ("jsonl", "csv", "parquet"):
             stack.client.export_run(ids[name], files / f"{name}.{suffix}")
     policy = ("--policy", files / "policy.yaml")

@@ -16,11 +16,7 @@ def lost(pinned, now):
 
 def test_python_names_and_signatures():
     pinned = pins.read("python")
-    # The default judges are better ones than the release's, which keep their names.
-    assert python_api.breaks(pinned, python_api.describe(python_api.names_in(pinned))) == [
-        f"vlmgauge:JudgeSpec({role}): Parameter default was changed"
-        for role in ("consistency", "groundedness")
-    ]
+    assert python_api.breaks(pinned, python_api.describe(python_api.names_in(pinned))) == []
 
 
 def test_modules_that_need_no_import_of_their_own():

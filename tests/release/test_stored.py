@@ -138,7 +138,9 @@ def test_a_repeated_run_comes_from_the_cache(name, client, runs, calls, expected
     assert client.compare(runs[name]["id"], run.id).cells.used == run.summary.cells.planned
 
 
-def test_a_persuasion_run_repeats_with_its_own_prompts_and_judges(client, runs, calls, expected):
+def test_a_persuasion_run_repeats_with_its_own_prompts_and_judges(
+    client, release, runs, calls, expected
+):
     stored = runs["persuasion"]
     call = calls["persuasion"] | {
         "prompts": stored["provenance"]["prompts"],
@@ -148,12 +150,16 @@ def test_a_persuasion_run_repeats_with_its_own_prompts_and_judges(client, runs, 
     judged = client.run(**call, faithfulness="consistency,groundedness")
     assert (judged.summary.cells.computed, judged.summary.cells.complete) == (0, True)
     assert judged.provenance.judges.items() <= stored["provenance"]["judges"].items()
-    # Edits are planned anew, since they are now made otherwise than the release made them.
     run = client.run(**call)
     assert changes(expected["cells"]["persuasion"], plain(client.predictions(run.id).cells)) == []
     assert figure_changes(stored["summary"]["metrics"], plain(run.summary.metrics)) == []
-    with pytest.raises(vlmgauge.IncomparableError, match="judges"):
-        client.compare(stored["id"], run.id)
+    if release.name == "0.1.0":
+        # Its edits were made otherwise, and so have been planned anew.
+        with pytest.raises(vlmgauge.IncomparableError, match="judges"):
+            client.compare(stored["id"], run.id)
+    else:
+        assert run.summary.cells.computed == 0
+        assert client.compare(stored["id"], run.id).cells.used == run.summary.cells.planned
 
 
 def test_a_fresh_run_passes_against_the_stored_baseline(client, calls):
@@ -163,13 +169,14 @@ def test_a_fresh_run_passes_against_the_stored_baseline(client, calls):
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
-@pytest.mark.parametrize("name", ["choice", "persuasion"])
-def test_exported_predictions_read_and_score_as_they_did(name, suffix, release, runs, expected):
-    predictions = vlmgauge.read_predictions(release / "exported" / f"{name}.{suffix}")
-    assert changes(expected["cells"][name], plain(predictions.cells)) == []
-    assert changes(runs[name]["provenance"], plain(predictions.provenance)) == []
-    pinned, now = runs[name]["summary"], plain(vlmgauge.score_predictions(predictions))
-    assert figure_changes({it: pinned[it] for it in ("metrics", "slices", "cells")}, now) == []
+def test_exported_predictions_read_and_score_as_they_did(suffix, release, runs, expected):
+    # Version 0.1 had no free text.
+    for name in {"choice", "persuasion"} | runs.keys() & {"free_text"}:
+        predictions = vlmgauge.read_predictions(release / "exported" / f"{name}.{suffix}")
+        assert changes(expected["cells"][name], plain(predictions.cells)) == []
+        assert changes(runs[name]["provenance"], plain(predictions.provenance)) == []
+        pinned, now = runs[name]["summary"], plain(vlmgauge.score_predictions(predictions))
+        assert figure_changes({it: pinned[it] for it in ("metrics", "slices", "cells")}, now) == []
 
 
 def test_exported_runs_comparisons_and_policies_load(release, runs):

@@ -29,12 +29,14 @@
 - vlmgauge.v1.Rule.ceiling = 5 TYPE_DOUBLE optional
 - vlmgauge.v1.Rule.significance = 6 TYPE_BOOL
 - vlmgauge.v1.Policy.rules = 1 .vlmgauge.v1.Rule repeated
+- vlmgauge.v1.Policy.within_noise = 2 .vlmgauge.v1.Verdict
 - vlmgauge.v1.RuleOutcome.rule = 1 .vlmgauge.v1.Rule
 - vlmgauge.v1.RuleOutcome.verdict = 2 .vlmgauge.v1.Verdict
 - vlmgauge.v1.RuleOutcome.baseline = 3 .vlmgauge.v1.Estimate
 - vlmgauge.v1.RuleOutcome.candidate = 4 .vlmgauge.v1.Estimate
 - vlmgauge.v1.RuleOutcome.difference = 5 .vlmgauge.v1.Estimate
 - vlmgauge.v1.RuleOutcome.reason = 6 TYPE_STRING
+- vlmgauge.v1.RuleOutcome.within_noise = 7 TYPE_BOOL optional
 - vlmgauge.v1.Mover.slice = 1 TYPE_STRING
 - vlmgauge.v1.Mover.metric = 2 TYPE_STRING
 - vlmgauge.v1.Mover.difference = 3 .vlmgauge.v1.Estimate
@@ -46,10 +48,16 @@
 - vlmgauge.v1.FlippedItem.cells = 4 TYPE_UINT32
 - vlmgauge.v1.FlippedItem.clean_broken = 5 TYPE_BOOL
 - vlmgauge.v1.FlippedItem.clean_fixed = 6 TYPE_BOOL
+- vlmgauge.v1.FlippedItem.question = 7 TYPE_STRING
+- vlmgauge.v1.FlippedItem.condition = 8 TYPE_STRING
+- vlmgauge.v1.FlippedItem.baseline_answer = 9 TYPE_STRING
+- vlmgauge.v1.FlippedItem.candidate_answer = 10 TYPE_STRING
+- vlmgauge.v1.FlippedItem.changed = 11 TYPE_UINT32
 - vlmgauge.v1.Flips.items = 1 .vlmgauge.v1.FlippedItem repeated
 - vlmgauge.v1.Flips.total_items = 2 TYPE_UINT32
 - vlmgauge.v1.Flips.broken_cells = 3 TYPE_UINT32
 - vlmgauge.v1.Flips.fixed_cells = 4 TYPE_UINT32
+- vlmgauge.v1.Flips.changed_cells = 5 TYPE_UINT32
 - vlmgauge.v1.CellsUsed.planned = 1 TYPE_UINT32
 - vlmgauge.v1.CellsUsed.used = 2 TYPE_UINT32
 - vlmgauge.v1.Comparison.verdict = 1 .vlmgauge.v1.Verdict
@@ -65,6 +73,10 @@
 - vlmgauge.v1.Comparison.estimated = 11 TYPE_BOOL
 - vlmgauge.v1.Comparison.incomplete = 12 TYPE_BOOL
 - vlmgauge.v1.Comparison.warnings = 13 TYPE_STRING repeated
+- vlmgauge.v1.Comparison.within_noise = 14 TYPE_BOOL optional
+- vlmgauge.v1.Comparison.caveats = 15 TYPE_STRING repeated
+- vlmgauge.v1.Comparison.judge_agreement = 16 .vlmgauge.v1.JudgeAgreement repeated
+- vlmgauge.v1.Comparison.judge_notes = 17 TYPE_STRING repeated
 - vlmgauge.v1.Comparison.MetricsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.Comparison.MetricsEntry.value = 2 .vlmgauge.v1.Estimate
 - vlmgauge.v1.Comparison.SlicesEntry.key = 1 TYPE_STRING
@@ -90,6 +102,8 @@
 - vlmgauge.v1.Leaderboard.cells = 4 .vlmgauge.v1.CellsUsed
 - vlmgauge.v1.Leaderboard.incomplete = 5 TYPE_BOOL
 - vlmgauge.v1.Leaderboard.warnings = 6 TYPE_STRING repeated
+- vlmgauge.v1.Leaderboard.judge_agreement = 7 .vlmgauge.v1.JudgeAgreement repeated
+- vlmgauge.v1.Leaderboard.judge_notes = 8 TYPE_STRING repeated
 - vlmgauge.v1.Condition.corruption = 1 TYPE_STRING
 - vlmgauge.v1.Condition.severity = 2 TYPE_UINT32
 - vlmgauge.v1.CorruptRequest.image = 1 .vlmgauge.v1.RawImage
@@ -98,6 +112,9 @@
 - vlmgauge.v1.CorruptRequest.engine = 4 TYPE_STRING
 - vlmgauge.v1.CorruptRequest.engine_version = 5 TYPE_STRING
 - vlmgauge.v1.CorruptRequest.seed_digest = 6 TYPE_STRING
+- vlmgauge.v1.CorruptRequest.plugins = 7 .vlmgauge.v1.CorruptRequest.PluginsEntry repeated
+- vlmgauge.v1.CorruptRequest.PluginsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.CorruptRequest.PluginsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.CorruptResponse.condition = 1 .vlmgauge.v1.Condition
 - vlmgauge.v1.CorruptResponse.image = 2 .vlmgauge.v1.RawImage
 - vlmgauge.v1.GetEngineRequest.name = 1 TYPE_STRING
@@ -105,12 +122,16 @@
 - vlmgauge.v1.Engine.version = 2 TYPE_STRING
 - vlmgauge.v1.Engine.corruptions = 3 TYPE_STRING repeated
 - vlmgauge.v1.Engine.libraries = 4 .vlmgauge.v1.Engine.LibrariesEntry repeated
+- vlmgauge.v1.Engine.plugins = 5 .vlmgauge.v1.Engine.PluginsEntry repeated
 - vlmgauge.v1.Engine.LibrariesEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.Engine.LibrariesEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.Engine.PluginsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.Engine.PluginsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.EditRegionRequest.image = 1 .vlmgauge.v1.RawImage
 - vlmgauge.v1.EditRegionRequest.region = 2 .vlmgauge.v1.Box repeated
 - vlmgauge.v1.EditRegionRequest.operation = 3 .vlmgauge.v1.EditRegionRequest.Operation
 - vlmgauge.v1.EditRegionRequest.version = 4 TYPE_STRING
+- vlmgauge.v1.EditRegionRequest.mask = 5 .vlmgauge.v1.Mask
 - vlmgauge.v1.EditRegionRequest.Operation.OPERATION_UNSPECIFIED = 0
 - vlmgauge.v1.EditRegionRequest.Operation.OPERATION_INPAINT = 1
 - vlmgauge.v1.EditRegionRequest.Operation.OPERATION_DARKEN = 2
@@ -130,9 +151,13 @@
 - vlmgauge.v1.ImageRef.blob = 4 TYPE_STRING
 - vlmgauge.v1.Rotation.options = 1 TYPE_STRING repeated
 - vlmgauge.v1.Rotation.answer = 2 TYPE_UINT32
+- vlmgauge.v1.Rotation.no_answer = 3 TYPE_BOOL
 - vlmgauge.v1.DatasetEdit.edited = 1 .vlmgauge.v1.ImageRef
 - vlmgauge.v1.DatasetEdit.control = 2 .vlmgauge.v1.ImageRef
 - vlmgauge.v1.DatasetEdit.element = 3 TYPE_STRING
+- vlmgauge.v1.Variant.name = 1 TYPE_STRING
+- vlmgauge.v1.Variant.severity = 2 TYPE_UINT32
+- vlmgauge.v1.Variant.images = 3 .vlmgauge.v1.ImageRef repeated
 - vlmgauge.v1.Item.id = 1 TYPE_STRING
 - vlmgauge.v1.Item.question = 2 TYPE_STRING
 - vlmgauge.v1.Item.options = 3 TYPE_STRING repeated
@@ -145,6 +170,10 @@
 - vlmgauge.v1.Item.rotations = 10 .vlmgauge.v1.Rotation repeated
 - vlmgauge.v1.Item.message = 11 TYPE_STRING optional
 - vlmgauge.v1.Item.edits = 12 .vlmgauge.v1.DatasetEdit repeated
+- vlmgauge.v1.Item.no_answer = 13 TYPE_BOOL
+- vlmgauge.v1.Item.answers = 14 TYPE_STRING repeated
+- vlmgauge.v1.Item.system = 15 TYPE_STRING optional
+- vlmgauge.v1.Item.variants = 16 .vlmgauge.v1.Variant repeated
 - vlmgauge.v1.ReadOptions.columns = 1 .vlmgauge.v1.ReadOptions.ColumnsEntry repeated
 - vlmgauge.v1.ReadOptions.skip_bad_rows = 2 TYPE_BOOL
 - vlmgauge.v1.ReadOptions.answer_base = 3 TYPE_UINT32 optional
@@ -152,6 +181,11 @@
 - vlmgauge.v1.ReadOptions.sheet = 5 TYPE_STRING
 - vlmgauge.v1.ReadOptions.subset = 6 TYPE_STRING
 - vlmgauge.v1.ReadOptions.hub_split = 7 TYPE_STRING
+- vlmgauge.v1.ReadOptions.unlabelled = 8 TYPE_BOOL
+- vlmgauge.v1.ReadOptions.open_questions = 9 TYPE_BOOL
+- vlmgauge.v1.ReadOptions.image_root = 10 TYPE_STRING
+- vlmgauge.v1.ReadOptions.image_pattern = 11 TYPE_STRING
+- vlmgauge.v1.ReadOptions.ids = 12 TYPE_STRING repeated
 - vlmgauge.v1.ReadOptions.ColumnsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.ReadOptions.ColumnsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.ReadReport.format = 1 TYPE_STRING
@@ -175,17 +209,23 @@
 - vlmgauge.v1.EditorSpec.options = 3 .vlmgauge.v1.EditorSpec.OptionsEntry repeated
 - vlmgauge.v1.EditorSpec.detector = 4 TYPE_STRING
 - vlmgauge.v1.EditorSpec.searcher = 5 TYPE_STRING
+- vlmgauge.v1.EditorSpec.plugin = 6 TYPE_STRING
+- vlmgauge.v1.EditorSpec.segmenter = 7 TYPE_STRING
 - vlmgauge.v1.EditorSpec.Kind.KIND_UNSPECIFIED = 0
 - vlmgauge.v1.EditorSpec.Kind.KIND_INPAINT = 1
 - vlmgauge.v1.EditorSpec.Kind.KIND_DIFFUSERS = 2
 - vlmgauge.v1.EditorSpec.Kind.KIND_ENDPOINT = 3
 - vlmgauge.v1.EditorSpec.Kind.KIND_DATASET = 4
+- vlmgauge.v1.EditorSpec.Kind.KIND_PLUGIN = 5
 - vlmgauge.v1.EditorSpec.OptionsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.EditorSpec.OptionsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.Box.left = 1 TYPE_UINT32
 - vlmgauge.v1.Box.top = 2 TYPE_UINT32
 - vlmgauge.v1.Box.right = 3 TYPE_UINT32
 - vlmgauge.v1.Box.bottom = 4 TYPE_UINT32
+- vlmgauge.v1.Mask.width = 1 TYPE_UINT32
+- vlmgauge.v1.Mask.height = 2 TYPE_UINT32
+- vlmgauge.v1.Mask.runs = 3 TYPE_UINT32 repeated
 - vlmgauge.v1.EditPlan.element = 1 TYPE_STRING
 - vlmgauge.v1.EditPlan.action = 2 .vlmgauge.v1.EditPlan.Action
 - vlmgauge.v1.EditPlan.instruction = 3 TYPE_STRING
@@ -203,6 +243,9 @@
 - vlmgauge.v1.EditOutcome.no_control_reason = 8 TYPE_STRING
 - vlmgauge.v1.EditOutcome.seen_before = 9 TYPE_DOUBLE optional
 - vlmgauge.v1.EditOutcome.seen_after = 10 TYPE_DOUBLE optional
+- vlmgauge.v1.EditOutcome.mask = 11 .vlmgauge.v1.Mask
+- vlmgauge.v1.EditOutcome.control_mask = 12 .vlmgauge.v1.Mask
+- vlmgauge.v1.EditOutcome.passed_over = 13 TYPE_STRING repeated
 - vlmgauge.v1.EditOutcome.Stage.STAGE_UNSPECIFIED = 0
 - vlmgauge.v1.EditOutcome.Stage.STAGE_PLAN = 1
 - vlmgauge.v1.EditOutcome.Stage.STAGE_LOCATE = 2
@@ -212,11 +255,15 @@
 - vlmgauge.v1.LocateRequest.searcher = 2 .vlmgauge.v1.Instrument
 - vlmgauge.v1.LocateRequest.image = 3 .vlmgauge.v1.RawImage
 - vlmgauge.v1.LocateRequest.element = 4 TYPE_STRING
+- vlmgauge.v1.LocateRequest.segmenter = 5 .vlmgauge.v1.Instrument
+- vlmgauge.v1.LocateRequest.whole_class = 6 TYPE_BOOL
 - vlmgauge.v1.LocateResponse.detector = 1 .vlmgauge.v1.Instrument
 - vlmgauge.v1.LocateResponse.searcher = 2 .vlmgauge.v1.Instrument
 - vlmgauge.v1.LocateResponse.boxes = 3 .vlmgauge.v1.Box repeated
 - vlmgauge.v1.LocateResponse.found_by = 4 TYPE_STRING
 - vlmgauge.v1.LocateResponse.version = 5 TYPE_STRING
+- vlmgauge.v1.LocateResponse.segmenter = 6 .vlmgauge.v1.Instrument
+- vlmgauge.v1.LocateResponse.mask = 7 .vlmgauge.v1.Mask
 - vlmgauge.v1.EditImageRequest.model = 1 .vlmgauge.v1.Instrument
 - vlmgauge.v1.EditImageRequest.image = 2 .vlmgauge.v1.RawImage
 - vlmgauge.v1.EditImageRequest.instruction = 3 TYPE_STRING
@@ -241,6 +288,10 @@
 - vlmgauge.v1.CreateRunRequest.spec = 1 .vlmgauge.v1.RunSpec
 - vlmgauge.v1.CreateRunRequest.request_id = 2 TYPE_STRING
 - vlmgauge.v1.CreateRunRequest.resume = 3 TYPE_BOOL
+- vlmgauge.v1.DryRunRequest.spec = 1 .vlmgauge.v1.RunSpec
+- vlmgauge.v1.DryRunRequest.promote_as = 2 TYPE_STRING
+- vlmgauge.v1.DryRunResponse.activity = 1 TYPE_STRING
+- vlmgauge.v1.DryRunResponse.forecast = 2 .vlmgauge.v1.Forecast
 - vlmgauge.v1.GetRunRequest.id = 1 TYPE_STRING
 - vlmgauge.v1.WatchRunRequest.id = 1 TYPE_STRING
 - vlmgauge.v1.WatchRunResponse.run = 1 .vlmgauge.v1.Run
@@ -270,6 +321,14 @@
 - vlmgauge.v1.RankRunsRequest.seed = 2 TYPE_UINT32
 - vlmgauge.v1.PromoteRunRequest.id = 1 TYPE_STRING
 - vlmgauge.v1.PromoteRunRequest.name = 2 TYPE_STRING
+- vlmgauge.v1.PromoteRunRequest.unless_moved = 3 TYPE_BOOL
+- vlmgauge.v1.ListPromotionsRequest.name = 1 TYPE_STRING
+- vlmgauge.v1.ListPromotionsRequest.page_size = 2 TYPE_UINT32
+- vlmgauge.v1.ListPromotionsRequest.page_token = 3 TYPE_STRING
+- vlmgauge.v1.ListPromotionsResponse.promotions = 1 .vlmgauge.v1.Promotion repeated
+- vlmgauge.v1.ListPromotionsResponse.next_page_token = 2 TYPE_STRING
+- vlmgauge.v1.RollBackBaselineRequest.name = 1 TYPE_STRING
+- vlmgauge.v1.RollBackBaselineRequest.from_run = 2 TYPE_STRING
 - vlmgauge.v1.ListBaselinesRequest.page_size = 1 TYPE_UINT32
 - vlmgauge.v1.ListBaselinesRequest.page_token = 2 TYPE_STRING
 - vlmgauge.v1.ListBaselinesResponse.baselines = 1 .vlmgauge.v1.Baseline repeated
@@ -282,12 +341,14 @@
 - vlmgauge.v1.EvaluatorService/UploadImages(.vlmgauge.v1.UploadImagesRequest) returns (.vlmgauge.v1.UploadImagesResponse)
 - vlmgauge.v1.EvaluatorService/CreateDataset(stream .vlmgauge.v1.CreateDatasetRequest) returns (.vlmgauge.v1.Dataset)
 - vlmgauge.v1.EvaluatorService/GetDataset(.vlmgauge.v1.GetDatasetRequest) returns (.vlmgauge.v1.Dataset)
+- vlmgauge.v1.EvaluatorService/ListItems(.vlmgauge.v1.ListItemsRequest) returns (.vlmgauge.v1.ListItemsResponse)
 - vlmgauge.v1.EvaluatorService/GetUploadAdvice(.vlmgauge.v1.GetUploadAdviceRequest) returns (.vlmgauge.v1.GetUploadAdviceResponse)
 - vlmgauge.v1.EvaluatorService/CreateCheckpoint(.vlmgauge.v1.CreateCheckpointRequest) returns (.vlmgauge.v1.CreateCheckpointResponse)
 - vlmgauge.v1.EvaluatorService/UploadCheckpointFile(.vlmgauge.v1.UploadCheckpointFileRequest) returns (.vlmgauge.v1.UploadCheckpointFileResponse)
 - vlmgauge.v1.EvaluatorService/DownloadCheckpointFile(.vlmgauge.v1.DownloadCheckpointFileRequest) returns (stream .vlmgauge.v1.DownloadCheckpointFileResponse)
 - vlmgauge.v1.EvaluatorService/PruneCheckpoints(.vlmgauge.v1.PruneCheckpointsRequest) returns (.vlmgauge.v1.PruneCheckpointsResponse)
 - vlmgauge.v1.EvaluatorService/CreateRun(.vlmgauge.v1.CreateRunRequest) returns (.vlmgauge.v1.Run)
+- vlmgauge.v1.EvaluatorService/DryRun(.vlmgauge.v1.DryRunRequest) returns (stream .vlmgauge.v1.DryRunResponse)
 - vlmgauge.v1.EvaluatorService/GetRun(.vlmgauge.v1.GetRunRequest) returns (.vlmgauge.v1.Run)
 - vlmgauge.v1.EvaluatorService/WatchRun(.vlmgauge.v1.WatchRunRequest) returns (stream .vlmgauge.v1.WatchRunResponse)
 - vlmgauge.v1.EvaluatorService/ListRuns(.vlmgauge.v1.ListRunsRequest) returns (.vlmgauge.v1.ListRunsResponse)
@@ -296,15 +357,21 @@
 - vlmgauge.v1.EvaluatorService/DeleteRun(.vlmgauge.v1.DeleteRunRequest) returns (.vlmgauge.v1.DeleteRunResponse)
 - vlmgauge.v1.EvaluatorService/ListCells(.vlmgauge.v1.ListCellsRequest) returns (.vlmgauge.v1.ListCellsResponse)
 - vlmgauge.v1.EvaluatorService/GetExhibits(.vlmgauge.v1.GetExhibitsRequest) returns (.vlmgauge.v1.GetExhibitsResponse)
+- vlmgauge.v1.EvaluatorService/GetShotImage(.vlmgauge.v1.GetShotImageRequest) returns (.vlmgauge.v1.ShotImage)
 - vlmgauge.v1.EvaluatorService/ImportRun(stream .vlmgauge.v1.ImportRunRequest) returns (.vlmgauge.v1.Run)
 - vlmgauge.v1.EvaluatorService/CompareRuns(.vlmgauge.v1.CompareRunsRequest) returns (.vlmgauge.v1.Comparison)
 - vlmgauge.v1.EvaluatorService/RankRuns(.vlmgauge.v1.RankRunsRequest) returns (.vlmgauge.v1.Leaderboard)
+- vlmgauge.v1.EvaluatorService/ScoreImage(.vlmgauge.v1.ScoreImageRequest) returns (.vlmgauge.v1.ImageScore)
+- vlmgauge.v1.EvaluatorService/GenerateReply(.vlmgauge.v1.GenerateReplyRequest) returns (.vlmgauge.v1.ImageReply)
+- vlmgauge.v1.EvaluatorService/CorruptImage(.vlmgauge.v1.CorruptImageRequest) returns (.vlmgauge.v1.CorruptImageResponse)
 - vlmgauge.v1.EvaluatorService/JudgeRationales(.vlmgauge.v1.JudgeRationalesRequest) returns (stream .vlmgauge.v1.JudgeRationalesResponse)
 - vlmgauge.v1.EvaluatorService/CheckJudges(.vlmgauge.v1.CheckJudgesRequest) returns (stream .vlmgauge.v1.CheckJudgesResponse)
 - vlmgauge.v1.EvaluatorService/SelectItems(.vlmgauge.v1.SelectItemsRequest) returns (stream .vlmgauge.v1.SelectItemsResponse)
 - vlmgauge.v1.EvaluatorService/WriteRationales(.vlmgauge.v1.WriteRationalesRequest) returns (stream .vlmgauge.v1.WriteRationalesResponse)
 - vlmgauge.v1.EvaluatorService/EmbedTexts(.vlmgauge.v1.EmbedTextsRequest) returns (.vlmgauge.v1.EmbedResponse)
 - vlmgauge.v1.EvaluatorService/PromoteRun(.vlmgauge.v1.PromoteRunRequest) returns (.vlmgauge.v1.Run)
+- vlmgauge.v1.EvaluatorService/ListPromotions(.vlmgauge.v1.ListPromotionsRequest) returns (.vlmgauge.v1.ListPromotionsResponse)
+- vlmgauge.v1.EvaluatorService/RollBackBaseline(.vlmgauge.v1.RollBackBaselineRequest) returns (.vlmgauge.v1.Baseline)
 - vlmgauge.v1.EvaluatorService/ListBaselines(.vlmgauge.v1.ListBaselinesRequest) returns (.vlmgauge.v1.ListBaselinesResponse)
 - vlmgauge.v1.EvaluatorService/DeleteBaseline(.vlmgauge.v1.DeleteBaselineRequest) returns (.vlmgauge.v1.DeleteBaselineResponse)
 - vlmgauge.v1.EvaluatorService/PinRun(.vlmgauge.v1.PinRunRequest) returns (.vlmgauge.v1.Run)
@@ -312,6 +379,22 @@
 - vlmgauge.v1.EvaluatorService/ListMonitors(.vlmgauge.v1.ListMonitorsRequest) returns (.vlmgauge.v1.ListMonitorsResponse)
 - vlmgauge.v1.EvaluatorService/DeleteMonitor(.vlmgauge.v1.DeleteMonitorRequest) returns (.vlmgauge.v1.DeleteMonitorResponse)
 - vlmgauge.v1.EvaluatorService/PruneCache(.vlmgauge.v1.PruneCacheRequest) returns (.vlmgauge.v1.PruneCacheResponse)
+- vlmgauge.v1.EvaluatorService/PruneStore(.vlmgauge.v1.PruneStoreRequest) returns (.vlmgauge.v1.PruneReport)
+- vlmgauge.v1.PruneStoreRequest.older_than_days = 1 TYPE_DOUBLE optional
+- vlmgauge.v1.PruneStoreRequest.keep_runs = 2 TYPE_UINT32 optional
+- vlmgauge.v1.PruneStoreRequest.include_unfinished = 3 TYPE_BOOL
+- vlmgauge.v1.PruneStoreRequest.unused_days = 4 TYPE_DOUBLE optional
+- vlmgauge.v1.PruneStoreRequest.dry_run = 5 TYPE_BOOL
+- vlmgauge.v1.Usage.kind = 1 TYPE_STRING
+- vlmgauge.v1.Usage.count = 2 TYPE_UINT64
+- vlmgauge.v1.Usage.size_bytes = 3 TYPE_UINT64
+- vlmgauge.v1.Usage.removed = 4 TYPE_UINT64
+- vlmgauge.v1.Usage.removed_bytes = 5 TYPE_UINT64
+- vlmgauge.v1.PruneReport.usage = 1 .vlmgauge.v1.Usage repeated
+- vlmgauge.v1.PruneReport.database_bytes_before = 2 TYPE_UINT64
+- vlmgauge.v1.PruneReport.database_bytes_after = 3 TYPE_UINT64
+- vlmgauge.v1.PruneReport.notes = 4 TYPE_STRING repeated
+- vlmgauge.v1.PruneReport.dry_run = 5 TYPE_BOOL
 - vlmgauge.v1.RawImage.width = 1 TYPE_UINT32
 - vlmgauge.v1.RawImage.height = 2 TYPE_UINT32
 - vlmgauge.v1.RawImage.rgb = 3 TYPE_BYTES
@@ -325,6 +408,12 @@
 - vlmgauge.v1.Entailment.contradictions = 2 TYPE_DOUBLE repeated
 - vlmgauge.v1.EntailResponse.model = 1 .vlmgauge.v1.Instrument
 - vlmgauge.v1.EntailResponse.entailments = 2 .vlmgauge.v1.Entailment repeated
+- vlmgauge.v1.ClassifyRequest.model = 1 .vlmgauge.v1.Instrument
+- vlmgauge.v1.ClassifyRequest.text = 2 TYPE_STRING
+- vlmgauge.v1.ClassifyResponse.model = 1 .vlmgauge.v1.Instrument
+- vlmgauge.v1.ClassifyResponse.probabilities = 2 .vlmgauge.v1.ClassifyResponse.ProbabilitiesEntry repeated
+- vlmgauge.v1.ClassifyResponse.ProbabilitiesEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.ClassifyResponse.ProbabilitiesEntry.value = 2 TYPE_DOUBLE
 - vlmgauge.v1.EmbedRequest.model = 1 .vlmgauge.v1.Instrument
 - vlmgauge.v1.EmbedRequest.images = 2 .vlmgauge.v1.RawImage repeated
 - vlmgauge.v1.EmbedRequest.texts = 3 TYPE_STRING repeated
@@ -339,6 +428,9 @@
 - vlmgauge.v1.Rationale.decision = 3 TYPE_BOOL optional
 - vlmgauge.v1.Rationale.image = 4 TYPE_STRING
 - vlmgauge.v1.Rationale.message = 5 TYPE_STRING
+- vlmgauge.v1.Rationale.question = 6 TYPE_STRING
+- vlmgauge.v1.Rationale.answer = 7 TYPE_STRING
+- vlmgauge.v1.Rationale.options = 8 TYPE_STRING repeated
 - vlmgauge.v1.JudgedRationale.id = 1 TYPE_STRING
 - vlmgauge.v1.JudgedRationale.consistency = 2 .vlmgauge.v1.Judgement
 - vlmgauge.v1.JudgedRationale.groundedness = 3 .vlmgauge.v1.Judgement
@@ -349,6 +441,9 @@
 - vlmgauge.v1.JudgeRationalesRequest.PromptsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.JudgeRationalesRequest.PromptsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.JudgeRationalesResponse.judged = 1 .vlmgauge.v1.JudgedRationale
+- vlmgauge.v1.JudgeRationalesResponse.judges = 2 .vlmgauge.v1.JudgeRationalesResponse.JudgesEntry repeated
+- vlmgauge.v1.JudgeRationalesResponse.JudgesEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.JudgeRationalesResponse.JudgesEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.LabelledRationale.rationale = 1 .vlmgauge.v1.Rationale
 - vlmgauge.v1.LabelledRationale.consistent = 2 .vlmgauge.v1.LabelledRationale.ConsistentEntry repeated
 - vlmgauge.v1.LabelledRationale.grounded = 3 .vlmgauge.v1.LabelledRationale.GroundedEntry repeated
@@ -405,6 +500,8 @@
 - vlmgauge.v1.JudgeSpec.timeout_seconds = 11 TYPE_DOUBLE optional
 - vlmgauge.v1.JudgeSpec.claim_splitter = 12 TYPE_STRING optional
 - vlmgauge.v1.JudgeSpec.claim_threshold = 13 TYPE_DOUBLE optional
+- vlmgauge.v1.JudgeSpec.sentiment_model = 14 TYPE_STRING optional
+- vlmgauge.v1.JudgeSpec.statements_threshold = 15 TYPE_DOUBLE optional
 - vlmgauge.v1.JudgeSpec.ProcessorOptionsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.JudgeSpec.ProcessorOptionsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.Claim.text = 1 TYPE_STRING
@@ -425,6 +522,7 @@
 - vlmgauge.v1.Checkpoint.processor_options = 5 .vlmgauge.v1.Checkpoint.ProcessorOptionsEntry repeated
 - vlmgauge.v1.Checkpoint.adapter = 6 TYPE_STRING
 - vlmgauge.v1.Checkpoint.backend = 7 TYPE_STRING
+- vlmgauge.v1.Checkpoint.processor = 8 TYPE_STRING
 - vlmgauge.v1.Checkpoint.ProcessorOptionsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.Checkpoint.ProcessorOptionsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.ModelInfo.checkpoint = 1 .vlmgauge.v1.Checkpoint
@@ -434,17 +532,35 @@
 - vlmgauge.v1.ModelInfo.libraries = 5 .vlmgauge.v1.ModelInfo.LibrariesEntry repeated
 - vlmgauge.v1.ModelInfo.unpinned = 6 TYPE_BOOL
 - vlmgauge.v1.ModelInfo.notices = 7 TYPE_STRING repeated
+- vlmgauge.v1.ModelInfo.scores_labels_itself = 8 TYPE_BOOL
+- vlmgauge.v1.ModelInfo.shared_weights = 9 TYPE_STRING
+- vlmgauge.v1.ModelInfo.fell_back = 10 TYPE_BOOL
 - vlmgauge.v1.ModelInfo.LibrariesEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.ModelInfo.LibrariesEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.Part.text = 1 TYPE_STRING in oneof content
 - vlmgauge.v1.Part.image = 2 TYPE_UINT32 in oneof content
 - vlmgauge.v1.Question.parts = 1 .vlmgauge.v1.Part repeated
 - vlmgauge.v1.Question.labels = 2 TYPE_STRING repeated
+- vlmgauge.v1.Question.chat = 3 .vlmgauge.v1.ChatSettings
+- vlmgauge.v1.ChatSettings.system = 1 TYPE_STRING
+- vlmgauge.v1.ChatSettings.template_options = 2 .vlmgauge.v1.ChatSettings.TemplateOptionsEntry repeated
+- vlmgauge.v1.ChatSettings.TemplateOptionsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.ChatSettings.TemplateOptionsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.Prediction.probs = 1 TYPE_DOUBLE repeated
 - vlmgauge.v1.Prediction.option_mass = 2 TYPE_DOUBLE
 - vlmgauge.v1.Prediction.error = 3 TYPE_STRING
 - vlmgauge.v1.Prediction.log_probs = 4 TYPE_DOUBLE repeated
+- vlmgauge.v1.Prediction.bounded = 5 TYPE_BOOL
 - vlmgauge.v1.ResolveModelRequest.checkpoint = 1 .vlmgauge.v1.Checkpoint
+- vlmgauge.v1.FingerprintModelRequest.checkpoint = 1 .vlmgauge.v1.Checkpoint
+- vlmgauge.v1.FingerprintModelRequest.helpers = 2 .vlmgauge.v1.Instrument repeated
+- vlmgauge.v1.FingerprintModelResponse.fingerprint = 1 TYPE_STRING
+- vlmgauge.v1.FingerprintModelResponse.checkpoint = 2 .vlmgauge.v1.Checkpoint
+- vlmgauge.v1.FingerprintModelResponse.helpers = 3 .vlmgauge.v1.Instrument repeated
+- vlmgauge.v1.GetTrainedOnRequest.checkpoint = 1 .vlmgauge.v1.Checkpoint
+- vlmgauge.v1.TrainedOn.items = 1 TYPE_STRING repeated
+- vlmgauge.v1.TrainedOn.images = 2 TYPE_STRING repeated
+- vlmgauge.v1.TrainedOn.judges = 3 TYPE_STRING repeated
 - vlmgauge.v1.LoadModelRequest.checkpoint = 1 .vlmgauge.v1.Checkpoint
 - vlmgauge.v1.ListModelsResponse.models = 1 .vlmgauge.v1.ModelInfo repeated
 - vlmgauge.v1.ListModelsResponse.loading = 2 .vlmgauge.v1.ListModelsResponse.LoadingEntry repeated
@@ -453,8 +569,10 @@
 - vlmgauge.v1.FindAnswerPrefixRequest.checkpoint = 1 .vlmgauge.v1.Checkpoint
 - vlmgauge.v1.FindAnswerPrefixRequest.images = 2 .vlmgauge.v1.RawImage repeated
 - vlmgauge.v1.FindAnswerPrefixRequest.probes = 3 .vlmgauge.v1.Question repeated
+- vlmgauge.v1.FindAnswerPrefixRequest.thinking_tokens = 4 TYPE_UINT32
 - vlmgauge.v1.FindAnswerPrefixResponse.answer_prefix = 1 TYPE_STRING
 - vlmgauge.v1.FindAnswerPrefixResponse.option_mass = 2 TYPE_DOUBLE
+- vlmgauge.v1.FindAnswerPrefixResponse.thinks = 3 TYPE_BOOL
 - vlmgauge.v1.ScoreRequest.checkpoint = 1 .vlmgauge.v1.Checkpoint
 - vlmgauge.v1.ScoreRequest.images = 2 .vlmgauge.v1.RawImage repeated
 - vlmgauge.v1.ScoreRequest.questions = 3 .vlmgauge.v1.Question repeated
@@ -467,19 +585,42 @@
 - vlmgauge.v1.GenerateRequest.max_new_tokens = 4 TYPE_UINT32
 - vlmgauge.v1.GenerateRequest.decision = 5 .vlmgauge.v1.Question
 - vlmgauge.v1.GenerateRequest.answer_prefix = 6 TYPE_STRING
+- vlmgauge.v1.GenerateRequest.chat = 7 .vlmgauge.v1.ChatSettings
 - vlmgauge.v1.GenerateResponse.text = 1 TYPE_STRING in oneof event
 - vlmgauge.v1.GenerateResponse.result = 2 .vlmgauge.v1.Generation in oneof event
 - vlmgauge.v1.Generation.rationale = 1 TYPE_STRING
 - vlmgauge.v1.Generation.truncated = 2 TYPE_BOOL
 - vlmgauge.v1.Generation.prediction = 3 .vlmgauge.v1.Prediction
 - vlmgauge.v1.Generation.model = 4 .vlmgauge.v1.ModelInfo
+- vlmgauge.v1.Generation.leading_space = 5 TYPE_STRING
+- vlmgauge.v1.Exchange.prompt = 1 .vlmgauge.v1.Part repeated
+- vlmgauge.v1.Exchange.reply = 2 TYPE_STRING
+- vlmgauge.v1.AnswerRequest.checkpoint = 1 .vlmgauge.v1.Checkpoint
+- vlmgauge.v1.AnswerRequest.images = 2 .vlmgauge.v1.RawImage repeated
+- vlmgauge.v1.AnswerRequest.question = 3 .vlmgauge.v1.Question
+- vlmgauge.v1.AnswerRequest.earlier = 4 .vlmgauge.v1.Exchange
+- vlmgauge.v1.AnswerRequest.answer_prefix = 5 TYPE_STRING
+- vlmgauge.v1.AnswerRequest.max_new_tokens = 6 TYPE_UINT32
+- vlmgauge.v1.AnswerRequest.thinking_tokens = 7 TYPE_UINT32
+- vlmgauge.v1.WrittenAnswer.text = 1 TYPE_STRING
+- vlmgauge.v1.WrittenAnswer.log_prob = 2 TYPE_DOUBLE optional
+- vlmgauge.v1.WrittenAnswer.truncated = 3 TYPE_BOOL
+- vlmgauge.v1.AnswerResponse.prediction = 1 .vlmgauge.v1.Prediction in oneof answer
+- vlmgauge.v1.AnswerResponse.written = 2 .vlmgauge.v1.WrittenAnswer in oneof answer
+- vlmgauge.v1.AnswerResponse.thinking = 3 TYPE_STRING optional
+- vlmgauge.v1.AnswerResponse.thinking_truncated = 4 TYPE_BOOL
+- vlmgauge.v1.AnswerResponse.model = 5 .vlmgauge.v1.ModelInfo
 - vlmgauge.v1.ModelService/ResolveModel(.vlmgauge.v1.ResolveModelRequest) returns (.vlmgauge.v1.Checkpoint)
+- vlmgauge.v1.ModelService/FingerprintModel(.vlmgauge.v1.FingerprintModelRequest) returns (.vlmgauge.v1.FingerprintModelResponse)
+- vlmgauge.v1.ModelService/GetTrainedOn(.vlmgauge.v1.GetTrainedOnRequest) returns (.vlmgauge.v1.TrainedOn)
 - vlmgauge.v1.ModelService/LoadModel(.vlmgauge.v1.LoadModelRequest) returns (.vlmgauge.v1.ModelInfo)
 - vlmgauge.v1.ModelService/ListModels(.vlmgauge.v1.ListModelsRequest) returns (.vlmgauge.v1.ListModelsResponse)
 - vlmgauge.v1.ModelService/FindAnswerPrefix(.vlmgauge.v1.FindAnswerPrefixRequest) returns (.vlmgauge.v1.FindAnswerPrefixResponse)
 - vlmgauge.v1.ModelService/Score(.vlmgauge.v1.ScoreRequest) returns (.vlmgauge.v1.ScoreResponse)
 - vlmgauge.v1.ModelService/Generate(.vlmgauge.v1.GenerateRequest) returns (stream .vlmgauge.v1.GenerateResponse)
+- vlmgauge.v1.ModelService/Answer(.vlmgauge.v1.AnswerRequest) returns (.vlmgauge.v1.AnswerResponse)
 - vlmgauge.v1.ModelService/Entail(.vlmgauge.v1.EntailRequest) returns (.vlmgauge.v1.EntailResponse)
+- vlmgauge.v1.ModelService/Classify(.vlmgauge.v1.ClassifyRequest) returns (.vlmgauge.v1.ClassifyResponse)
 - vlmgauge.v1.ModelService/Embed(.vlmgauge.v1.EmbedRequest) returns (.vlmgauge.v1.EmbedResponse)
 - vlmgauge.v1.ModelService/Locate(.vlmgauge.v1.LocateRequest) returns (.vlmgauge.v1.LocateResponse)
 - vlmgauge.v1.ModelService/EditImage(.vlmgauge.v1.EditImageRequest) returns (.vlmgauge.v1.EditImageResponse)
@@ -508,16 +649,28 @@
 - vlmgauge.v1.Shot.severity = 3 TYPE_UINT32
 - vlmgauge.v1.Shot.edit = 4 TYPE_STRING
 - vlmgauge.v1.Shot.mode = 5 TYPE_STRING
+- vlmgauge.v1.Shot.rotation = 6 TYPE_UINT32
 - vlmgauge.v1.Preview.webp = 1 TYPE_BYTES
 - vlmgauge.v1.Preview.width = 2 TYPE_UINT32
 - vlmgauge.v1.Preview.height = 3 TYPE_UINT32
 - vlmgauge.v1.Exhibit.item = 1 .vlmgauge.v1.Item
 - vlmgauge.v1.Exhibit.previews = 2 .vlmgauge.v1.Preview repeated
 - vlmgauge.v1.Exhibit.note = 3 TYPE_STRING
+- vlmgauge.v1.ListItemsRequest.id = 1 TYPE_STRING
+- vlmgauge.v1.ListItemsRequest.asked_by = 2 TYPE_STRING
+- vlmgauge.v1.ListItemsRequest.page_size = 3 TYPE_UINT32
+- vlmgauge.v1.ListItemsRequest.page_token = 4 TYPE_STRING
+- vlmgauge.v1.ListItemsResponse.items = 1 .vlmgauge.v1.Item repeated
+- vlmgauge.v1.ListItemsResponse.next_page_token = 2 TYPE_STRING
 - vlmgauge.v1.GetExhibitsRequest.id = 1 TYPE_STRING
 - vlmgauge.v1.GetExhibitsRequest.shots = 2 .vlmgauge.v1.Shot repeated
 - vlmgauge.v1.GetExhibitsRequest.shot_bytes = 3 TYPE_UINT32
 - vlmgauge.v1.GetExhibitsResponse.exhibits = 1 .vlmgauge.v1.Exhibit repeated
+- vlmgauge.v1.GetShotImageRequest.id = 1 TYPE_STRING
+- vlmgauge.v1.GetShotImageRequest.shot = 2 .vlmgauge.v1.Shot
+- vlmgauge.v1.GetShotImageRequest.image = 3 TYPE_UINT32
+- vlmgauge.v1.ShotImage.file = 1 TYPE_BYTES
+- vlmgauge.v1.ShotImage.note = 2 TYPE_STRING
 - vlmgauge.v1.Estimate.value = 1 TYPE_DOUBLE optional
 - vlmgauge.v1.Estimate.low = 2 TYPE_DOUBLE optional
 - vlmgauge.v1.Estimate.high = 3 TYPE_DOUBLE optional
@@ -528,15 +681,30 @@
 - vlmgauge.v1.SliceSet.values = 1 .vlmgauge.v1.SliceSet.ValuesEntry repeated
 - vlmgauge.v1.SliceSet.ValuesEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.SliceSet.ValuesEntry.value = 2 .vlmgauge.v1.MetricSet
+- vlmgauge.v1.JudgeAgreement.role = 1 TYPE_STRING
+- vlmgauge.v1.JudgeAgreement.labels = 2 TYPE_STRING
+- vlmgauge.v1.JudgeAgreement.balanced_accuracy = 3 .vlmgauge.v1.Estimate
 - vlmgauge.v1.CellCounts.planned = 1 TYPE_UINT32
 - vlmgauge.v1.CellCounts.computed = 2 TYPE_UINT32
 - vlmgauge.v1.CellCounts.cached = 3 TYPE_UINT32
 - vlmgauge.v1.CellCounts.failed = 4 TYPE_UINT32
+- vlmgauge.v1.BreakingPoint.corruption = 1 TYPE_STRING
+- vlmgauge.v1.BreakingPoint.severity = 2 TYPE_UINT32 optional
+- vlmgauge.v1.BreakingPoint.low = 3 TYPE_UINT32 optional
+- vlmgauge.v1.BreakingPoint.high = 4 TYPE_UINT32 optional
+- vlmgauge.v1.BreakingPoint.severities = 5 TYPE_UINT32 repeated
 - vlmgauge.v1.Summary.metrics = 1 .vlmgauge.v1.Summary.MetricsEntry repeated
 - vlmgauge.v1.Summary.slices = 2 .vlmgauge.v1.Summary.SlicesEntry repeated
 - vlmgauge.v1.Summary.cells = 3 .vlmgauge.v1.CellCounts
 - vlmgauge.v1.Summary.illusory_gains = 4 TYPE_STRING repeated
 - vlmgauge.v1.Summary.warnings = 5 TYPE_STRING repeated
+- vlmgauge.v1.Summary.task = 6 TYPE_STRING
+- vlmgauge.v1.Summary.judge_agreement = 7 .vlmgauge.v1.JudgeAgreement repeated
+- vlmgauge.v1.Summary.judge_notes = 8 TYPE_STRING repeated
+- vlmgauge.v1.Summary.breaking_drop = 9 TYPE_DOUBLE optional
+- vlmgauge.v1.Summary.breaking_points = 10 .vlmgauge.v1.BreakingPoint repeated
+- vlmgauge.v1.Summary.right_when_blank = 11 TYPE_STRING repeated
+- vlmgauge.v1.Summary.right_when_blank_total = 12 TYPE_UINT32
 - vlmgauge.v1.Summary.MetricsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.Summary.MetricsEntry.value = 2 .vlmgauge.v1.Estimate
 - vlmgauge.v1.Summary.SlicesEntry.key = 1 TYPE_STRING
@@ -546,6 +714,7 @@
 - vlmgauge.v1.Trial.option_mass = 3 TYPE_DOUBLE optional
 - vlmgauge.v1.Trial.rationale = 4 TYPE_STRING optional
 - vlmgauge.v1.Trial.truncated = 5 TYPE_BOOL
+- vlmgauge.v1.Trial.answer = 6 TYPE_STRING optional
 - vlmgauge.v1.Evidence.image = 1 .vlmgauge.v1.ImageRef
 - vlmgauge.v1.Evidence.consistency = 2 .vlmgauge.v1.Judgement
 - vlmgauge.v1.Evidence.groundedness = 3 .vlmgauge.v1.Judgement
@@ -578,6 +747,24 @@
 - vlmgauge.v1.Cell.message = 24 TYPE_STRING optional
 - vlmgauge.v1.Cell.rationale = 25 TYPE_STRING optional
 - vlmgauge.v1.Cell.evidence = 26 .vlmgauge.v1.Evidence
+- vlmgauge.v1.Cell.task_name = 27 TYPE_STRING optional
+- vlmgauge.v1.Cell.task_values = 28 .vlmgauge.v1.Cell.TaskValuesEntry repeated
+- vlmgauge.v1.Cell.asked = 29 .vlmgauge.v1.Asked
+- vlmgauge.v1.Cell.no_answer = 30 TYPE_BOOL
+- vlmgauge.v1.Cell.answers = 31 TYPE_STRING repeated
+- vlmgauge.v1.Cell.reply = 32 TYPE_STRING optional
+- vlmgauge.v1.Cell.score = 33 TYPE_DOUBLE optional
+- vlmgauge.v1.Cell.confidence = 34 TYPE_DOUBLE optional
+- vlmgauge.v1.Cell.reply_truncated = 35 TYPE_BOOL optional
+- vlmgauge.v1.Cell.unanswered = 36 TYPE_BOOL optional
+- vlmgauge.v1.Cell.scorer = 37 TYPE_STRING optional
+- vlmgauge.v1.Cell.answer_margin = 38 TYPE_DOUBLE optional
+- vlmgauge.v1.Cell.edit_flipped = 39 TYPE_BOOL optional
+- vlmgauge.v1.Cell.bounded = 40 TYPE_BOOL optional
+- vlmgauge.v1.Cell.TaskValuesEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.Cell.TaskValuesEntry.value = 2 TYPE_DOUBLE
+- vlmgauge.v1.Asked.question = 1 TYPE_STRING
+- vlmgauge.v1.Asked.options = 2 TYPE_STRING repeated
 - vlmgauge.v1.Provenance.task = 1 TYPE_STRING
 - vlmgauge.v1.Provenance.model = 2 TYPE_STRING
 - vlmgauge.v1.Provenance.revision = 3 TYPE_STRING
@@ -603,7 +790,18 @@
 - vlmgauge.v1.Provenance.rationale_tokens = 23 TYPE_UINT32 optional
 - vlmgauge.v1.Provenance.answer_labels = 24 TYPE_STRING repeated
 - vlmgauge.v1.Provenance.notices = 25 TYPE_STRING repeated
+- vlmgauge.v1.Provenance.plugins = 26 .vlmgauge.v1.Provenance.PluginsEntry repeated
+- vlmgauge.v1.Provenance.metrics = 27 .vlmgauge.v1.Provenance.MetricsEntry repeated
+- vlmgauge.v1.Provenance.options = 28 .vlmgauge.v1.Provenance.OptionsEntry repeated
 - vlmgauge.v1.Provenance.adapter = 30 TYPE_STRING
+- vlmgauge.v1.Provenance.processor = 31 TYPE_STRING
+- vlmgauge.v1.Provenance.unpinned = 32 TYPE_BOOL
+- vlmgauge.v1.Provenance.rows = 33 TYPE_UINT32
+- vlmgauge.v1.Provenance.left_out = 34 .vlmgauge.v1.Provenance.LeftOutEntry repeated
+- vlmgauge.v1.Provenance.scorer = 35 TYPE_STRING
+- vlmgauge.v1.Provenance.thinks = 36 TYPE_BOOL
+- vlmgauge.v1.Provenance.judge_agreement = 37 .vlmgauge.v1.JudgeAgreement repeated
+- vlmgauge.v1.Provenance.variants = 38 TYPE_STRING repeated
 - vlmgauge.v1.Provenance.ProcessorOptionsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.Provenance.ProcessorOptionsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.Provenance.LibrariesEntry.key = 1 TYPE_STRING
@@ -612,6 +810,14 @@
 - vlmgauge.v1.Provenance.JudgesEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.Provenance.PromptsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.Provenance.PromptsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.Provenance.PluginsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.Provenance.PluginsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.Provenance.MetricsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.Provenance.MetricsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.Provenance.OptionsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.Provenance.OptionsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.Provenance.LeftOutEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.Provenance.LeftOutEntry.value = 2 TYPE_UINT32
 - vlmgauge.v1.RunSpec.model = 1 TYPE_STRING
 - vlmgauge.v1.RunSpec.dataset = 2 TYPE_STRING
 - vlmgauge.v1.RunSpec.task = 3 TYPE_STRING optional
@@ -632,6 +838,13 @@
 - vlmgauge.v1.RunSpec.gate = 18 .vlmgauge.v1.Gate
 - vlmgauge.v1.RunSpec.adapter = 19 TYPE_STRING
 - vlmgauge.v1.RunSpec.backend = 20 TYPE_STRING
+- vlmgauge.v1.RunSpec.processor = 21 TYPE_STRING optional
+- vlmgauge.v1.RunSpec.system_prompt = 22 TYPE_STRING optional
+- vlmgauge.v1.RunSpec.template_options = 23 .vlmgauge.v1.RunSpec.TemplateOptionsEntry repeated
+- vlmgauge.v1.RunSpec.thinking_tokens = 24 TYPE_UINT32 optional
+- vlmgauge.v1.RunSpec.scorer = 25 TYPE_STRING optional
+- vlmgauge.v1.RunSpec.reply_tokens = 26 TYPE_UINT32 optional
+- vlmgauge.v1.RunSpec.breaking_drop = 27 TYPE_DOUBLE optional
 - vlmgauge.v1.RunSpec.modes = 31 TYPE_STRING repeated
 - vlmgauge.v1.RunSpec.faithfulness = 32 TYPE_STRING repeated
 - vlmgauge.v1.RunSpec.rationale_tokens = 33 TYPE_UINT32 optional
@@ -640,6 +853,8 @@
 - vlmgauge.v1.RunSpec.editor = 36 .vlmgauge.v1.EditorSpec
 - vlmgauge.v1.RunSpec.ProcessorOptionsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.RunSpec.ProcessorOptionsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.RunSpec.TemplateOptionsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.RunSpec.TemplateOptionsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.RunSpec.PromptsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.RunSpec.PromptsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.Gate.baseline = 1 TYPE_STRING
@@ -674,6 +889,24 @@
 - vlmgauge.v1.Baseline.name = 1 TYPE_STRING
 - vlmgauge.v1.Baseline.run_id = 2 TYPE_STRING
 - vlmgauge.v1.Baseline.promoted_at = 3 .google.protobuf.Timestamp
+- vlmgauge.v1.Promotion.run_id = 1 TYPE_STRING
+- vlmgauge.v1.Promotion.promoted_at = 2 .google.protobuf.Timestamp
+- vlmgauge.v1.Promotion.rolled_back_at = 3 .google.protobuf.Timestamp
+- vlmgauge.v1.Forecast.items = 1 TYPE_UINT32
+- vlmgauge.v1.Forecast.workloads = 2 .vlmgauge.v1.Workload repeated
+- vlmgauge.v1.Forecast.seconds = 3 TYPE_DOUBLE
+- vlmgauge.v1.Forecast.rules = 4 .vlmgauge.v1.RulePower repeated
+- vlmgauge.v1.Forecast.warnings = 5 TYPE_STRING repeated
+- vlmgauge.v1.Workload.model = 1 TYPE_STRING
+- vlmgauge.v1.Workload.to_compute = 2 TYPE_UINT32
+- vlmgauge.v1.Workload.cached = 3 TYPE_UINT32
+- vlmgauge.v1.Workload.timed = 4 TYPE_UINT32
+- vlmgauge.v1.Workload.loading_seconds = 5 TYPE_DOUBLE
+- vlmgauge.v1.Workload.scoring_seconds = 6 TYPE_DOUBLE
+- vlmgauge.v1.RulePower.rule = 1 .vlmgauge.v1.Rule
+- vlmgauge.v1.RulePower.smallest_drop = 2 TYPE_DOUBLE optional
+- vlmgauge.v1.RulePower.items_needed = 3 TYPE_UINT64 optional
+- vlmgauge.v1.RulePower.false_alarm_rate = 4 TYPE_DOUBLE optional
 - vlmgauge.v1.SelectSpec.size = 1 TYPE_UINT32 optional
 - vlmgauge.v1.SelectSpec.kappa_weight = 2 TYPE_DOUBLE optional
 - vlmgauge.v1.SelectSpec.diversity_weight = 3 TYPE_DOUBLE optional
@@ -728,6 +961,75 @@
 - vlmgauge.v1.Benchmark.EmbeddersEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.SelectItemsResponse.activity = 1 TYPE_STRING in oneof event
 - vlmgauge.v1.SelectItemsResponse.benchmark = 2 .vlmgauge.v1.Benchmark in oneof event
+- vlmgauge.v1.ScoreImageRequest.image = 1 TYPE_BYTES
+- vlmgauge.v1.ScoreImageRequest.corruption = 2 TYPE_STRING optional
+- vlmgauge.v1.ScoreImageRequest.severity = 3 TYPE_UINT32 optional
+- vlmgauge.v1.ScoreImageRequest.seed = 4 TYPE_UINT32
+- vlmgauge.v1.ScoreImageRequest.max_side = 5 TYPE_UINT32 optional
+- vlmgauge.v1.ScoreImageRequest.engine = 6 TYPE_STRING optional
+- vlmgauge.v1.ScoreImageRequest.model = 7 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.revision = 8 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.adapter = 9 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.processor = 10 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.backend = 11 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.dtype = 12 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.processor_options = 13 .vlmgauge.v1.ScoreImageRequest.ProcessorOptionsEntry repeated
+- vlmgauge.v1.ScoreImageRequest.answer_prefix = 14 TYPE_STRING optional
+- vlmgauge.v1.ScoreImageRequest.system_prompt = 15 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.template_options = 16 .vlmgauge.v1.ScoreImageRequest.TemplateOptionsEntry repeated
+- vlmgauge.v1.ScoreImageRequest.thinking_tokens = 17 TYPE_UINT32 optional
+- vlmgauge.v1.ScoreImageRequest.no_cache = 18 TYPE_BOOL
+- vlmgauge.v1.ScoreImageRequest.question = 19 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.options = 20 TYPE_STRING repeated
+- vlmgauge.v1.ScoreImageRequest.hint = 21 TYPE_STRING optional
+- vlmgauge.v1.ScoreImageRequest.prompt = 22 TYPE_STRING optional
+- vlmgauge.v1.ScoreImageRequest.task = 23 TYPE_STRING optional
+- vlmgauge.v1.ScoreImageRequest.ProcessorOptionsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.ProcessorOptionsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.TemplateOptionsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.ScoreImageRequest.TemplateOptionsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.ImageScore.options = 1 TYPE_STRING repeated
+- vlmgauge.v1.ImageScore.probs = 2 TYPE_DOUBLE repeated
+- vlmgauge.v1.ImageScore.pick = 3 TYPE_UINT32
+- vlmgauge.v1.ImageScore.text = 4 TYPE_STRING
+- vlmgauge.v1.ImageScore.option_mass = 5 TYPE_DOUBLE optional
+- vlmgauge.v1.ImageScore.thinking = 6 TYPE_STRING
+- vlmgauge.v1.ImageScore.warnings = 7 TYPE_STRING repeated
+- vlmgauge.v1.GenerateReplyRequest.image = 1 TYPE_BYTES
+- vlmgauge.v1.GenerateReplyRequest.corruption = 2 TYPE_STRING optional
+- vlmgauge.v1.GenerateReplyRequest.severity = 3 TYPE_UINT32 optional
+- vlmgauge.v1.GenerateReplyRequest.seed = 4 TYPE_UINT32
+- vlmgauge.v1.GenerateReplyRequest.max_side = 5 TYPE_UINT32 optional
+- vlmgauge.v1.GenerateReplyRequest.engine = 6 TYPE_STRING optional
+- vlmgauge.v1.GenerateReplyRequest.model = 7 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.revision = 8 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.adapter = 9 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.processor = 10 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.backend = 11 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.dtype = 12 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.processor_options = 13 .vlmgauge.v1.GenerateReplyRequest.ProcessorOptionsEntry repeated
+- vlmgauge.v1.GenerateReplyRequest.answer_prefix = 14 TYPE_STRING optional
+- vlmgauge.v1.GenerateReplyRequest.system_prompt = 15 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.template_options = 16 .vlmgauge.v1.GenerateReplyRequest.TemplateOptionsEntry repeated
+- vlmgauge.v1.GenerateReplyRequest.thinking_tokens = 17 TYPE_UINT32 optional
+- vlmgauge.v1.GenerateReplyRequest.no_cache = 18 TYPE_BOOL
+- vlmgauge.v1.GenerateReplyRequest.prompt = 19 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.reply_tokens = 20 TYPE_UINT32 optional
+- vlmgauge.v1.GenerateReplyRequest.ProcessorOptionsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.ProcessorOptionsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.TemplateOptionsEntry.key = 1 TYPE_STRING
+- vlmgauge.v1.GenerateReplyRequest.TemplateOptionsEntry.value = 2 TYPE_STRING
+- vlmgauge.v1.ImageReply.text = 1 TYPE_STRING
+- vlmgauge.v1.ImageReply.truncated = 2 TYPE_BOOL
+- vlmgauge.v1.ImageReply.thinking = 3 TYPE_STRING
+- vlmgauge.v1.ImageReply.warnings = 4 TYPE_STRING repeated
+- vlmgauge.v1.CorruptImageRequest.image = 1 TYPE_BYTES
+- vlmgauge.v1.CorruptImageRequest.corruption = 2 TYPE_STRING optional
+- vlmgauge.v1.CorruptImageRequest.severity = 3 TYPE_UINT32 optional
+- vlmgauge.v1.CorruptImageRequest.seed = 4 TYPE_UINT32
+- vlmgauge.v1.CorruptImageRequest.max_side = 5 TYPE_UINT32 optional
+- vlmgauge.v1.CorruptImageRequest.engine = 6 TYPE_STRING optional
+- vlmgauge.v1.CorruptImageResponse.png = 1 TYPE_BYTES
 - vlmgauge.v1.Teacher.model = 1 TYPE_STRING
 - vlmgauge.v1.Teacher.revision = 2 TYPE_STRING
 - vlmgauge.v1.Teacher.adapter = 3 TYPE_STRING
@@ -737,6 +1039,7 @@
 - vlmgauge.v1.Teacher.max_side = 7 TYPE_UINT32 optional
 - vlmgauge.v1.Teacher.max_tokens = 8 TYPE_UINT32 optional
 - vlmgauge.v1.Teacher.prompts = 9 .vlmgauge.v1.Teacher.PromptsEntry repeated
+- vlmgauge.v1.Teacher.processor = 10 TYPE_STRING
 - vlmgauge.v1.Teacher.ProcessorOptionsEntry.key = 1 TYPE_STRING
 - vlmgauge.v1.Teacher.ProcessorOptionsEntry.value = 2 TYPE_STRING
 - vlmgauge.v1.Teacher.PromptsEntry.key = 1 TYPE_STRING

@@ -2,6 +2,9 @@
 - cells
 - comparison
 - conditions
+- core
+- corruption
+- curation
 - datasets
 - edits
 - errors
@@ -19,8 +22,12 @@
 - records
 - report
 - runs
+- sdk
 - selecting
 - settings
 - summary
+- tables
+- tasks
 - teaching
 - v1
+- wire

@@ -14,6 +14,7 @@
 - evaluator POST /v1/images UploadImages
 - evaluator POST /v1/datasets CreateDataset
 - evaluator GET /v1/datasets/{id} GetDataset
+- evaluator GET /v1/datasets/{id}/items ListItems
 - evaluator POST /v1/checkpoints:advise GetUploadAdvice
 - evaluator POST /v1/checkpoints CreateCheckpoint
 - evaluator POST /v1/checkpointFiles:upload UploadCheckpointFile
@@ -21,6 +22,7 @@
 - evaluator POST /v1/checkpoints:prune PruneCheckpoints
 - evaluator POST /v1/runs CreateRun
 - evaluator GET /v1/runs ListRuns
+- evaluator POST /v1/runs:dryRun DryRun
 - evaluator GET /v1/runs/{id} GetRun
 - evaluator DELETE /v1/runs/{id} DeleteRun
 - evaluator GET /v1/runs/{id}/events WatchRun
@@ -28,15 +30,21 @@
 - evaluator POST /v1/runs/{id}:resume ResumeRun
 - evaluator GET /v1/runs/{id}/cells ListCells
 - evaluator POST /v1/runs/{id}:exhibit GetExhibits
+- evaluator POST /v1/runs/{id}:image GetShotImage
 - evaluator POST /v1/runs:import ImportRun
 - evaluator POST /v1/runs:compare CompareRuns
 - evaluator POST /v1/runs:rank RankRuns
+- evaluator POST /v1/images:score ScoreImage
+- evaluator POST /v1/images:generate GenerateReply
+- evaluator POST /v1/images:corrupt CorruptImage
 - evaluator POST /v1/rationales:judge JudgeRationales
 - evaluator POST /v1/judges:check CheckJudges
 - evaluator POST /v1/datasets:select SelectItems
 - evaluator POST /v1/rationales:write WriteRationales
 - evaluator POST /v1/texts:embed EmbedTexts
 - evaluator POST /v1/runs/{id}:promote PromoteRun
+- evaluator GET /v1/baselines/{name}/promotions ListPromotions
+- evaluator POST /v1/baselines/{name}:rollBack RollBackBaseline
 - evaluator GET /v1/baselines ListBaselines
 - evaluator DELETE /v1/baselines/{name} DeleteBaseline
 - evaluator POST /v1/runs/{id}:pin PinRun
@@ -44,6 +52,7 @@
 - evaluator GET /v1/monitors ListMonitors
 - evaluator DELETE /v1/monitors/{name} DeleteMonitor
 - evaluator POST /v1/cache:prune PruneCache
+- evaluator POST /v1/store:prune PruneStore
 - evaluator GET /
 - evaluator GET /livez
 - evaluator GET /readyz
@@ -56,12 +65,16 @@
 - evaluator GET /runs/{id}/report.html
 - evaluator GET /history?line=main
 - model POST /v1/models:resolve ResolveModel
+- model POST /v1/models:fingerprint FingerprintModel
+- model POST /v1/models:trainedOn GetTrainedOn
 - model POST /v1/models:load LoadModel
 - model GET /v1/models ListModels
 - model POST /v1/models:findAnswerPrefix FindAnswerPrefix
 - model POST /v1/models:score Score
 - model POST /v1/models:generate Generate
+- model POST /v1/models:answer Answer
 - model POST /v1/models:entail Entail
+- model POST /v1/models:classify Classify
 - model POST /v1/models:embed Embed
 - model POST /v1/models:locate Locate
 - model POST /v1/models:editImage EditImage

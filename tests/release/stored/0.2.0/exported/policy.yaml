@@ -1,0 +1,2 @@
+rules:
+  - {metric: corrupted_accuracy, max_drop: 0.02}
