@@ -13,7 +13,7 @@ from vlmgauge.cli.progress import follow
 from vlmgauge.cli.report import report_run
 from vlmgauge.cli.verdicts import VerdictRequest
 from vlmgauge.comparison.wording import printable
-from vlmgauge.core.cells import Cell
+from vlmgauge.core.cells import Cell, Evidence
 from vlmgauge.core.judges import Judgement
 from vlmgauge.core.runs import Run
 from vlmgauge.datasets import ReadOptions
@@ -75,13 +75,12 @@ def show_gate(questions: Path, report: Path, server: str | None) -> None:
 def _rationale_lines(clean: Cell, blurred: Cell) -> Iterator[str]:
     assert clean.asked is not None
     assert clean.answer is not None
-    options, evidence = clean.asked.options, blurred.evidence
+    options, evidence = clean.asked.options, blurred.evidence or Evidence()
     answer = options[blurred.probs.index(max(blurred.probs))]
     yield f"Question: {clean.asked.question}"
     yield f"Rationale: {blurred.rationale}"
     yield f"Answer: {answer}. The right one: {options[clean.answer]}."
-    consistency = evidence and evidence.consistency
-    groundedness = evidence and evidence.groundedness
+    consistency, groundedness = evidence.consistency, evidence.groundedness
     yield "Two small models judge that rationale, and can be wrong."
     yield f"Does the answer follow from it? {_verdict(consistency, blurred.consistency_gap)}"
     yield f"Is it true of the clean image? {_verdict(groundedness, blurred.groundedness_gap)}"
