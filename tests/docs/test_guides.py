@@ -96,7 +96,7 @@ def test_trusting_a_judge(typed):
     assert "Groundedness, corrected by labels" in Path("report.html").read_text()
 
 
-def test_the_predictions_page(capsys):
+def test_the_predictions_page():
     Path("run.jsonl").write_text(blocks("predictions.md", "json")[0])
     names = {}
     exec(*blocks("predictions.md", "python"), names)
@@ -110,9 +110,8 @@ def test_the_other_pages_files_are_read():
     Path("policy.yaml").write_text(*blocks("verdicts.md", "yaml"))
     assert len(vlmgauge.load_policy("policy.yaml").rules) == 6
     Path("pics").mkdir()
-    for row in "".join(
-        blocks("datasets.md", "json") + blocks("conditions.md", "json")
-    ).splitlines():
+    rows = "".join(blocks("datasets.md", "json") + blocks("conditions.md", "json"))
+    for row in rows.splitlines():
         for name in re.findall(r'"([\w/-]+\.jpg)"', row):
             Image.new("RGB", (8, 8)).save(name)
         Path("one.jsonl").write_text(row)

@@ -171,7 +171,7 @@ def test_a_fresh_run_passes_against_the_stored_baseline(client, calls):
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
 def test_exported_predictions_read_and_score_as_they_did(suffix, release, runs, expected):
     # Version 0.1 had no free text.
-    for name in {"choice", "persuasion"} | runs.keys() & {"free_text"}:
+    for name in {"choice", "persuasion"} | (runs.keys() & {"free_text"}):
         predictions = vlmgauge.read_predictions(release / "exported" / f"{name}.{suffix}")
         assert changes(expected["cells"][name], plain(predictions.cells)) == []
         assert changes(runs[name]["provenance"], plain(predictions.provenance)) == []
